@@ -1,0 +1,4 @@
+library_sources += files('errors.cpp')
+
+subdir('runtime')
+subdir('collectives')

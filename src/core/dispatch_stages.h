@@ -1,0 +1,103 @@
+// The stages that bring tokens to their experts' rows.
+//
+//   one rank:       route -> sort -> encode
+//   several ranks:  route -> send -> (exchange) -> sort -> spread
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/fault.h"
+#include "core/formats.h"
+#include "core/inbox.h"
+#include "core/partition.h"
+#include "core/role_split.h"
+#include "core/route_stage.h"
+
+namespace shunt {
+
+// Where the result of a choice belongs: in local memory, or in the segment for the choice's rank.
+struct ResultLayout {
+  std::byte* local = nullptr;
+  Mailbox mailbox;
+  int64_t token_stride = 0;   // bytes
+  int64_t choice_stride = 0;  // bytes; 0 where a token's results are added into one row
+
+  SHUNT_HD std::byte* address(int rank, int32_t token, int choice) const {
+    return (mailbox.exists() ? mailbox.to(rank) : local) + token * token_stride + choice * choice_stride;
+  }
+};
+
+// Gives a row to each choice routed to one of this rank's slots, in the order of (slot, source, token, choice).
+// Rows from `capacity` on do not exist: offsets stop there, and their choices get -1.
+struct SortStage {
+  Choices choices;
+  Partition slots;
+  int32_t rank = 0;
+  int32_t capacity = 0;
+  bool may_overflow = false;  // then every rank counts every rank's rows, so that all report the lowest that overflows
+  int32_t expected_tokens = 0;  // of each source; a hint for the launch
+  FaultSlot fault;
+
+  int32_t* offsets = nullptr;           // [local slots + 1]
+  int32_t* choice_rows = nullptr;       // by Choices::table_index; -1 if the choice has no row here
+  int32_t* origins = nullptr;           // [capacity, 3]; this and the next two may be null
+  std::byte** row_addresses = nullptr;  // [capacity], by `results`
+  float* row_weights = nullptr;         // [capacity]
+  ResultLayout results;
+
+  SHUNT_HD int32_t first_slot() const { return static_cast<int32_t>(slots.rank_unit_start(rank)); }
+  SHUNT_HD int32_t local_slots() const { return static_cast<int32_t>(slots.rank_units(rank)); }
+
+  // Writes all that is known of one choice. `row` is -1 if it is not served here.
+  SHUNT_HD void record(int source, int32_t token, int choice, int32_t row) const {
+    choice_rows[choices.table_index(source, token) + choice] = row < capacity ? row : -1;
+    if (row < 0 || row >= capacity) return;
+    if (origins != nullptr) {
+      int32_t* origin = origins + int64_t{3} * row;
+      origin[0] = source;
+      origin[1] = token;
+      origin[2] = choice;
+    }
+    if (row_addresses != nullptr) row_addresses[row] = results.address(source, token, choice);
+    if (row_weights != nullptr)
+      row_weights[row] = choices.source(source).weights[token * choices.layout.top_k + choice];
+  }
+};
+
+// Both, in one launch where the batch is small.
+struct RouteAndSortStage {
+  RouteStage route;
+  SortStage sort;
+};
+
+// Encodes each token once, and writes it to the rows of its choices.
+struct EncodeStage {
+  Matrix input;
+  int32_t num_tokens = 0;
+  RoleSplit roles;                       // also holds the width
+  const int32_t* choice_rows = nullptr;  // [num_tokens, top_k]; null writes token t to row t
+  int32_t top_k = 1;
+  EncodedRows rows;
+};
+
+// Fills this rank's segment at every peer, and publishes it.
+struct SendStage {
+  Matrix input;
+  Choices::Source own;  // weights may be null, and are then not sent
+  RoleSplit roles;
+  InboxLayout layout;
+  const float* tensor_scale = nullptr;
+  Partition slots;
+  Mailbox mailbox;
+};
+
+// Copies each received message to the rows of its choices.
+struct SpreadStage {
+  Choices choices;
+  const int32_t* choice_rows = nullptr;
+  int32_t expected_tokens = 0;
+  EncodedRows rows;
+};
+
+}  // namespace shunt

@@ -1,0 +1,45 @@
+// An all-to-all exchange as kernels see it, whatever the transport.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/arithmetic.h"
+#include "core/signal.h"
+
+namespace shunt {
+
+// Over peer memory `to` points into the peer. Over NCCL it points into a local send buffer, and the flags are local
+// too.
+//
+// With two phases, exchanges alternate between two buffers. A rank writes exchange n + 2 only after it has awaited
+// n + 1, which a peer publishes only after it has read n; so no buffer is overwritten while it is being read.
+struct Mailbox {
+  std::byte* const* outgoing = nullptr;  // [num_ranks]: this rank's segment at each peer, in phase 0
+  std::byte* incoming = nullptr;
+  int64_t source_stride = 0;  // bytes between two senders' segments; 0 if they share one
+  int64_t phase_stride = 0;   // 0 if there is one phase
+  Signals signals;
+
+  SHUNT_HD bool exists() const { return incoming != nullptr; }
+
+  // Before the exchange has finished.
+  SHUNT_HD std::byte* to(int peer) const { return outgoing[peer] + phase_offset(signals.open_epoch()); }
+
+  // After it has.
+  SHUNT_HD const std::byte* from(int peer) const {
+    return incoming + phase_offset(*signals.epoch) + peer * source_stride;
+  }
+
+ private:
+  SHUNT_HD int64_t phase_offset(uint32_t epoch) const { return (epoch & 1U) * phase_stride; }
+};
+
+// Ends an exchange over peer memory. On the GPU it is a kernel of its own, so that nothing large ever spins.
+struct SignalStage {
+  Signals signals;
+  bool publish = false;  // everything queued before this stage
+  bool await = false;    // all peers, then finish
+};
+
+}  // namespace shunt

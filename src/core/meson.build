@@ -1,0 +1,1 @@
+library_sources += files('arguments.cpp', 'error.cpp', 'fault.cpp')

@@ -1,0 +1,67 @@
+// What launchers need of the CUDA runtime. It includes no fmt, so that nvcc need not parse it.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+namespace shunt::cuda {
+
+// Throws an Error that names the call.
+void check(cudaError_t result, const char* call);
+void check(CUresult result, const char* call);
+
+// A driver function, looked up through the runtime so that the library does not link libcuda. Throws if it is missing.
+void* driver_function(const char* name);
+
+// Makes a device current for a scope.
+class CurrentDevice {
+ public:
+  explicit CurrentDevice(int device);
+  ~CurrentDevice();
+  CurrentDevice(const CurrentDevice&) = delete;
+  CurrentDevice& operator=(const CurrentDevice&) = delete;
+
+ private:
+  int previous_ = -1;  // -1 if there is nothing to restore
+};
+
+// Lists a kernel for loading when a context is made: loading on first launch can wait for a kernel that spins on a
+// peer. Define one at namespace scope for each kernel.
+class KernelEntry {
+ public:
+  template <class... Parameters>
+  explicit KernelEntry(void (*kernel)(Parameters...), int max_dynamic_shared_bytes = 0) noexcept
+      : KernelEntry(reinterpret_cast<const void*>(kernel), max_dynamic_shared_bytes) {}
+  KernelEntry(const KernelEntry&) = delete;
+  KernelEntry& operator=(const KernelEntry&) = delete;
+
+  const void* function() const { return function_; }
+
+  // Loads every listed kernel on the current device, and raises its shared memory limit.
+  static void load_all();
+
+ private:
+  KernelEntry(const void* function, int max_dynamic_shared_bytes) noexcept;
+
+  const void* function_;
+  int max_dynamic_shared_bytes_;
+  const KernelEntry* next_;
+};
+
+struct LaunchShape {
+  int blocks = 1;
+  int threads = 0;
+  size_t shared_bytes = 0;
+  int cluster = 1;
+  // Programmatic dependent launch: the kernel may start before its predecessor ends, and must call
+  // wait_for_previous_kernel() before it touches memory that earlier work writes or reads.
+  bool overlaps_previous = true;
+};
+
+// Launches a kernel whose one parameter is `*parameter`.
+void launch_kernel(int device, void* stream, const KernelEntry& kernel, const LaunchShape& shape,
+                   const void* parameter);
+
+}  // namespace shunt::cuda

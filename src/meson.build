@@ -1,0 +1,37 @@
+source_include = include_directories('.')
+
+# Each layer adds its own files and dependencies.
+library_sources = []
+cuda_arguments = []
+library_dependencies = [
+  dependency('threads'),
+  dependency('dl'),
+  dependency('fmt').partial_dependency(compile_args: true, includes: true),
+]
+
+subdir('core')
+subdir('transport')
+subdir('cpu')
+if has_cuda
+  subdir('cuda')
+endif
+subdir('ops')
+subdir('checkpoint')
+subdir('api')
+
+version_script = files('api/shunt.map')
+libshunt = shared_library(
+  'shunt',
+  library_sources,
+  include_directories: [public_include, source_include],
+  dependencies: library_dependencies,
+  cuda_args: cuda_arguments,
+  link_args: ['-Wl,--version-script=' + version_script[0].full_path()],
+  link_depends: version_script,
+  link_language: 'cpp',
+  version: meson.project_version(),
+  install: true,
+)
+shunt_dep = declare_dependency(link_with: libshunt, include_directories: public_include)
+
+subdir('cli')

@@ -1,0 +1,45 @@
+// The memory and the transport behind a Mailbox.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/mailbox.h"
+#include "transport/mesh.h"
+
+namespace shunt {
+
+// A value that all ranks must agree on. Connecting compares them, and names the first that differs.
+struct Setting {
+  const char* name;
+  int64_t value;
+};
+
+struct PostSpec {
+  int64_t segment_bytes = 0;    // that one rank may write for one peer; a multiple of 128
+  bool shared_segment = false;  // senders write disjoint bytes, or add, so over peer memory one segment serves them all
+  bool double_buffered =
+      false;  // unless the plan's own protocol keeps an exchange from overtaking the last one's readers
+};
+
+class Post {
+ public:
+  // What a Post allocates on each rank. `mesh` has been checked.
+  static size_t bytes(const PostSpec& spec, const shunt_mesh_desc& mesh);
+
+  // `operation` and the settings' names are static strings.
+  Post(std::shared_ptr<Mesh> mesh, const char* operation, const PostSpec& spec, std::vector<Setting> settings);
+
+  // Throws unless the mesh has connected since this was made.
+  const Mailbox& mailbox() const;
+
+  bool is_over_nccl() const;
+  // NCCL only: the local buffer of num_ranks segments that Mailbox::to points into.
+  std::byte* send_buffer() const;
+  // NCCL only: queues the all-to-all of whole segments.
+  void exchange(Stream stream) const;
+};
+
+}  // namespace shunt
