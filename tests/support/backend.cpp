@@ -1,0 +1,60 @@
+#include "support/backend.h"
+
+#include <utility>
+
+#include "support/status.h"
+
+namespace shunt::test {
+namespace {
+
+Context try_cuda() {
+  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
+  shunt_context* context = nullptr;
+  return Context(shunt_context_create(&desc, &context) == SHUNT_OK ? context : nullptr);
+}
+
+class BackendTest : public testing::Test {
+ public:
+  BackendTest(shunt_backend backend, std::function<void(shunt_backend)> body)
+      : backend_(backend), body_(std::move(body)) {}
+
+  void TestBody() override {
+    if (backend_ == SHUNT_BACKEND_CUDA && hopper_sm_count() == 0) GTEST_SKIP() << "no Hopper GPU";
+    body_(backend_);
+  }
+
+ private:
+  shunt_backend backend_;
+  std::function<void(shunt_backend)> body_;
+};
+
+}  // namespace
+
+int hopper_sm_count() {
+  static const int count = [] {
+    static const Context context = try_cuda();  // kept, so that the device is set up only once
+    auto info = sized<shunt_context_info>();
+    if (context) REQUIRE_OK(shunt_context_get_info(context.get(), &info));
+    return info.sm_count;
+  }();
+  return count;
+}
+
+bool cuda_is_usable() {
+  const Context context = try_cuda();
+  return context && shunt_stream_synchronize(context.get(), nullptr) == SHUNT_OK;
+}
+
+bool register_test(const TestSite& site, const std::string& case_name, const std::function<void(shunt_backend)>& body) {
+  const auto add = [&](shunt_backend backend, const char* backend_name) {
+    const std::string name = std::string(site.name) + "/" + backend_name + (case_name.empty() ? "" : "_" + case_name);
+    // As a plain testing::Test, so that a suite may also hold TESTs.
+    testing::RegisterTest(site.suite, name.c_str(), nullptr, nullptr, site.file, site.line,
+                          [backend, body]() -> testing::Test* { return new BackendTest(backend, body); });
+  };
+  if (site.on_cpu) add(SHUNT_BACKEND_CPU, "cpu");
+  add(SHUNT_BACKEND_CUDA, "cuda");
+  return true;
+}
+
+}  // namespace shunt::test

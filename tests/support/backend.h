@@ -1,0 +1,62 @@
+// Tests that are written once and run on every backend. Their bodies see `backend`, and `param` if they have cases.
+//
+//   BACKEND_TEST(Gemm, SkipsEmptyGroups) { ... }        Gemm.SkipsEmptyGroups/cpu, Gemm.SkipsEmptyGroups/cuda
+//   BACKEND_CASES(Gemm, IsRight, cases()) { ... }       Gemm.IsRight/cpu_<name>, ... for each case, which has a `name`
+//
+// CUDA_TEST and CUDA_CASES leave out the CPU. Where there is no Hopper GPU, the CUDA tests skip.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <iterator>
+#include <string>
+#include <type_traits>
+
+#include "capi.h"
+
+namespace shunt::test {
+
+// The SMs of GPU 0, or 0 if it is missing or no Hopper.
+int hopper_sm_count();
+
+// False once a kernel's fault has ruined this process's CUDA context.
+bool cuda_is_usable();
+
+struct TestSite {
+  const char* suite;
+  const char* name;
+  const char* file;
+  int line;
+  bool on_cpu;
+};
+
+bool register_test(const TestSite& site, const std::string& case_name, const std::function<void(shunt_backend)>& body);
+
+template <class Cases, class Case>
+bool register_cases(const TestSite& site, const Cases& cases, void (*body)(shunt_backend, const Case&)) {
+  for (const Case& param : cases) {
+    register_test(site, param.name, [body, param](shunt_backend backend) { body(backend, param); });
+  }
+  return true;
+}
+
+}  // namespace shunt::test
+
+#define SHUNT_DEFINE_TEST(suite, name, on_cpu)                                                       \
+  static void suite##_##name(shunt_backend);                                                         \
+  [[maybe_unused]] static const bool suite##_##name##_is_registered =                                \
+      ::shunt::test::register_test({#suite, #name, __FILE__, __LINE__, on_cpu}, "", suite##_##name); \
+  static void suite##_##name([[maybe_unused]] shunt_backend backend)
+
+#define SHUNT_DEFINE_CASES(suite, name, on_cpu, cases)                                                   \
+  using suite##_##name##_Case = std::remove_cvref_t<decltype(*std::begin(cases))>;                       \
+  static void suite##_##name(shunt_backend, const suite##_##name##_Case&);                               \
+  [[maybe_unused]] static const bool suite##_##name##_is_registered =                                    \
+      ::shunt::test::register_cases({#suite, #name, __FILE__, __LINE__, on_cpu}, cases, suite##_##name); \
+  static void suite##_##name([[maybe_unused]] shunt_backend backend, const suite##_##name##_Case& param)
+
+#define BACKEND_TEST(suite, name) SHUNT_DEFINE_TEST(suite, name, true)
+#define CUDA_TEST(suite, name) SHUNT_DEFINE_TEST(suite, name, false)
+#define BACKEND_CASES(suite, name, cases) SHUNT_DEFINE_CASES(suite, name, true, cases)
+#define CUDA_CASES(suite, name, cases) SHUNT_DEFINE_CASES(suite, name, false, cases)

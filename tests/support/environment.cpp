@@ -1,0 +1,20 @@
+#include "support/environment.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "support/build_paths.h"
+
+namespace shunt::test {
+
+std::string data_folder() {
+  const char* folder = std::getenv("SHUNT_TEST_DATA");
+  return folder != nullptr ? folder : SHUNT_DEFAULT_TEST_DATA;
+}
+
+int slowdown() {
+  const char* factor = std::getenv("SHUNT_TEST_SLOWDOWN");
+  return factor != nullptr ? std::max(1, static_cast<int>(std::strtol(factor, nullptr, 10))) : 1;
+}
+
+}  // namespace shunt::test

@@ -1,0 +1,69 @@
+// The number formats, written from their definitions and apart from the library's own, and tables of F64 values.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "capi.h"
+
+namespace shunt::test {
+
+using Bytes = std::vector<uint8_t>;
+
+// A sign bit, a biased exponent with subnormals, and a mantissa.
+struct FloatType {
+  enum class Top : uint8_t { kIeee, kOneNan, kFinite };  // what the highest codes mean
+
+  int exponent_bits;
+  int mantissa_bits;
+  Top top;
+
+  int bits() const { return 1 + exponent_bits + mantissa_bits; }
+  double largest() const;
+  double decode(uint32_t code) const;
+  // To nearest, ties to even. A type with no infinity saturates.
+  uint32_t encode(double value) const;
+  double round(double value) const { return decode(encode(value)); }
+  // The most that rounding can change a number of this magnitude, or of a smaller one.
+  double rounding_error(double magnitude) const;
+};
+
+constexpr FloatType kF32{8, 23, FloatType::Top::kIeee};
+constexpr FloatType kF16{5, 10, FloatType::Top::kIeee};
+constexpr FloatType kBf16{8, 7, FloatType::Top::kIeee};
+constexpr FloatType kE4m3{4, 3, FloatType::Top::kOneNan};
+constexpr FloatType kE2m1{2, 1, FloatType::Top::kFinite};
+
+constexpr shunt_dtype kDtypes[] = {SHUNT_DTYPE_BF16, SHUNT_DTYPE_F16, SHUNT_DTYPE_F32};
+constexpr shunt_format kFormats[] = {SHUNT_FORMAT_BF16, SHUNT_FORMAT_FP8, SHUNT_FORMAT_MXFP8, SHUNT_FORMAT_MXFP4,
+                                     SHUNT_FORMAT_NVFP4};
+
+FloatType type_of(shunt_dtype dtype);
+int bytes_of(shunt_dtype dtype);
+std::string dtype_name(shunt_dtype dtype);
+std::string format_name(shunt_format format);
+
+struct Table {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::vector<double> values;
+
+  Table() = default;
+  Table(int64_t rows, int64_t columns, double value = 0.0);
+  Table(const std::vector<std::vector<double>>& nested);  // NOLINT(google-explicit-constructor)
+
+  double* operator[](int64_t row) { return values.data() + row * columns; }
+  const double* operator[](int64_t row) const { return values.data() + row * columns; }
+
+  Table slice(int64_t first_row, int64_t count) const;
+  void fill_row(int64_t row, double value);
+  void paste(int64_t first_row, const Table& part);
+};
+
+Table rounded(Table table, shunt_dtype dtype);
+// Both are dense.
+Bytes to_bytes(const Table& table, shunt_dtype dtype);
+Table from_bytes(const void* data, int64_t rows, int64_t columns, shunt_dtype dtype);
+
+}  // namespace shunt::test

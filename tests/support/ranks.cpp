@@ -1,0 +1,121 @@
+#include "support/ranks.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "support/backend.h"
+#include "support/environment.h"
+
+namespace shunt::test {
+namespace {
+
+constexpr int64_t kCudaTimeoutMs = 3000;
+constexpr int64_t kCpuTimeoutMs = 20000;  // its ranks may have to share busy cores
+
+shunt_context_desc context_desc(shunt_backend backend, int ranks) {
+  auto desc = sized<shunt_context_desc>({.backend = backend});
+  if (ranks > 1 && backend == SHUNT_BACKEND_CUDA) desc.sm_budget = hopper_sm_count() / ranks / 2 * 2;
+  if (ranks > 1 && backend == SHUNT_BACKEND_CPU) desc.cpu_threads = ranks > 3 ? 1 : 2;
+  return desc;
+}
+
+}  // namespace
+
+Rank::Rank(shunt_backend backend, int index, int count, const RankOptions& options)
+    : backend_(backend), index_(index), count_(count) {
+  const shunt_context_desc desc = context_desc(backend, count);
+  shunt_context* context = nullptr;
+  REQUIRE_OK(shunt_context_create(&desc, &context));
+  context_.reset(context);
+  if (count > 1 || options.mesh_for_one) {
+    const int64_t usual_timeout = (backend == SHUNT_BACKEND_CUDA ? kCudaTimeoutMs : kCpuTimeoutMs) * slowdown();
+    const auto mesh_desc =
+        sized<shunt_mesh_desc>({.timeout_ms = options.timeout_ms > 0 ? options.timeout_ms : usual_timeout,
+                                .rank = index,
+                                .num_ranks = count,
+                                .columns = options.columns,
+                                .transport = options.transport});
+    shunt_mesh* mesh = nullptr;
+    REQUIRE_OK(shunt_mesh_create(context, &mesh_desc, &mesh));
+    mesh_.reset(mesh);
+  }
+  REQUIRE_OK(shunt_stream_create(context, &stream_));
+}
+
+Rank::~Rank() { shunt_stream_destroy(context(), stream_); }
+
+void Rank::synchronize() const { REQUIRE_OK(shunt_stream_synchronize(context(), stream_)); }
+
+void Rank::delay(int64_t microseconds) const {
+  const auto sleep = [](void* duration) {
+    std::this_thread::sleep_for(std::chrono::microseconds(reinterpret_cast<intptr_t>(duration)));
+  };
+  REQUIRE_OK(shunt_stream_call_host(context(), sleep, reinterpret_cast<void*>(microseconds), stream_));
+}
+
+void Rank::copy(void* destination, const void* source, size_t bytes) const {
+  if (bytes > 0) REQUIRE_OK(shunt_memory_copy(context(), destination, source, bytes, stream_));
+}
+
+void Rank::launch(const Graph& graph) const { REQUIRE_OK(shunt_graph_launch(graph.get(), stream_)); }
+
+Graph Rank::capture(const std::function<void()>& queue) const {
+  REQUIRE_OK(shunt_graph_begin_capture(context(), stream_));
+  shunt_graph* graph = nullptr;
+  try {
+    queue();
+  } catch (...) {
+    if (shunt_graph_end_capture(context(), stream_, &graph) == SHUNT_OK) shunt_graph_destroy(graph);
+    throw;
+  }
+  REQUIRE_OK(shunt_graph_end_capture(context(), stream_, &graph));
+  return Graph(graph);
+}
+
+Ranks::Ranks(shunt_backend backend, int count, const RankOptions& options) {
+  for (int index = 0; index < count; ++index) ranks_.emplace_back(backend, index, count, options);
+}
+
+shunt_status Ranks::try_connect() const {
+  if (ranks_[0].mesh() == nullptr) return SHUNT_OK;
+  std::vector<shunt_mesh*> meshes;
+  for (const Rank& rank : ranks_) meshes.push_back(rank.mesh());
+  return shunt_mesh_connect_local(meshes.data(), size());
+}
+
+void Ranks::synchronize() const {
+  for (const Rank& rank : ranks_) rank.synchronize();
+}
+
+Plan::~Plan() {
+  shunt_stream_synchronize(rank_.context(), rank_.stream());
+  shunt_plan_destroy(plan_);
+}
+
+shunt_sizes Plan::sizes() const {
+  auto sizes = sized<shunt_sizes>();
+  REQUIRE_OK(shunt_plan_get_sizes(plan_, &sizes));
+  return sizes;
+}
+
+shunt_status Plan::finish() const {
+  rank_.synchronize();
+  return shunt_plan_poll(plan_);
+}
+
+void on_threads(int count, const std::function<void(int)>& body) {
+  std::vector<std::jthread> threads;
+  for (int index = 0; index < count; ++index) {
+    threads.emplace_back([&body, index] {
+      try {
+        body(index);
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "thread " << index << ": " << error.what();
+      }
+    });
+  }
+}
+
+}  // namespace shunt::test
