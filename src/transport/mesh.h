@@ -1,23 +1,94 @@
 // One rank's end of a group of ranks.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
 
 #include "capi.h"
 #include "core/device.h"
+#include "core/signal.h"
+#include "transport/nccl_library.h"
 
 namespace shunt {
+
+class Communicator;
+class Health;
+class PeerMemory;
+class Window;
+struct Endpoint;
+struct Ticket;
 
 // Checks a mesh's description and fills in its defaults.
 shunt_mesh_desc checked_mesh_desc(const shunt_mesh_desc& desc);
 
+// A tensor that lies at the same place in every rank's shunt_buffer.
+struct SharedTensor {
+  std::byte* const* buffers = nullptr;  // [num_ranks] in device memory; null if the tensor lies in no buffer
+  int64_t offset = 0;
+};
+
+// `abort` and `check_alive` may be called from any thread at any time.
 class Mesh {
  public:
-  const std::shared_ptr<Device>& device() const;
-  const shunt_mesh_desc& desc() const;
+  // Whether rank 0's ticket carries an id for a new NCCL communicator, which costs opening NCCL.
+  enum class Offer : uint8_t { kNoId, kId };
+
+  Mesh(std::shared_ptr<Device> device, std::shared_ptr<PeerMemory> memory, const shunt_mesh_desc& desc);
+  ~Mesh();
+  Mesh(const Mesh&) = delete;
+  Mesh& operator=(const Mesh&) = delete;
+
+  const std::shared_ptr<Device>& device() const { return device_; }
+  // `transport` is the one chosen, once the ranks have connected.
+  const shunt_mesh_desc& desc() const { return desc_; }
 
   // Throws if a time-out or an abort has finished the mesh.
   void check_alive() const;
+  void abort();
+  Watchdog watchdog() const;
+
+  // The blocks (on the CPU, threads) that may wait for peers at once. The same on all ranks, once they have connected.
+  int budget() const { return budget_; }
+
+  SharedTensor find_shared(const void* tensor, int64_t bytes) const;
+
+  void export_ticket(void* destination, Offer offer);
+  // True if connecting with these tickets would make a communicator, for which rank 0's must carry an id.
+  bool needs_nccl_id(const void* tickets) const;
+  void connect(const void* tickets, size_t bytes);
+  void connect_through(nccl::Comm parent);
+
+ private:
+  friend class Window;
+
+  PeerMemory& memory() const { return *memory_; }
+  Endpoint endpoint() const;
+  void add(Window& window);
+  void remove(Window& window);
+  std::vector<Window*> unconnected() const;
+  std::vector<Window*> windows_of(const Ticket& own) const;
+  void check_same_ranks(std::span<const Ticket> tickets) const;
+  void make_communicator(const nccl::UniqueId& id);
+
+  std::shared_ptr<Device> device_;
+  std::shared_ptr<PeerMemory> memory_;
+  std::shared_ptr<Health> health_;
+  shunt_mesh_desc desc_;
+  shunt_transport asked_transport_;
+  uint64_t serial_;
+  int budget_;
+
+  mutable std::mutex mutex_;      // of all that follows
+  std::vector<Window*> windows_;  // in the order of their making
+  int connects_ = 0;
+  std::vector<uint64_t> members_;  // a digest of each rank's mesh, from the first connect
+  std::optional<nccl::UniqueId> nccl_id_;
+  std::unique_ptr<Communicator> communicator_;
 };
 
 }  // namespace shunt

@@ -8,20 +8,15 @@
 
 #include "core/mailbox.h"
 #include "transport/mesh.h"
+#include "transport/terms.h"
 
 namespace shunt {
-
-// A value that all ranks must agree on. Connecting compares them, and names the first that differs.
-struct Setting {
-  const char* name;
-  int64_t value;
-};
 
 struct PostSpec {
   int64_t segment_bytes = 0;    // that one rank may write for one peer; a multiple of 128
   bool shared_segment = false;  // senders write disjoint bytes, or add, so over peer memory one segment serves them all
-  bool double_buffered =
-      false;  // unless the plan's own protocol keeps an exchange from overtaking the last one's readers
+  // Needed unless the plan's own protocol keeps an exchange from overtaking the last one's readers.
+  bool double_buffered = false;
 };
 
 class Post {
@@ -31,6 +26,9 @@ class Post {
 
   // `operation` and the settings' names are static strings.
   Post(std::shared_ptr<Mesh> mesh, const char* operation, const PostSpec& spec, std::vector<Setting> settings);
+  Post(Post&&) noexcept;
+  Post& operator=(Post&&) noexcept;
+  ~Post();
 
   // Throws unless the mesh has connected since this was made.
   const Mailbox& mailbox() const;
@@ -40,6 +38,10 @@ class Post {
   std::byte* send_buffer() const;
   // NCCL only: queues the all-to-all of whole segments.
   void exchange(Stream stream) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace shunt

@@ -1,0 +1,1 @@
+library_sources += files('ipc_memory.cpp')

@@ -1,0 +1,139 @@
+#include "cuda/collectives/ipc_memory.h"
+
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "core/arithmetic.h"
+#include "cuda/runtime.h"
+#include "transport/identity.h"
+
+namespace shunt::cuda {
+namespace {
+
+// cudaMalloc packs smaller blocks together, and a handle would share the neighbours too.
+constexpr size_t kPageBytes = size_t{2} << 20;
+
+class OwnBlock final : public Block {
+ public:
+  OwnBlock(const std::shared_ptr<Device>& device, size_t bytes)
+      : ordinal_(device->info().device), memory_(device, SHUNT_MEMORY_DEVICE, round_up(bytes, kPageBytes)) {}
+
+  std::byte* data() const override { return memory_.get(); }
+
+  // Where IPC is unavailable the handle stays zero, which only matters to a rank in another process.
+  BlockHandle handle() const override {
+    const CurrentDevice current(ordinal_);
+    cudaIpcMemHandle_t handle{};
+    if (cudaIpcGetMemHandle(&handle, data()) != cudaSuccess) cudaGetLastError();
+    return std::bit_cast<BlockHandle>(handle);
+  }
+
+ private:
+  int ordinal_;
+  Allocation memory_;
+};
+
+class OpenedBlock final : public Block {
+ public:
+  OpenedBlock(int ordinal, const BlockHandle& handle) : ordinal_(ordinal), handle_(handle) {
+    const CurrentDevice current(ordinal_);
+    check(cudaIpcOpenMemHandle(&data_, std::bit_cast<cudaIpcMemHandle_t>(handle), cudaIpcMemLazyEnablePeerAccess),
+          "cudaIpcOpenMemHandle");
+  }
+  OpenedBlock(const OpenedBlock&) = delete;
+  OpenedBlock& operator=(const OpenedBlock&) = delete;
+
+  ~OpenedBlock() override {
+    try {
+      const CurrentDevice current(ordinal_);
+      check(cudaIpcCloseMemHandle(data_), "cudaIpcCloseMemHandle");
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a destructor has nobody to tell
+    }
+  }
+
+  std::byte* data() const override { return static_cast<std::byte*>(data_); }
+  BlockHandle handle() const override { return handle_; }
+
+ private:
+  int ordinal_;
+  BlockHandle handle_;
+  void* data_ = nullptr;
+};
+
+// Ordinals differ between processes; UUIDs do not.
+uint64_t gpu_identity(int ordinal) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  return digest(&properties.uuid, sizeof properties.uuid);
+}
+
+// System-scope atomics, and so the flags and TMA's adds, hold between two GPUs only with native atomics: over NVLink.
+bool can_reach(int from, int to) {
+  const auto has = [&](cudaDeviceP2PAttr attribute) {
+    int value = 0;
+    check(cudaDeviceGetP2PAttribute(&value, attribute, from, to), "cudaDeviceGetP2PAttribute");
+    return value != 0;
+  };
+  return has(cudaDevP2PAttrAccessSupported) && has(cudaDevP2PAttrNativeAtomicSupported);
+}
+
+class IpcMemory final : public PeerMemory {
+ public:
+  explicit IpcMemory(std::shared_ptr<Device> device) : device_(std::move(device)), ordinal_(device_->info().device) {
+    location_ = {.host = host_identity(), .gpu = gpu_identity(ordinal_)};
+    // Processes that NCCL is told are on different hosts are so for Shunt too.
+    if (const char* host = std::getenv("NCCL_HOSTID")) {  // NOLINT(concurrency-mt-unsafe): Shunt sets no variable
+      location_.host = digest(host, std::strlen(host), location_.host);
+    }
+    int count = 0;
+    check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+    for (int other = 0; other < count && reachable_.size() < location_.reachable.size(); ++other) {
+      if (other == ordinal_ || !can_reach(ordinal_, other)) continue;
+      location_.reachable[reachable_.size()] = gpu_identity(other);
+      reachable_.push_back(other);
+    }
+  }
+
+  Location location() const override { return location_; }
+
+  std::shared_ptr<Block> allocate(size_t bytes) override { return std::make_shared<OwnBlock>(device_, bytes); }
+
+  std::shared_ptr<Block> open(const BlockHandle& handle, size_t /*bytes*/) override {
+    return std::make_shared<OpenedBlock>(ordinal_, handle);
+  }
+
+  void enable_access(const Location& peer) override {
+    for (size_t at = 0; at < reachable_.size(); ++at) {
+      if (location_.reachable[at] != peer.gpu) continue;
+      const CurrentDevice current(ordinal_);
+      const cudaError_t result = cudaDeviceEnablePeerAccess(reachable_[at], 0);
+      if (result == cudaErrorPeerAccessAlreadyEnabled) {
+        cudaGetLastError();
+      } else {
+        check(result, "cudaDeviceEnablePeerAccess");
+      }
+    }
+  }
+
+  void with_device(const std::function<void()>& body) override {
+    const CurrentDevice current(ordinal_);
+    body();
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  int ordinal_;
+  Location location_;
+  std::vector<int> reachable_;  // the ordinals of location_.reachable
+};
+
+}  // namespace
+
+std::shared_ptr<PeerMemory> make_peer_memory(std::shared_ptr<Device> device) {
+  return std::make_shared<IpcMemory>(std::move(device));
+}
+
+}  // namespace shunt::cuda

@@ -1,0 +1,89 @@
+// A mesh's private NCCL communicator, reduced to one operation: a set of sends and receives that run together.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "capi.h"
+#include "core/device.h"
+#include "transport/health.h"
+#include "transport/nccl_library.h"
+#include "transport/peer_memory.h"
+#include "transport/pulse.h"
+#include "transport/warden.h"
+
+namespace shunt {
+
+// What a communicator borrows from its mesh.
+struct Endpoint {
+  std::shared_ptr<Device> device;
+  std::shared_ptr<PeerMemory> memory;
+  std::shared_ptr<Health> health;
+  shunt_mesh_desc desc;
+};
+
+// The messages of one exchange. Between two ranks they match in order, and may be empty.
+class Messages {
+ public:
+  void send(int rank, const void* data, size_t bytes);
+  void receive(int rank, void* data, size_t bytes);
+
+ private:
+  friend class Courier;
+  enum Greeted : uint8_t { kSent = 1, kReceived = 2 };
+
+  Messages(nccl::Comm comm, Stream stream, Pulse& pulse, std::vector<uint8_t>& greeted)
+      : comm_(comm), stream_(stream), pulse_(pulse), greeted_(greeted) {}
+  bool is_first(int rank, Greeted direction);
+
+  nccl::Comm comm_;
+  Stream stream_;
+  Pulse& pulse_;
+  std::vector<uint8_t>& greeted_;
+};
+
+class Communicator {
+ public:
+  // Both are collective, and leave every pair of ranks connected, so that no later exchange waits on the host.
+  Communicator(Endpoint endpoint, const nccl::UniqueId& id);
+  Communicator(Endpoint endpoint, nccl::Comm parent);
+
+  // Collective. Between host memory, and complete on return.
+  void all_gather(const void* mine, void* all, size_t bytes);
+
+ private:
+  friend class Courier;
+
+  void adopt(nccl::Comm comm);
+  // Waits for a call that returned `result`. If it fails or takes too long, the mesh is finished.
+  void complete(nccl::Comm comm, nccl::Result result, const char* call) const;
+
+  Endpoint endpoint_;
+  std::unique_ptr<Warden> warden_;
+};
+
+// Queues the exchanges of one plan, which are ordered on the device, and has them watched.
+class Courier {
+ public:
+  explicit Courier(Communicator& communicator);
+  ~Courier();
+  Courier(const Courier&) = delete;
+  Courier& operator=(const Courier&) = delete;
+
+  // `list` is called with the Messages to fill.
+  template <class List>
+  void exchange(Stream stream, const List& list) {
+    queue(stream, std::cref(list));
+  }
+
+ private:
+  void queue(Stream stream, const std::function<void(Messages&)>& list);
+
+  Communicator& communicator_;
+  Pulse pulse_;
+  std::vector<uint8_t> greeted_;  // [num_ranks]
+};
+
+}  // namespace shunt

@@ -1,0 +1,50 @@
+// What a backend offers so that ranks can reach each other's memory.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace shunt {
+
+// Names a block to other processes. Only the backend that wrote it reads it.
+using BlockHandle = std::array<std::byte, 64>;
+
+// Where a rank's memory is. The numbers are digests, and mean the same in every process.
+struct Location {
+  uint64_t host = 0;                     // equal where processes can open each other's handles
+  uint64_t gpu = 0;                      // 0 on the CPU
+  std::array<uint64_t, 32> reachable{};  // the other GPUs whose memory this one can address, atomics included
+};
+
+// Memory mapped into this process, for as long as the object lives. It is at least 256-byte aligned.
+class Block {
+ public:
+  virtual ~Block() = default;
+  virtual std::byte* data() const = 0;
+
+  // Of a block that this process allocated.
+  virtual BlockHandle handle() const = 0;
+  // No other process will open the block, so whatever stands behind its handle can go.
+  virtual void withdraw_handle() {}
+};
+
+class PeerMemory {
+ public:
+  virtual ~PeerMemory() = default;
+
+  virtual Location location() const = 0;
+
+  virtual std::shared_ptr<Block> allocate(size_t bytes) = 0;
+  // Another process's block. The mapping stays valid when that process frees it or dies.
+  virtual std::shared_ptr<Block> open(const BlockHandle& handle, size_t bytes) = 0;
+  // Lets this rank address the blocks of a rank of the same process.
+  virtual void enable_access(const Location& peer) = 0;
+
+  // Calls `body` with this rank's GPU current, as NCCL expects.
+  virtual void with_device(const std::function<void()>& body) = 0;
+};
+
+}  // namespace shunt

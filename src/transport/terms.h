@@ -1,0 +1,24 @@
+// What a plan or a buffer tells its peers about itself when the ranks connect.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "capi.h"
+
+namespace shunt {
+
+// A value that all ranks must agree on. Connecting compares them, and names the first that differs.
+struct Setting {
+  const char* name;
+  int64_t value;
+};
+
+// `operation` and the settings' names are static strings, and an operation always lists the same names.
+struct Terms {
+  const char* operation = "";
+  std::vector<Setting> settings;
+  shunt_cluster_axis cluster_axis = SHUNT_CLUSTER_AXIS_NONE;  // settings are compared, and memory mapped, by group
+};
+
+}  // namespace shunt

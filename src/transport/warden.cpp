@@ -1,0 +1,131 @@
+#include "transport/warden.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace shunt {
+namespace {
+
+using Clock = Pulse::Clock;
+using nccl::Result;
+
+constexpr std::chrono::milliseconds kWatchPeriod{10};
+constexpr std::chrono::milliseconds kLongestFarewell{5000};
+
+// NCCL carries all peers' messages on a few threads, so a dead peer can hold up the greetings of live ones.
+Error timeout_error(const std::vector<int>& silent) {
+  std::string names;
+  for (const int rank : silent) names += text("{}rank {}", names.empty() ? "" : ", ", rank);
+  if (names.empty())
+    return {SHUNT_ERROR_TIMEOUT, "an NCCL exchange began but outlasted timeout_ms; the mesh is finished"};
+  return {SHUNT_ERROR_TIMEOUT, names + " did not answer within timeout_ms; the mesh is finished"};
+}
+
+}  // namespace
+
+Result settle(nccl::Comm comm, const std::function<bool()>& give_up) {
+  constexpr int kEagerPolls = 4096;  // queueing takes microseconds, and connecting seconds
+  for (int polls = 0;; polls += polls < kEagerPolls ? 1 : 0) {
+    Result state = Result::kSuccess;
+    if (const Result asked = nccl::library().async_error(comm, &state); asked != Result::kSuccess) return asked;
+    if (state != Result::kInProgress || give_up()) return state;
+    if (polls < kEagerPolls) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  }
+}
+
+struct Warden::State {
+  std::chrono::milliseconds timeout;
+
+  std::mutex calls;  // NCCL allows one thread at a time
+  nccl::Comm comm = nullptr;
+
+  std::mutex mutex;  // of all that follows
+  std::condition_variable changed;
+  std::shared_ptr<Health> health;  // null once the Warden is being destroyed
+  std::vector<Pulse*> pulses;
+  bool failed = false;
+  bool ended = false;
+
+  void run() {
+    const bool abort = watch();
+    nccl::Comm ending = nullptr;
+    {
+      const std::scoped_lock lock(calls);
+      ending = std::exchange(comm, nullptr);
+    }
+    if (!abort && flush(ending)) {
+      nccl::library().destroy(ending);
+    } else {
+      nccl::library().abort(ending);  // NCCL's kernels see this and return, so the stream drains
+    }
+    const std::scoped_lock lock(mutex);
+    ended = true;
+    changed.notify_all();
+  }
+
+  // Returns when the communicator's time has come: true if because the mesh is finished.
+  bool watch() {
+    std::unique_lock lock(mutex);
+    for (; health && !health->is_finished(); changed.wait_for(lock, kWatchPeriod)) {
+      for (Pulse* pulse : pulses) {
+        if (pulse->stuck_for(Clock::now()) > timeout) health->finish(timeout_error(pulse->silent_ranks()));
+      }
+    }
+    return health || failed;
+  }
+
+  // A send's kernel ends before its bytes have left the host, and aborting would drop them.
+  bool flush(nccl::Comm ending) const {
+    const Clock::time_point deadline = Clock::now() + timeout;
+    const Result begun = nccl::library().finalize(ending);
+    if (begun != Result::kSuccess && begun != Result::kInProgress) return false;
+    return settle(ending, [&] { return Clock::now() > deadline; }) == Result::kSuccess;
+  }
+};
+
+Warden::Warden(nccl::Comm comm, std::shared_ptr<Health> health, std::chrono::milliseconds timeout)
+    : state_(std::make_shared<State>()) {
+  state_->timeout = timeout;
+  state_->comm = comm;
+  state_->health = std::move(health);
+  thread_ = std::thread([state = state_] { state->run(); });
+}
+
+Warden::~Warden() {
+  std::unique_lock lock(state_->mutex);
+  state_->failed = std::exchange(state_->health, nullptr)->is_finished();
+  state_->changed.notify_all();
+  const bool ended = state_->changed.wait_for(lock, kLongestFarewell, [&] { return state_->ended; });
+  lock.unlock();
+  if (ended) {
+    thread_.join();
+  } else {
+    thread_.detach();
+  }
+}
+
+void Warden::watch(Pulse& pulse) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->pulses.push_back(&pulse);
+}
+
+void Warden::forget(Pulse& pulse) {
+  const std::scoped_lock lock(state_->mutex);
+  std::erase(state_->pulses, &pulse);
+}
+
+void Warden::use(const std::function<void(nccl::Comm)>& body) {
+  const std::scoped_lock lock(state_->calls);
+  state_->health->check();
+  body(state_->comm);
+}
+
+}  // namespace shunt
