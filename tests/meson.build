@@ -13,6 +13,13 @@ test_programs = []  # targets that the suite runs
 test_environment = environment()
 
 subdir('support')
+subdir('reference')
+subdir('operands')
+subdir('gemm')
+subdir('route')
+subdir('quantize')
+subdir('dispatch')
+subdir('moe')
 
 test_bulk = static_library(
   'test_bulk',

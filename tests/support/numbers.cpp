@@ -80,6 +80,11 @@ void Table::fill_row(int64_t row, double value) { std::fill_n((*this)[row], colu
 
 void Table::paste(int64_t first_row, const Table& part) { std::ranges::copy(part.values, (*this)[first_row]); }
 
+void Table::append(const Table& part) {
+  rows += part.rows;
+  values.insert(values.end(), part.values.begin(), part.values.end());
+}
+
 Table rounded(Table table, shunt_dtype dtype) {
   const FloatType type = type_of(dtype);
   for (double& value : table.values) value = type.round(value);

@@ -44,6 +44,20 @@ int bytes_of(shunt_dtype dtype);
 std::string dtype_name(shunt_dtype dtype);
 std::string format_name(shunt_format format);
 
+// A copy of each test case for each format, whose name then starts with the format's.
+template <class Case>
+std::vector<Case> for_each_format(const std::vector<Case>& shapes) {
+  std::vector<Case> cases;
+  for (const shunt_format format : kFormats) {
+    for (const Case& shape : shapes) {
+      Case& added = cases.emplace_back(shape);
+      added.name = format_name(format) + "_" + shape.name;
+      added.format = format;
+    }
+  }
+  return cases;
+}
+
 struct Table {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -59,6 +73,7 @@ struct Table {
   Table slice(int64_t first_row, int64_t count) const;
   void fill_row(int64_t row, double value);
   void paste(int64_t first_row, const Table& part);
+  void append(const Table& part);
 };
 
 Table rounded(Table table, shunt_dtype dtype);

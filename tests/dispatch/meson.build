@@ -1,0 +1,2 @@
+test_sources += files('dispatch_test.cpp')
+test_bulk_sources += files('exchange.cpp')

@@ -1,0 +1,1 @@
+test_sources += files('general_test.cpp', 'grouped_gemm.cpp', 'grouped_test.cpp')

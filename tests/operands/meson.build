@@ -1,0 +1,1 @@
+test_bulk_sources += files('rows.cpp', 'weights.cpp')

@@ -1,0 +1,1 @@
+test_sources += files('quantize_test.cpp')

@@ -1,0 +1,63 @@
+// Matrices in the block-scaled formats.
+#pragma once
+
+#include <cstdint>
+
+#include "support/numbers.h"
+#include "support/random.h"
+
+namespace shunt::test {
+
+FloatType code_type(shunt_format format);
+// The format of the activations that multiply weights in `format`.
+shunt_format activation_format(shunt_format format);
+
+// Dense codes and dense scales.
+struct Encoded {
+  enum class Role : uint8_t { kRows, kWeights };
+
+  shunt_format format = SHUNT_FORMAT_BF16;
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t block_rows = 1;
+  float tensor_scale = 1.0F;
+  Bytes codes;
+  Bytes scales;
+
+  Encoded() = default;
+  // All bytes are zero.
+  Encoded(shunt_format format, int64_t rows, int64_t width, Role role = Role::kRows);
+
+  int64_t block() const;
+  int64_t blocks() const;
+  int64_t scale_bytes() const { return format == SHUNT_FORMAT_FP8 ? 4 : 1; }
+  int64_t scale_rows() const { return (rows + block_rows - 1) / block_rows; }
+  int64_t scale_row_bytes() const { return blocks() * scale_bytes(); }
+  int64_t row_bytes() const { return width * code_type(format).bits() / 8; }
+
+  uint32_t code(int64_t row, int64_t column) const;
+  void set_code(int64_t row, int64_t column, uint32_t code);
+  // Without the tensor's scale. Setting rounds E8M0 up, and the others to nearest.
+  double scale(int64_t row, int64_t block) const;
+  void set_scale(int64_t row, int64_t block, double scale);
+
+  void decode_row(int64_t row, double* values) const;
+  Table decode() const;
+  Table code_table() const;
+  Table scale_table() const;
+};
+
+// Which way a quotient goes that F32 arithmetic cannot tell from a tie.
+enum class Lean : int8_t { kDown = -1, kNone = 0, kUp = 1 };
+
+Encoded quantize(const Table& values, shunt_format format, float tensor_scale = 1.0F, Lean lean = Lean::kNone);
+
+// Bell-shaped values of about `deviation`, under scales that differ from block to block.
+Encoded random_encoded(Random& random, shunt_format format, int64_t rows, int64_t width, Encoded::Role role,
+                       double deviation);
+void randomize_scales(Random& random, Encoded& matrix, double deviation);
+
+// Weights with `value` on the diagonal, in BF16 or as FP8 ones under that scale.
+Encoded diagonal(shunt_format format, int64_t rows, int64_t width, double value);
+
+}  // namespace shunt::test

@@ -1,0 +1,34 @@
+// The MoE layer in F64.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "reference/product.h"
+
+namespace shunt::test {
+
+struct Expert {
+  Projection gate;
+  Projection up;
+  Projection down;
+};
+
+Expert random_expert(Random& random, shunt_format format, int64_t hidden, int64_t intermediate, bool has_bias);
+
+// Called from several threads, for each expert that is used.
+using ExpertSource = std::function<Expert(int32_t id)>;
+
+// The tolerance of an output is this many deviations of its rounding noise. The noise model takes every value to lie at
+// the bottom of its binade, and so overstates a deviation by about 1.4.
+constexpr double kMoeDeviations = 5.0;
+
+// `ids` and `weights` are [tokens, top_k]. `shared` may be null.
+Estimate expected_moe(const shunt_moe_desc& desc, const ExpertSource& experts, const Expert* shared,
+                      const Table& tokens, const std::vector<int32_t>& ids, const Table& weights);
+
+// The root mean square of the errors, in deviations. It sees a small bias that no single element would show.
+double rms_deviations(const Table& got, const Estimate& expected);
+
+}  // namespace shunt::test

@@ -1,0 +1,136 @@
+#include "reference/route.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace shunt::test {
+namespace {
+
+// Of a score, relative to it: exp's argument, below 32, is rounded to 2^-19; and a sum of up to 4,096 terms gathers
+// 6 * sqrt(4096 / 3) roundings of 2^-24.
+constexpr double kScoreError = 0x1p-19 * 2 + 222 * 0x1p-24;
+
+// An expert or a group, and how uncertain its key is in F32.
+struct Candidate {
+  int32_t index;
+  double key;
+  double error;
+};
+
+// Keeps the best `count`, best first. Returns false if F32 might have ranked them otherwise.
+bool keep_best(std::vector<Candidate>& candidates, size_t count, bool order_matters) {
+  std::ranges::sort(candidates, [](const Candidate& a, const Candidate& b) {
+    return a.key != b.key ? a.key > b.key : a.index < b.index;
+  });
+  bool is_clear = true;
+  for (size_t at = order_matters ? 0 : count - 1; at < count && at + 1 < candidates.size(); ++at) {
+    const Candidate& next = candidates[at + 1];
+    is_clear = is_clear && candidates[at].key - next.key >= candidates[at].error + next.error;
+  }
+  candidates.resize(std::min(count, candidates.size()));
+  return is_clear;
+}
+
+bool keep_best_groups(std::vector<Candidate>& experts, const shunt_route_desc& rule) {
+  const int size = rule.num_experts / rule.num_groups;
+  std::vector<Candidate> groups;
+  for (int group = 0; group < rule.num_groups; ++group) {
+    std::vector<Candidate> members(experts.begin() + group * size, experts.begin() + (group + 1) * size);
+    keep_best(members, 2, false);
+    groups.push_back({group, 0, 0});
+    for (const Candidate& member : members) {
+      groups.back().key += member.key;
+      groups.back().error += 2 * member.error;
+    }
+  }
+  const bool is_clear = keep_best(groups, rule.top_groups, false);
+  std::erase_if(experts, [&](const Candidate& expert) {
+    return std::ranges::find(groups, expert.index / size, &Candidate::index) == groups.end();
+  });
+  return is_clear;
+}
+
+std::vector<double> scores_of(const double* logits, const shunt_route_desc& rule) {
+  std::vector<double> scores(logits, logits + rule.num_experts);
+  for (double& score : scores) score = std::exp(score);
+  const double sum = std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (double& score : scores) score /= rule.scoring == SHUNT_SCORING_SOFTMAX ? sum : 1 + score;
+  return scores;
+}
+
+// Fills in one token of `routing`, unless its choice is not clear.
+bool route_token(const Estimate& logits, const shunt_route_desc& rule, const std::vector<float>& choice_bias,
+                 int64_t token, Routing& routing) {
+  const std::vector<double> scores = scores_of(logits.value[0], rule);
+  const double logit_error = std::ranges::max(logits.tolerance.values);
+  const double score_error = kScoreError + 2 * logit_error;
+  std::vector<Candidate> experts;
+  for (int32_t id = 0; id < rule.num_experts; ++id) {
+    if (choice_bias.empty() && rule.num_groups <= 1) {
+      experts.push_back({id, logits.value[0][id], logit_error});
+    } else {
+      const double key = scores[id] + (choice_bias.empty() ? 0.0 : choice_bias[id]);
+      const double slope = rule.scoring == SHUNT_SCORING_SIGMOID ? (1 - scores[id]) / 2 : 1.0;
+      experts.push_back({id, key, scores[id] * (kScoreError + 2 * logit_error * slope) + std::abs(key) * 0x1p-23});
+    }
+  }
+  if (rule.num_groups > 1 && !keep_best_groups(experts, rule)) return false;
+  if (!keep_best(experts, rule.top_k, true)) return false;
+
+  double sum = 1e-20;
+  for (const Candidate& expert : experts) sum += scores[expert.index];
+  const double factor = (rule.routed_scale != 0 ? rule.routed_scale : 1.0) / (rule.renormalize != 0 ? sum : 1.0);
+  for (int choice = 0; choice < rule.top_k; ++choice) {
+    const int32_t id = experts.at(choice).index;
+    routing.ids[token * rule.top_k + choice] = id;
+    routing.weights.value[token][choice] = scores[id] * factor;
+    routing.weights.tolerance[token][choice] = std::abs(scores[id] * factor) * 2 * score_error;
+  }
+  return true;
+}
+
+}  // namespace
+
+RoutedRows random_routed_rows(Random& random, const shunt_route_desc& rule, const Router& router, int64_t count,
+                              shunt_dtype dtype) {
+  const bool has_matrix = router.matrix.rows > 0;
+  RoutedRows result{Table(count, has_matrix ? rule.hidden : rule.num_experts),
+                    {std::vector<int32_t>(count * rule.top_k), {Table(count, rule.top_k), Table(count, rule.top_k)}}};
+  const uint64_t seed = random.next();
+  parallel_for(count, [&](int64_t token) {
+    Random own(seed + token);
+    for (bool is_clear = false; !is_clear;) {
+      const Table row = own.table(1, result.rows.columns, dtype);
+      const Estimate logits =
+          has_matrix ? expected_logits(row, router.matrix, router.logit_bias) : Estimate{row, Table(1, row.columns)};
+      is_clear = route_token(logits, rule, router.choice_bias, token, result.routing);
+      result.rows.paste(token, row);
+    }
+  });
+  return result;
+}
+
+Router random_router(Random& random, const shunt_route_desc& rule, bool has_matrix, shunt_dtype dtype,
+                     bool has_logit_bias, bool has_choice_bias) {
+  Router router{.dtype = dtype};
+  if (has_matrix) router.matrix = random.table(rule.num_experts, rule.hidden, dtype, 1 / std::sqrt(rule.hidden));
+  const double score_size = rule.scoring == SHUNT_SCORING_SIGMOID ? 0.1 : 1.0 / rule.num_experts;
+  for (int expert = 0; expert < rule.num_experts; ++expert) {
+    if (has_logit_bias) router.logit_bias.push_back(static_cast<float>(random.bell() / 2));
+    if (has_choice_bias) router.choice_bias.push_back(static_cast<float>(random.bell() * score_size));
+  }
+  return router;
+}
+
+Ids random_ids(Random& random, int64_t tokens, int32_t top_k, int32_t num_experts) {
+  Ids ids(tokens * top_k);
+  for (int32_t& id : ids) id = random.below(8) == 0 ? -1 : static_cast<int32_t>(random.below(num_experts));
+  return ids;
+}
+
+int64_t part_start(int64_t units, int num_ranks, int rank) {
+  return rank * (units / num_ranks) + std::min<int64_t>(rank, units % num_ranks);
+}
+
+}  // namespace shunt::test
