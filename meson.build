@@ -10,6 +10,8 @@ project(
 has_cuda = add_languages('cuda', native: false, required: get_option('cuda'))
 
 add_project_arguments('-DSHUNT_HAS_CUDA=@0@'.format(has_cuda.to_int()), '-Wno-missing-field-initializers', language: 'cpp')
+# The CPU backend's bits must not depend on whether the processor can fuse; without traps, selects vectorise.
+add_project_arguments('-ffp-contract=off', '-fno-trapping-math', language: 'cpp')
 
 public_include = include_directories('include')
 

@@ -1,0 +1,28 @@
+// The CPU backend's device, and how its launchers queue work.
+#pragma once
+
+#include <memory>
+
+#include "capi.h"
+#include "core/device.h"
+#include "cpu/task.h"
+
+namespace shunt::cpu {
+
+constexpr int kMaxThreads = 4096;
+
+// `desc` has been checked.
+std::shared_ptr<Device> make_device(const shunt_context_desc& desc);
+
+// `device` is one that make_device returned.
+void enqueue(Device& device, Stream stream, const Task& task);
+
+// Queues a copy of `closure`, which captures plain data by value and may block on a peer:
+//
+//   enqueue(device, stream, [stage](ThreadPool& pool) { pool.parallel_for(stage.rows, [&](int64_t row) { ... }); });
+template <class Closure>
+void enqueue(Device& device, Stream stream, const Closure& closure) {
+  enqueue(device, stream, Task(closure));
+}
+
+}  // namespace shunt::cpu
