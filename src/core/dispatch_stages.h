@@ -96,6 +96,7 @@ struct SendStage {
 struct SpreadStage {
   Choices choices;
   const int32_t* choice_rows = nullptr;
+  int32_t capacity = 0;
   int32_t expected_tokens = 0;
   EncodedRows rows;
 };

@@ -46,6 +46,11 @@ struct Groups {
   Partition parts;         // partitioned
   FaultSlot fault;
 
+  // One group, of all the rows.
+  static Groups dense(int32_t rows, int32_t n = 0, int32_t k = 0) {
+    return {.rows = rows, .n = n, .k = k, .parts = Partition(rows, 1)};
+  }
+
   SHUNT_HD int32_t size() const { return num_groups; }
 
   SHUNT_HD Problem operator[](int group) const {
@@ -117,7 +122,7 @@ struct GemmStage {
   LinearOutput linear;
   GatedOutput gated;
   GeneralOperands general;
-  std::byte* tensor_maps = nullptr;  // general: kTensorMapScratchBytes of workspace
+  std::byte* tensor_maps = nullptr;  // general: kGeneralGroupBytes of workspace for each group
   // The sizes and B were complete before the previous stage began, so B may be loaded while that stage still runs.
   bool early_weights = false;
 

@@ -11,6 +11,7 @@ namespace shunt {
 struct RoleSplit {
   static constexpr int kPublisherWarps = 4;
   static constexpr int kDefaultTrips = 3;
+  static constexpr int kMaxMessageBytes = 48 * 1024;  // each publisher's staging message is in shared memory
 
   int32_t hidden = 0;
   int32_t block_size = 0;
@@ -30,6 +31,11 @@ struct RoleSplit {
   SHUNT_HD static constexpr int copy_role_index(int thread) { return thread; }
   SHUNT_HD constexpr int publisher_role_index(int thread) const { return thread / kWarpSize - n_copy_warps(); }
   SHUNT_HD constexpr bool is_publisher_role(int thread) const { return publisher_role_index(thread) >= 0; }
+
+  // The warp that publishes the block's completion: the first publisher or, with the split off, the first warp.
+  SHUNT_HD constexpr bool publishes_completion(int thread) const {
+    return enabled() ? publisher_role_index(thread) == 0 : thread < kWarpSize;
+  }
 };
 
 }  // namespace shunt

@@ -24,8 +24,7 @@ class CurrentDevice {
   CurrentDevice& operator=(const CurrentDevice&) = delete;
 
  private:
-  CUcontext previous_ = nullptr;
-  bool restores_ = false;
+  int previous_ = -1;  // -1 if there is nothing to restore
 };
 
 // Lists a kernel for loading when a context is made: loading on first launch can wait for a kernel that spins on a

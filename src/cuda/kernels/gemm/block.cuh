@@ -1,0 +1,161 @@
+// What the warps of a GEMM block share: the kernel's parameters, and shared memory.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "core/gemm_tile.h"
+#include "cuda/kernels/hardware/shared.cuh"
+
+namespace shunt::cuda::gemm {
+
+// Warpgroups 0 and 1 multiply. Of the third, one warp schedules tiles, one loads B and one loads A.
+constexpr int kMathWarps = 8;
+constexpr int kMathThreads = kMathWarps * kWarpSize;
+constexpr int kBlockThreads = kMathThreads + kWarpgroupSize;
+constexpr int kSchedulerWarp = kMathWarps;
+constexpr int kWeightWarp = kMathWarps + 1;
+constexpr int kTokenWarp = kMathWarps + 2;
+
+struct alignas(256) PreparedGroup {
+  CUtensorMap a_map;
+  CUtensorMap b_map;
+  GeneralGroup operands;
+};
+static_assert(sizeof(PreparedGroup) == kGeneralGroupBytes);
+
+struct Parameters {
+  CUtensorMap a_map;      // [rows, K]
+  CUtensorMap b_maps[2];  // [experts, N, K] for each half: the gate and the up, or one matrix twice
+  CUtensorMap c_map;      // [rows, N], if has_c_map
+  GemmStage stage;
+  Tiling tiling;
+  // Ring's sizes, worked out on the host so that they are constant-bank operands.
+  int32_t stage_bytes;
+  int32_t scale_bytes;
+  int32_t scales_offset;
+  int32_t a_box_rows;
+  int32_t a_span_bytes;
+  bool has_c_map;
+  int32_t tune[8];
+};
+
+// One tile, as the scheduler hands it to the other warps. Math warps read it as they need it: they have no registers
+// to keep it in.
+struct Job {
+  const PreparedGroup* general;  // null in the other layouts
+  std::byte* c;                  // the tile's first row, at column 0
+  int64_t c_stride;
+  int32_t rows;  // 0 ends the block's work
+  int32_t first_row;
+  int32_t c_row;  // first_row, moved for this part of a split K
+  int32_t expert;
+  int32_t columns[2];  // the first of each half
+  int32_t n;
+  int32_t k;
+  Span k_tiles;
+  bool adds_bias;
+  bool reads_weights_once;
+  bool group_changed;
+
+  SHUNT_DEVICE const Weights& weights(const Parameters& parameters, int half) const {
+    if (general != nullptr) return general->operands.b;
+    return half == 1 && parameters.stage.is_gated() ? parameters.stage.gated.up : parameters.stage.b;
+  }
+};
+
+struct Control {
+  Barrier full[Ring::kMaxStages];
+  Barrier empty[Ring::kMaxStages];
+  Barrier job_full[kSchedulerStages];
+  Barrier job_empty[kSchedulerStages];
+  Job jobs[kSchedulerStages];
+};
+static_assert(sizeof(Control) <= Ring::kControlBytes);
+
+struct SharedMemory {
+  std::byte ring[Ring::kSharedBytes - Ring::kReservedBytes];  // the stages, then their scales
+  Control control;
+  std::byte padding[Ring::kControlBytes - sizeof(Control)];
+  std::byte staging[2][Staging::kNumBuffers][Staging::kBufferBytes];
+};
+static_assert(sizeof(SharedMemory) == Ring::kSharedBytes && offsetof(SharedMemory, staging) % kSwizzleBytes == 0);
+
+SHUNT_DEVICE SharedMemory& shared_memory() {
+  extern __shared__ __align__(1024) std::byte gemm_shared[];
+  return *reinterpret_cast<SharedMemory*>(gemm_shared);
+}
+
+// A warp's place in the ring of operand stages.
+template <shunt_format kFormat>
+class Pipeline {
+ public:
+  static constexpr Ring kRing{{kFormat}};
+
+  SHUNT_DEVICE explicit Pipeline(const Parameters& parameters) : parameters_(parameters) {}
+
+  SHUNT_DEVICE SharedAddress b_half(int half) const { return stage() + half * kRing.half_bytes(); }
+  SHUNT_DEVICE SharedAddress a_span(int span) const { return b_half(2) + span * parameters_.a_span_bytes; }
+  SHUNT_DEVICE SharedAddress scales() const {
+    return ring() + parameters_.scales_offset + cursor_.slot * parameters_.scale_bytes;
+  }
+
+  SHUNT_DEVICE int slot() const { return cursor_.slot; }
+  SHUNT_DEVICE Barrier& full() const { return shared_memory().control.full[cursor_.slot]; }
+  SHUNT_DEVICE void wait_until_full() const { full().wait(cursor_.full_parity()); }
+  SHUNT_DEVICE void wait_until_empty() const {
+    shared_memory().control.empty[cursor_.slot].wait(cursor_.empty_parity());
+  }
+  SHUNT_DEVICE void advance() { cursor_.advance(parameters_.stage.config.pipeline_stages); }
+
+  // A math warp has read all it needs of a stage. Each block of a pair loads A for both, so both are told.
+  SHUNT_DEVICE void release(int slot) const {
+    if (lane_index() < parameters_.stage.config.cta_group) shared_memory().control.empty[slot].arrive_in(lane_index());
+  }
+
+ private:
+  SHUNT_DEVICE static SharedAddress ring() { return shared_address(shared_memory().ring); }
+  SHUNT_DEVICE SharedAddress stage() const { return ring() + cursor_.slot * parameters_.stage_bytes; }
+
+  const Parameters& parameters_;
+  RingCursor cursor_;
+};
+
+// Calls `work` with each of the block's jobs, on a whole warp.
+template <class Work>
+SHUNT_DEVICE void for_each_job(const Work& work) {
+  Control& control = shared_memory().control;
+  for (RingCursor cursor;; cursor.advance(kSchedulerStages)) {
+    control.job_full[cursor.slot].wait(cursor.full_parity());
+    const Job& job = control.jobs[cursor.slot];
+    if (uniform(job.rows) == 0) return;
+    work(job);
+    __syncwarp();
+    if (lane_index() == 0) control.job_empty[cursor.slot].arrive();
+  }
+}
+
+// A math thread's share of its warpgroup's half: two blocks of 64 rows of B, by up to 128 rows of A.
+struct Accumulators {
+  static constexpr int kBlocks = 2;
+  static constexpr int kPerQuantum = kRowQuantum / 2;
+
+  float blocks[kBlocks][kMaxTileM / 2];
+
+  // The column of the half, that is the row of B, which a thread's element belongs to.
+  SHUNT_DEVICE static int column(int block, int element) {
+    return block * 64 + thread_index() / kWarpSize % 4 * 16 + element / 2 % 2 * 8 + lane_index() / 4;
+  }
+
+  // The row of the tile, that is of A.
+  SHUNT_DEVICE static int row(int element) { return element / 4 * 8 + lane_index() % 4 * 2 + element % 2; }
+
+  template <int kRows>
+  SHUNT_DEVICE void clear() {
+#pragma unroll
+    for (int i = 0; i < kRows / 2; ++i) blocks[0][i] = blocks[1][i] = 0.0F;
+  }
+};
+
+}  // namespace shunt::cuda::gemm

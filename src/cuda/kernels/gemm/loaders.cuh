@@ -1,0 +1,92 @@
+// The two loader warps. They are independent, so B can stream in while the kernel that writes A still runs.
+#pragma once
+
+#include "cuda/kernels/gemm/scales.cuh"
+#include "cuda/kernels/hardware/tma.cuh"
+
+namespace shunt::cuda::gemm {
+
+// Each loader's TMA lane, and each lane that copies scales.
+template <shunt_format kFormat>
+constexpr int kFullArrivals = 2 + WeightScales<kFormat>::kLanes + TokenScales<kFormat>::kLanes;
+
+template <shunt_format kFormat>
+SHUNT_DEVICE void load_weights(const Parameters& parameters) {
+  constexpr Ring kRing = Pipeline<kFormat>::kRing;
+  Pipeline<kFormat> pipeline(parameters);
+  for_each_job([&](const Job& job) {
+    const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : parameters.b_maps;
+    const int second_map = job.general != nullptr ? 0 : 1;
+    if (job.general != nullptr && job.group_changed) acquire_map(*maps);
+    const L2Policy policy =
+        job.reads_weights_once && !parameters.tune[0] ? L2Policy::evict_first() : L2Policy::normal();
+    WeightScales<kFormat> scales(parameters, job);
+
+    const int end = job.k_tiles.first + job.k_tiles.count;
+    for (int k_tile = job.k_tiles.first; k_tile < end; ++k_tile, pipeline.advance()) {
+      pipeline.wait_until_empty();
+      if (elect_one()) {
+        const int x = k_tile * kRing.b_row_bytes();
+        pipeline.full().arrive_expecting(2 * kRing.half_bytes());
+        load_box(pipeline.b_half(0), maps[0], x, job.columns[0], job.expert, pipeline.full(), policy);
+        load_box(pipeline.b_half(1), maps[second_map], x, job.columns[1], job.expert, pipeline.full(), policy);
+        if (parameters.tune[1] > 0 && k_tile % parameters.tune[2] == 0) {
+          for (int half = 0; half < 2; ++half)
+            for (int ahead = k_tile + parameters.tune[1];
+                 ahead < smaller(end, k_tile + parameters.tune[1] + parameters.tune[2]); ++ahead)
+              prefetch_box(maps[half], ahead * kRing.b_row_bytes(), job.columns[half], job.expert);
+        }
+      }
+      scales.copy(pipeline.scales(), pipeline.full());
+      __syncwarp();
+    }
+  });
+
+  // The other block of a pair arrives on these barriers, so this block must outlive its last arrival.
+  for (int stage = 0; stage < parameters.stage.config.pipeline_stages; ++stage, pipeline.advance()) {
+    pipeline.wait_until_empty();
+  }
+}
+
+// The rows past a tile's last are whatever lies there. They only reach accumulators that are never stored.
+template <shunt_format kFormat>
+SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
+  constexpr int kSpans = Pipeline<kFormat>::kRing.a_spans();
+  const int box_rows = parameters.a_box_rows;
+  const int cta_group = parameters.stage.config.cta_group;
+  Pipeline<kFormat> pipeline(parameters);
+  for_each_job([&](const Job& job) {
+    const CUtensorMap& map = job.general != nullptr ? job.general->a_map : parameters.a_map;
+    if (job.general != nullptr && job.group_changed) acquire_map(map);
+    const int rows = job.rows;
+    const int first_row = job.first_row;
+    const int bytes = round_up(rows, box_rows) * kSpans * kSwizzleBytes;
+    TokenScales<kFormat> scales(parameters, job);
+
+    const int end = job.k_tiles.first + job.k_tiles.count;
+    for (int k_tile = job.k_tiles.first; k_tile < end; ++k_tile, pipeline.advance()) {
+      pipeline.wait_until_empty();
+      if (elect_one()) {
+        pipeline.full().arrive_expecting(bytes);
+        // The blocks of a pair take turns at the boxes.
+#pragma unroll 1
+        for (int row = block_in_cluster() * box_rows; row < rows; row += cta_group * box_rows) {
+#pragma unroll
+          for (int span = 0; span < kSpans; ++span) {
+            const SharedAddress box = pipeline.a_span(span) + row * kSwizzleBytes;
+            const int x = (k_tile * kSpans + span) * kSwizzleBytes;
+            if (cta_group == 1) {
+              load_box(box, map, x, first_row + row, pipeline.full());
+            } else {
+              load_box_for_pair(box, map, x, first_row + row, pipeline.full());
+            }
+          }
+        }
+      }
+      scales.copy(pipeline.scales(), pipeline.full());
+      __syncwarp();
+    }
+  });
+}
+
+}  // namespace shunt::cuda::gemm

@@ -1,0 +1,68 @@
+// The scheduler warp: walks the block's tiles ahead of the others, and queues each as a Job.
+#pragma once
+
+#include "cuda/kernels/gemm/block.cuh"
+
+namespace shunt::cuda::gemm {
+
+class JobQueue {
+ public:
+  // One lane fills in the job.
+  template <class Fill>
+  SHUNT_DEVICE void push(const Fill& fill) {
+    Control& control = shared_memory().control;
+    control.job_empty[cursor_.slot].wait(cursor_.empty_parity());
+    if (lane_index() == 0) {
+      fill(control.jobs[cursor_.slot]);
+      control.job_full[cursor_.slot].arrive();
+    }
+    __syncwarp();
+    cursor_.advance(kSchedulerStages);
+  }
+
+ private:
+  RingCursor cursor_;
+};
+
+SHUNT_DEVICE void describe(const Parameters& parameters, const WorkItem& item, const PreparedGroup* general, Job& job) {
+  const GemmStage& stage = parameters.stage;
+  const Problem problem = stage.groups[item.group];
+  const Tile tile = make_tile(parameters.tiling, problem, stage.groups.split_k, item, block_in_cluster());
+  job.general = general;
+  job.rows = tile.rows.count;
+  job.columns[0] = tile.first_column;
+  job.columns[1] = tile.first_column + (stage.is_gated() ? 0 : kHalfN);
+  job.n = problem.n;
+  job.k = problem.k;
+  job.k_tiles = tile.k_tiles;
+  job.adds_bias = tile.part == 0;
+  job.reads_weights_once = problem.m <= parameters.tiling.tile_m && stage.groups.layout != GroupLayout::kPartitioned;
+  job.group_changed = item.group_changed;
+
+  const int32_t first_row =
+      tile.rows.first + (general != nullptr ? tile.batch * problem.m : stage.groups.first_row(item.group));
+  const int32_t c_row = first_row + tile.part * stage.linear.part_rows;
+  const Matrix& c = general != nullptr ? general->operands.c : stage.linear.c;
+  job.first_row = first_row;
+  job.c_row = c_row;
+  job.expert = general != nullptr ? tile.batch : stage.groups.expert(item.group);
+  job.c_stride = c.stride_bytes;
+  job.c = stage.linear.part_addresses != nullptr
+              ? stage.linear.part_addresses[stage.groups.part(item.group)] + tile.rows.first * c.stride_bytes
+              : c.row(c_row);
+}
+
+SHUNT_DEVICE void schedule_jobs(const Parameters& parameters) {
+  const GemmStage& stage = parameters.stage;
+  const auto* prepared = reinterpret_cast<const PreparedGroup*>(stage.tensor_maps);
+  TileScheduler scheduler(parameters.tiling, stage.groups, block_index(), grid_blocks());
+  JobQueue queue;
+  for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
+    const PreparedGroup* general = prepared != nullptr ? prepared + item.group : nullptr;
+    if (general != nullptr && !general->operands.valid) continue;
+    queue.push([&](Job& job) { describe(parameters, item, general, job); });
+  }
+  queue.push([](Job& job) { job.rows = 0; });
+}
+
+}  // namespace shunt::cuda::gemm

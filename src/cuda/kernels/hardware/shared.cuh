@@ -1,0 +1,114 @@
+// Shared memory by 32-bit address, and the mbarriers that live in it.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/hardware/thread.cuh"
+
+namespace shunt::cuda {
+
+using SharedAddress = uint32_t;
+
+SHUNT_DEVICE SharedAddress shared_address(const void* pointer) {
+  return static_cast<SharedAddress>(__cvta_generic_to_shared(pointer));
+}
+
+// These are volatile, so they stay where they are written among barriers and wgmmas.
+SHUNT_DEVICE uint32_t load_shared(SharedAddress address) {
+  uint32_t value;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(address));
+  return value;
+}
+
+SHUNT_DEVICE uint16_t load_shared_half(SharedAddress address) {
+  uint16_t value;
+  asm volatile("ld.shared.b16 %0, [%1];" : "=h"(value) : "r"(address));
+  return value;
+}
+
+SHUNT_DEVICE uint4 load_shared_vector(SharedAddress address) {
+  uint4 value;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "r"(address));
+  return value;
+}
+
+SHUNT_DEVICE void store_shared(SharedAddress address, float value) {
+  asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value));
+}
+
+// Stores four 8 x 8 matrices of 16-bit elements, transposed. Lane l gives the address of row l % 8 of matrix l / 8.
+SHUNT_DEVICE void store_matrices_transposed(SharedAddress address, const uint4& fragments) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(fragments.x), "r"(fragments.y), "r"(fragments.z), "r"(fragments.w));
+}
+
+class Barrier {
+ public:
+  SHUNT_DEVICE SharedAddress address() const { return shared_address(&state_); }
+
+  SHUNT_DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+
+  // Makes this thread's inits visible to TMA and to the cluster, at the next block or cluster barrier.
+  SHUNT_DEVICE static void publish_inits() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+  SHUNT_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+  // On this barrier's twin in a block of the cluster. It only says that reads have ended, so it releases no writes
+  // there.
+  SHUNT_DEVICE void arrive_in(int block) {
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::
+            "r"(address()),
+        "r"(block)
+        : "memory");
+  }
+
+  SHUNT_DEVICE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  // Arrives when this thread's copy_word calls have landed.
+  SHUNT_DEVICE void arrive_after_words() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
+
+  // Until the phase of this parity has completed. On a fresh barrier, parity 1 passes at once.
+  SHUNT_DEVICE void wait(uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+ private:
+  uint64_t state_;
+};
+
+// A place in a ring of buffers, each with a `full` and an `empty` barrier.
+struct RingCursor {
+  int slot = 0;
+  uint32_t lap = 0;
+
+  SHUNT_DEVICE uint32_t full_parity() const { return lap; }
+  SHUNT_DEVICE uint32_t empty_parity() const { return lap ^ 1; }
+
+  SHUNT_DEVICE void advance(int slots) {
+    if (++slot == slots) {
+      slot = 0;
+      lap ^= 1;
+    }
+  }
+};
+
+// Copies the first `bytes` of an aligned word, and zeroes the rest, asynchronously.
+SHUNT_DEVICE void copy_word(SharedAddress destination, const void* source, int bytes = 4) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
+}
+
+}  // namespace shunt::cuda

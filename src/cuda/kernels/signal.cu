@@ -1,0 +1,35 @@
+// The one warp that waits for peers. It does not let the next kernel start early, so a waiting rank holds no other SM
+// and ranks that share a GPU cannot starve each other.
+#include "cuda/kernels/hardware/thread.cuh"
+#include "cuda/kernels/launch.h"
+#include "cuda/stages.h"
+
+namespace shunt::cuda {
+namespace {
+
+// Earlier kernels' writes happen before this one's release, since they have ended; and its acquires happen before the
+// next kernel's reads, since that waits for this one to end.
+__global__ void exchange_signals(const __grid_constant__ SignalStage stage) {
+  wait_for_previous_kernel();
+  const Signals& signals = stage.signals;
+  if (stage.publish) {
+    for (int peer = lane_index(); peer < signals.num_ranks; peer += kWarpSize) signals.publish(peer);
+  }
+  if (!stage.await) return;
+  __syncwarp();  // no lane spins before all have published
+  for (int peer = lane_index(); peer < signals.num_ranks; peer += kWarpSize) {
+    if (!signals.await(peer)) break;
+  }
+  __syncwarp();
+  if (lane_index() == 0) signals.finish();
+}
+
+const KernelEntry kExchangeSignals(exchange_signals);
+
+}  // namespace
+
+void launch(Device& device, Stream stream, const SignalStage& stage) {
+  launch_on(device, stream, kExchangeSignals, {.threads = kWarpSize}, stage);
+}
+
+}  // namespace shunt::cuda
