@@ -1,4 +1,4 @@
-library_sources += files('errors.cpp')
+library_sources += files('errors.cpp', 'gemm.cpp', 'steps.cpp')
 
 subdir('runtime')
 subdir('collectives')

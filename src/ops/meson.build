@@ -1,3 +1,16 @@
-library_sources += files('plan.cpp')
+library_sources += files(
+  'combine.cpp',
+  'dispatch.cpp',
+  'dispatcher.cpp',
+  'experts.cpp',
+  'gemm.cpp',
+  'gemm_config.cpp',
+  'operands.cpp',
+  'plan.cpp',
+  'quantize.cpp',
+  'roles.cpp',
+  'route.cpp',
+  'router.cpp',
+)
 
 subdir('collectives')

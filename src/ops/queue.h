@@ -13,6 +13,10 @@ class Queue {
  public:
   Queue(Device& device, Stream stream) : device_(device), stream_(stream) {}
 
+  const Device& device() const { return device_; }
+
+  void fill(void* destination, int byte, size_t bytes) const { device_.fill(destination, byte, bytes, stream_); }
+
   template <class Stage>
   void push(const Stage& stage) const {
 #if SHUNT_HAS_CUDA

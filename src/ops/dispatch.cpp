@@ -1,0 +1,59 @@
+#include "ops/dispatch.h"
+
+#include "ops/operands.h"
+
+namespace shunt {
+namespace {
+
+// Nothing need come between two dispatches.
+constexpr bool kDoubleBuffered = true;
+
+}  // namespace
+
+shunt_sizes DispatchPlan::query_sizes(const shunt_dispatch_desc& desc, const shunt_mesh_desc& ranks) {
+  WorkspaceLayout layout;
+  const Dispatcher dispatcher(desc, ranks, /*replicated=*/false, layout);
+  return {.workspace_bytes = layout.bytes(),
+          .peer_bytes = dispatcher.exchanges() ? Post::bytes(dispatcher.post_spec(kDoubleBuffered), ranks) : 0};
+}
+
+DispatchPlan::DispatchPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_dispatch_desc& desc)
+    : Plan(std::move(device), std::move(mesh)), desc_(desc), dispatcher_(desc, ranks(), /*replicated=*/false, layout_) {
+  if (!dispatcher_.exchanges()) return;
+  post_ =
+      std::make_unique<Post>(this->mesh(), kOperation, dispatcher_.post_spec(kDoubleBuffered), dispatcher_.settings());
+}
+
+void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& workspace, Stream stream) {
+  check_mesh_alive();
+  check_range(args.num_tokens, 0, desc_.max_tokens, "num_tokens");
+  const Region scratch = workspace.checked(layout_.bytes());
+  const int64_t choices = args.num_tokens * desc_.top_k;
+  const int64_t num_offsets = dispatcher_.local_slots() + 1;
+  const int64_t rows = dispatcher_.local_slots() > 0 ? dispatcher_.most_rows(args.num_tokens) : 0;
+
+  Dispatcher::Step step{.input = checked_matrix({args.input, args.input_stride, "input", "input_stride"},
+                                                args.num_tokens, desc_.hidden, desc_.dtype),
+                        .route = {.num_tokens = static_cast<int32_t>(args.num_tokens),
+                                  .given_ids = checked_array(args.ids, choices, "ids")},
+                        .sort = {.offsets = checked_array(args.offsets, num_offsets, "offsets"),
+                                 .origins = checked_array(args.origins, rows, "origins")},
+                        .rows = checked_rows(args.rows, rows, desc_.hidden, {desc_.format}, "rows")};
+  // What combine needs to find a choice's result: among ranks its slot, and on one rank its row.
+  (post_ ? step.route.routes : step.sort.choice_rows) = checked_array(args.routes, choices, "routes");
+  dispatcher_.prepare(step, args.expert_map, args.expert_load, workspace, post_.get(), fault());
+  check_all_apart(
+      {region_of(step.rows, rows, desc_.hidden, "rows.data"), scales_of(step.rows, rows, desc_.hidden, "rows.scales"),
+       region_of(args.offsets, num_offsets, "offsets"), region_of(args.origins, 3 * rows, "origins"),
+       region_of(args.routes, choices, "routes"), region_of(args.expert_load, desc_.num_experts, "expert_load"),
+       scratch},
+      {region_of(step.input, args.num_tokens, desc_.hidden, "input"), region_of(args.ids, choices, "ids"),
+       region_of(args.expert_map, int64_t{desc_.num_experts} * desc_.max_replicas, "expert_map")});
+  phases_.take_turn(args.phase);
+
+  const Queue queue(device(), stream);
+  if (Phases::sends(args.phase)) dispatcher_.send(queue, step);
+  if (Phases::receives(args.phase)) dispatcher_.receive(queue, step, post_.get());
+}
+
+}  // namespace shunt

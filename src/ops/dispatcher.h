@@ -1,0 +1,63 @@
+// The dispatch that the dispatch plan and the layer share.
+#pragma once
+
+#include <vector>
+
+#include "core/dispatch_stages.h"
+#include "ops/queue.h"
+#include "ops/workspace.h"
+#include "transport/post.h"
+
+namespace shunt {
+
+// The rows that one rank can take: the caller's capacity, or the bound that no routing exceeds.
+int32_t checked_capacity(int64_t receive_capacity, int64_t bound);
+
+class Dispatcher {
+ public:
+  // One call. The caller fills in the sort's outputs, but for choice_rows.
+  struct Step {
+    Matrix input;
+    RouteStage route;
+    const float* weights = nullptr;  // if the sort is to record them
+    SortStage sort;
+    EncodedRows rows;
+  };
+
+  // With `replicated` tokens every rank has them all, and nothing is exchanged.
+  Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& ranks, bool replicated, WorkspaceLayout& layout);
+
+  bool exchanges() const { return num_sources_ > 1; }
+  PostSpec post_spec(bool double_buffered) const { return {inbox_.bytes(), false, double_buffered}; }
+  std::vector<Setting> settings() const;
+
+  const RoleSplit& roles() const { return roles_; }
+  const Partition& slots() const { return slots_; }
+  int32_t local_slots() const { return static_cast<int32_t>(slots_.rank_units(rank_)); }
+  int32_t capacity() const { return capacity_; }
+  // The most rows that this rank can get when it has `num_tokens` itself, and how many it should expect.
+  int32_t most_rows(int64_t num_tokens) const;
+  int64_t expected_rows(int64_t num_tokens) const;
+
+  // Completes a step whose `route` has its tokens and its logits or ids. `post` is null unless this exchanges.
+  void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
+               const Post* post, FaultSlot fault) const;
+
+  // Without an exchange, send does it all.
+  void send(const Queue& queue, const Step& step) const;
+  void receive(const Queue& queue, const Step& step, const Post* post) const;
+
+ private:
+  shunt_dispatch_desc desc_;
+  int32_t rank_;
+  int32_t num_sources_;
+  int32_t first_turn_;
+  InboxLayout inbox_;
+  Partition slots_;
+  RoleSplit roles_;
+  int32_t capacity_ = 0;
+  Place<int32_t> routes_;
+  Place<int32_t> choice_rows_;
+};
+
+}  // namespace shunt

@@ -1,0 +1,66 @@
+// A set of gated MLPs as two GEMMs: a rank's routed experts, or the shared ones.
+#pragma once
+
+#include "core/gemm_stage.h"
+#include "ops/gemm_config.h"
+#include "ops/queue.h"
+#include "ops/workspace.h"
+
+namespace shunt {
+
+class Experts {
+ public:
+  struct Shape {
+    Format format;
+    int32_t count = 0;
+    int32_t hidden = 0;
+    int32_t intermediate = 0;
+    int32_t capacity = 0;  // rows
+    Activation activation;
+    shunt_gemm_config gate_up_override{};
+    shunt_gemm_config down_override{};
+  };
+
+  struct Load {
+    int64_t expected_rows = 0;
+    int64_t most_rows_per_expert = 0;
+    int32_t max_split_k = 1;
+  };
+
+  struct Configs {
+    GemmConfig gate_up;
+    GemmConfig down;
+  };
+
+  struct Matrices {
+    Weights gate;
+    Weights up;
+    Weights down;
+  };
+
+  struct Named {
+    const shunt_weights* weights;
+    std::string_view name;
+  };
+
+  Experts() = default;
+  Experts(const Shape& shape, WorkspaceLayout& layout);
+
+  const Shape& shape() const { return shape_; }
+  PackedRows inputs(int64_t rows) const { return {shape_.format.activations(), rows, shape_.hidden}; }
+  Configs configure(const Load& load, const shunt_context_info& device) const;
+  // Also checks that they lie apart from what the call writes.
+  Matrices checked_matrices(Named gate, Named up, Named down, const Region& output, const Region& workspace) const;
+
+  // `groups` has the layout and the rows. The stage just queued must be the one that writes `input`.
+  void run(const Queue& queue, const Configs& configs, Groups groups, const Matrices& matrices,
+           const EncodedRows& input, const LinearOutput& output, const Workspace& workspace) const;
+
+ private:
+  PackedRows activations(int64_t rows) const { return {shape_.format.activations(), rows, shape_.intermediate}; }
+
+  Shape shape_;
+  Place<std::byte> activations_;
+};
+
+}  // namespace shunt

@@ -1,0 +1,122 @@
+#include "ops/gemm.h"
+
+#include <algorithm>
+
+#include "ops/operands.h"
+#include "ops/queue.h"
+
+namespace shunt {
+namespace {
+
+int32_t max_split_k(const shunt_gemm_desc& desc) { return desc.epilogue == SHUNT_EPILOGUE_REDUCE ? kMaxSplitK : 1; }
+
+// Checks the description, and returns its override.
+shunt_gemm_config check(const shunt_gemm_desc& desc) {
+  check_enum(desc.layout, SHUNT_GEMM_LAYOUT_GENERAL, "layout");
+  check_enum(desc.epilogue, SHUNT_EPILOGUE_REDUCE, "epilogue");
+  checked_dtype(desc.c_dtype, "c_dtype");
+  const Format format = checked_format(desc.format, "format");
+  check_range(desc.num_groups, 1, SHUNT_MAX_EXPERTS, "num_groups");
+  if (desc.layout == SHUNT_GEMM_LAYOUT_GENERAL) {
+    check_range(desc.max_rows, 0, 0, "max_rows, in the general layout,");
+    check_range(desc.n, 0, 0, "n, in the general layout,");
+    check_range(desc.k, 0, 0, "k, in the general layout,");
+  } else {
+    const int64_t copies = desc.layout == SHUNT_GEMM_LAYOUT_MASKED ? desc.num_groups : 1;
+    check_range(desc.max_rows, 0, SHUNT_MAX_ROWS / copies, "max_rows");
+    checked_width(desc.n, kItemElements, "n", 0);
+    checked_width(desc.k, format.width_multiple(), "k", 0);
+  }
+  return checked_gemm_override(desc.config, format, max_split_k(desc), "config");
+}
+
+}  // namespace
+
+shunt_sizes GemmPlan::query_sizes(const shunt_gemm_desc& desc) {
+  check(desc);
+  const bool is_general = desc.layout == SHUNT_GEMM_LAYOUT_GENERAL;
+  return {.workspace_bytes = is_general ? static_cast<size_t>(desc.num_groups) * kGeneralGroupBytes : 0};
+}
+
+GemmPlan::GemmPlan(std::shared_ptr<Device> device, const shunt_gemm_desc& desc)
+    : Plan(std::move(device), nullptr), override_(check(desc)), desc_(desc) {
+  desc_.config = nullptr;
+  check_gemm_grid(override_, this->device().info(), "config");
+  workspace_bytes_ = query_sizes(desc).workspace_bytes;
+}
+
+int64_t GemmPlan::total_rows() const {
+  return desc_.max_rows * (desc_.layout == SHUNT_GEMM_LAYOUT_MASKED ? desc_.num_groups : 1);
+}
+
+GemmConfig GemmPlan::config(int64_t expected_rows) const {
+  check_range(expected_rows, 0, SHUNT_MAX_ROWS, "expected_rows");
+  // A sum in arrival order is never a default, so only an override splits K.
+  return choose_gemm_config({.format = {desc_.format},
+                             .n = std::max<int64_t>(desc_.n, 1),
+                             .k = desc_.k,
+                             .num_groups = desc_.num_groups,
+                             .expected_rows = expected_rows != 0 ? expected_rows : total_rows(),
+                             .most_rows = desc_.layout == SHUNT_GEMM_LAYOUT_GENERAL ? kMaxTileM : desc_.max_rows},
+                            device().info(), override_);
+}
+
+void GemmPlan::execute(const shunt_gemm_args& args, const Workspace& workspace, Stream stream) const {
+  workspace.checked(workspace_bytes_);
+  const bool is_ragged = desc_.layout == SHUNT_GEMM_LAYOUT_RAGGED;
+  check_range(args.num_rows, 0, is_ragged ? desc_.max_rows : 0, "num_rows");
+  GemmStage stage{.config = config(args.expected_rows != 0 ? args.expected_rows : args.num_rows)};
+  stage.groups = {.num_groups = desc_.num_groups, .split_k = stage.config.split_k, .fault = fault()};
+  stage.linear.reduce = desc_.epilogue == SHUNT_EPILOGUE_REDUCE;
+  if (desc_.layout == SHUNT_GEMM_LAYOUT_GENERAL) {
+    bind_general(args, workspace, stage);
+  } else {
+    bind_matrices(args, stage);
+    if (stage.groups.rows == 0 || stage.groups.n == 0) return;
+  }
+  Queue(device(), stream).push(stage);
+}
+
+void GemmPlan::bind_matrices(const shunt_gemm_args& args, GemmStage& stage) const {
+  Groups& groups = stage.groups;
+  const bool is_ragged = desc_.layout == SHUNT_GEMM_LAYOUT_RAGGED;
+  const int64_t num_sizes = desc_.num_groups + (is_ragged ? 1 : 0);
+  const char* sizes_name = is_ragged ? "offsets" : "counts";
+  groups.layout = is_ragged ? GroupLayout::kRagged : GroupLayout::kMasked;
+  groups.sizes = checked_array(is_ragged ? args.offsets : args.counts, num_sizes, sizes_name);
+  groups.rows = static_cast<int32_t>(args.num_rows != 0 ? args.num_rows : desc_.max_rows);
+  groups.n = static_cast<int32_t>(desc_.n);
+  groups.k = static_cast<int32_t>(desc_.k);
+
+  const Format format{desc_.format};
+  const int64_t rows = groups.total_rows();
+  stage.a = checked_rows(args.a, rows, desc_.k, format.activations(), "a");
+  stage.b = checked_weights(args.b, desc_.num_groups, desc_.n, desc_.k, format, "b");
+  stage.linear.c = checked_matrix({args.c, args.c_stride, "c", "c_stride"}, rows, desc_.n, desc_.c_dtype);
+  check_all_apart({region_of(stage.linear.c, rows, desc_.n, "c")},
+                  {region_of(stage.a, rows, desc_.k, "a.data"), scales_of(stage.a, rows, desc_.k, "a.scales"),
+                   region_of(stage.b, desc_.num_groups, desc_.n, desc_.k, "b.data"),
+                   region_of(groups.sizes, num_sizes, sizes_name)});
+}
+
+void GemmPlan::bind_general(const shunt_gemm_args& args, const Workspace& workspace, GemmStage& stage) const {
+  const int64_t count = desc_.num_groups;
+  stage.a.format = Format{desc_.format}.activations();
+  stage.b.format = {desc_.format};
+  stage.linear.c.dtype = desc_.c_dtype;
+  stage.groups.layout = GroupLayout::kGeneral;
+  stage.groups.sizes = checked_array(args.problems, count, "problems");
+  stage.general = {
+      .a = checked_array(args.a_pointers, count, "a_pointers"),
+      .a_scales = checked_array(args.a_scale_pointers, stage.a.format.has_scales() ? count : 0, "a_scale_pointers"),
+      .b = checked_array(args.b_pointers, count, "b_pointers"),
+      .b_scales = checked_array(args.b_scale_pointers, stage.b.format.has_scales() ? count : 0, "b_scale_pointers"),
+      .c = checked_array(args.c_pointers, count, "c_pointers"),
+      .row_strides = checked_array(args.row_strides, args.row_strides != nullptr ? count : 0, "row_strides")};
+  stage.tensor_maps = static_cast<std::byte*>(workspace.data);
+  check_all_apart({workspace.checked(workspace_bytes_)},
+                  {region_of(args.problems, 4 * count, "problems"), region_of(args.a_pointers, count, "a_pointers"),
+                   region_of(args.b_pointers, count, "b_pointers"), region_of(args.c_pointers, count, "c_pointers")});
+}
+
+}  // namespace shunt

@@ -1,0 +1,31 @@
+#include "ops/quantize.h"
+
+#include "ops/operands.h"
+#include "ops/queue.h"
+#include "ops/roles.h"
+
+namespace shunt {
+
+QuantizePlan::QuantizePlan(std::shared_ptr<Device> device, const shunt_quantize_desc& desc)
+    : Plan(std::move(device), nullptr), desc_(desc) {
+  check_range(desc.max_rows, 1, SHUNT_MAX_ROWS, "max_rows");
+  checked_dtype(desc.dtype, "dtype");
+  checked_width(desc.width, checked_format(desc.format, "format").width_multiple(), "width");
+}
+
+void QuantizePlan::execute(const shunt_quantize_args& args, Stream stream) const {
+  const int64_t rows = args.num_rows;
+  const int64_t width = desc_.width;
+  check_range(rows, 0, desc_.max_rows, "num_rows");
+  const EncodeStage stage{
+      .input = checked_matrix({args.input, args.input_stride, "input", "input_stride"}, rows, width, desc_.dtype),
+      .num_tokens = static_cast<int32_t>(rows),
+      .roles = unsplit_roles(static_cast<int32_t>(width)),
+      .rows = checked_rows(args.output, rows, width, {desc_.format}, "output")};
+  check_all_apart(
+      {region_of(stage.rows, rows, width, "output.data"), scales_of(stage.rows, rows, width, "output.scales")},
+      {region_of(stage.input, rows, width, "input")});
+  if (rows > 0) Queue(device(), stream).push(stage);
+}
+
+}  // namespace shunt
