@@ -9,6 +9,7 @@ if get_option('cutlass_include') != ''
 endif
 
 library_dependencies += dependency('cuda', version: '>=13', modules: ['cudart_static'], static: true, include_type: 'system')
+library_sources += files('device.cpp', 'runtime.cpp')
 
 subdir('kernels')
 subdir('collectives')

@@ -24,7 +24,8 @@ class CurrentDevice {
   CurrentDevice& operator=(const CurrentDevice&) = delete;
 
  private:
-  int previous_ = -1;  // -1 if there is nothing to restore
+  CUcontext previous_ = nullptr;
+  bool restores_ = false;
 };
 
 // Lists a kernel for loading when a context is made: loading on first launch can wait for a kernel that spins on a

@@ -1,0 +1,55 @@
+#include <array>
+
+#include "api/guard.h"
+#include "core/encoding.h"
+#include "core/weight_conversion.h"
+
+using namespace shunt;
+using namespace shunt::api;
+
+namespace {
+
+// `data` may be null if the region is empty.
+Region checked_region(const void* data, size_t bytes, size_t alignment, std::string_view name) {
+  if (bytes > 0) check_pointer(data, alignment, name);
+  return {.name = name, .data = data, .row_bytes = static_cast<int64_t>(bytes)};
+}
+
+}  // namespace
+
+shunt_status shunt_weights_query_bytes(shunt_format format, int64_t n, int64_t k, size_t* data_bytes,
+                                       size_t* scale_bytes) {
+  return guarded([&] {
+    const WeightBytes bytes = weight_bytes({format}, n, k);
+    not_null(data_bytes, "data_bytes") = bytes.data;
+    not_null(scale_bytes, "scale_bytes") = bytes.scales;
+  });
+}
+
+shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_t n, int64_t k, shunt_format format,
+                                   void* data, void* scales, float* tensor_scale) {
+  return guarded([&] {
+    check_enum(dtype, SHUNT_DTYPE_F32, "dtype");
+    const Format target{format};
+    const WeightBytes bytes = weight_bytes(target, n, k);
+    const bool is_nvfp4 = format == SHUNT_FORMAT_NVFP4;
+    require(target.has_scales() || scales == nullptr, "scales is {}; it must be null for BF16", scales);
+    require(is_nvfp4 || tensor_scale == nullptr, "tensor_scale is set; it must be null but for NVFP4");
+
+    const int64_t row_bytes = k * bytes_of(dtype);
+    const std::array regions{
+        checked_region(source, n * row_bytes, 1, "source"), checked_region(data, bytes.data, 1, "data"),
+        checked_region(scales, bytes.scales, 1, "scales"),
+        checked_region(tensor_scale, is_nvfp4 ? sizeof(float) : 0, alignof(float), "tensor_scale")};
+    for (size_t i = 0; i < regions.size(); ++i) {
+      for (size_t j = 0; j < i; ++j) check_apart(regions[i], regions[j]);
+    }
+
+    const auto read_row = [&](int64_t row, std::span<float> values) {
+      load_values(static_cast<const std::byte*>(source) + row * row_bytes, dtype, values);
+    };
+    const float scale =
+        convert_weights(read_row, n, k, target, static_cast<std::byte*>(data), static_cast<std::byte*>(scales));
+    if (is_nvfp4) *tensor_scale = scale;
+  });
+}

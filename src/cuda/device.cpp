@@ -1,0 +1,312 @@
+#include "cuda/device.h"
+
+#include <atomic>
+#include <mutex>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "core/arguments.h"
+#include "core/capture.h"
+#include "core/ledger.h"
+#include "cuda/runtime.h"
+
+namespace shunt::cuda {
+namespace {
+
+cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
+
+// For clean-up, which has nobody to tell of a failure.
+void ignore(cudaError_t result) noexcept {
+  if (result != cudaSuccess) cudaGetLastError();
+}
+
+// A capture that a failure has invalidated still counts: it has to be ended.
+bool is_capturing(Stream stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(native(stream), &status), "cudaStreamIsCapturing");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+// For a scope, lets this thread allocate and wait without invalidating a capture that has nothing to do with it.
+class OutsideCapture {
+ public:
+  OutsideCapture() noexcept { ignore(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  ~OutsideCapture() { ignore(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(int device) : device_(device) {
+    const CurrentDevice current(device_);
+    check(cudaEventCreate(&event_), "cudaEventCreate");
+  }
+  ~CudaEvent() override { ignore(cudaEventDestroy(event_)); }
+  CudaEvent(const CudaEvent&) = delete;
+  CudaEvent& operator=(const CudaEvent&) = delete;
+
+  void record(Stream stream) override {
+    const CurrentDevice current(device_);
+    check_not_capturing(is_capturing(stream), "record an event");
+    check(cudaEventRecord(event_, native(stream)), "cudaEventRecord");
+    recorded_ = true;
+  }
+
+  void hold_back(Stream stream) override {
+    const CurrentDevice current(device_);
+    check_not_capturing(is_capturing(stream), "wait for an event");
+    check(cudaStreamWaitEvent(native(stream), event_), "cudaStreamWaitEvent");
+  }
+
+  double microseconds_until(Event& end) override {
+    const CurrentDevice current(device_);
+    const OutsideCapture outside;
+    cudaEvent_t first = happened("start");
+    cudaEvent_t last = dynamic_cast<CudaEvent&>(end).happened("end");
+    float milliseconds = 0.0F;
+    check(cudaEventElapsedTime(&milliseconds, first, last), "cudaEventElapsedTime");
+    return milliseconds * 1e3;
+  }
+
+ private:
+  cudaEvent_t happened(std::string_view name) const {
+    require(recorded_, "{} has not been recorded", name);
+    check(cudaEventSynchronize(event_), "cudaEventSynchronize");
+    return event_;
+  }
+
+  int device_;
+  cudaEvent_t event_ = nullptr;
+  std::atomic<bool> recorded_ = false;
+};
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(int device, cudaGraph_t graph) : device_(device) {
+    check(cudaGraphInstantiate(&executable_, graph), "cudaGraphInstantiate");
+  }
+  ~CudaGraph() override { ignore(cudaGraphExecDestroy(executable_)); }
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
+
+  void launch(Stream stream) override {
+    const CurrentDevice current(device_);
+    check_not_capturing(is_capturing(stream), "launch a graph");
+    const std::scoped_lock lock(mutex_);
+    check(cudaGraphLaunch(executable_, native(stream)), "cudaGraphLaunch");
+  }
+
+ private:
+  int device_;
+  std::mutex mutex_;  // CUDA's graph objects are not thread-safe
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+void free_block(const Ledger::Block& block) noexcept {
+  const OutsideCapture outside;
+  ignore(block.kind == SHUNT_MEMORY_DEVICE ? cudaFree(block.pointer) : cudaFreeHost(block.pointer));
+}
+
+// Abandons its capture, if one is open, and waits for its work.
+void close_stream(Stream stream) noexcept {
+  const OutsideCapture outside;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  ignore(cudaStreamIsCapturing(native(stream), &status));
+  cudaGraph_t graph = nullptr;
+  if (status != cudaStreamCaptureStatusNone) ignore(cudaStreamEndCapture(native(stream), &graph));
+  if (graph != nullptr) ignore(cudaGraphDestroy(graph));
+  ignore(cudaStreamSynchronize(native(stream)));
+  ignore(cudaStreamDestroy(native(stream)));
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const shunt_context_desc& desc, const cudaDeviceProp& card)
+      : name_(card.name),
+        info_{.name = name_.c_str(),
+              .memory_bytes = card.totalGlobalMem,
+              .backend = SHUNT_BACKEND_CUDA,
+              .device = desc.device,
+              .sm_count = card.multiProcessorCount,
+              .sm_budget = desc.sm_budget > 0 ? desc.sm_budget : card.multiProcessorCount} {
+    const OutsideCapture outside;
+    const CurrentDevice current(info_.device);
+    KernelEntry::load_all();
+  }
+
+  ~CudaDevice() override {
+    try {
+      const CurrentDevice current(info_.device);
+      for (Stream stream : streams_) close_stream(stream);
+      ledger_.free_all();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the driver is shutting down, and takes everything with it
+    }
+  }
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+
+  const shunt_context_info& info() const override { return info_; }
+
+  void* allocate(shunt_memory kind, size_t bytes) override {
+    if (bytes == 0) return nullptr;
+    const CurrentDevice current(info_.device);
+    const OutsideCapture outside;
+    void* pointer = nullptr;
+    const bool on_device = kind == SHUNT_MEMORY_DEVICE;
+    const cudaError_t result = on_device ? cudaMalloc(&pointer, bytes)
+                                         : cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+    // A size that is absurd, not merely too large, comes back as an invalid value.
+    if (result == cudaErrorMemoryAllocation || result == cudaErrorInvalidValue) {
+      ignore(result);
+      fail(SHUNT_ERROR_OUT_OF_MEMORY, "could not allocate {} bytes of {} memory for {}", bytes,
+           on_device ? "device" : "pinned host", name_);
+    }
+    check(result, on_device ? "cudaMalloc" : "cudaHostAlloc");
+    ledger_.add({.pointer = pointer, .bytes = bytes, .kind = kind});
+    return pointer;
+  }
+
+  void release(void* pointer) override {
+    if (pointer == nullptr) return;
+    const CurrentDevice current(info_.device);
+    ledger_.free(pointer);
+  }
+
+  void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
+    if (bytes == 0) return;
+    ledger_.check_fits(destination, bytes, "destination");
+    ledger_.check_fits(source, bytes, "source");
+    const CurrentDevice current(info_.device);
+    check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, native(stream)), "cudaMemcpyAsync");
+  }
+
+  void fill(void* destination, int byte, size_t bytes, Stream stream) override {
+    if (bytes == 0) return;
+    ledger_.check_fits(destination, bytes, "destination");
+    const CurrentDevice current(info_.device);
+    check(cudaMemsetAsync(destination, byte, bytes, native(stream)), "cudaMemsetAsync");
+  }
+
+  // The stream lives only as long as the copy: streams share a few hardware queues, and an idle one would push two
+  // ranks that wait for each other into the same queue.
+  void upload(void* destination, const void* source, size_t bytes) override {
+    if (bytes == 0) return;
+    const CurrentDevice current(info_.device);
+    const OutsideCapture outside;
+    const OwnedStream stream = open_stream();
+    copy(destination, source, bytes, stream.get());
+    check(cudaStreamSynchronize(native(stream.get())), "cudaStreamSynchronize");
+  }
+
+  Stream create_stream() override {
+    const CurrentDevice current(info_.device);
+    OwnedStream stream = open_stream();
+    const std::scoped_lock lock(mutex_);
+    streams_.insert(stream.get());
+    return stream.release();
+  }
+
+  void destroy_stream(Stream stream) override {
+    const CurrentDevice current(info_.device);
+    {
+      const std::scoped_lock lock(mutex_);
+      require(streams_.erase(stream) == 1, "stream is {}, which this context did not create or has already destroyed",
+              stream);
+    }
+    close_stream(stream);
+  }
+
+  void synchronize(Stream stream) override {
+    const CurrentDevice current(info_.device);
+    check_not_capturing(is_capturing(stream), "be synchronised");
+    const OutsideCapture outside;
+    check(cudaStreamSynchronize(native(stream)), "cudaStreamSynchronize");
+  }
+
+  void call_host(shunt_host_function function, void* user_data, Stream stream) override {
+    const CurrentDevice current(info_.device);
+    check(cudaLaunchHostFunc(native(stream), function, user_data), "cudaLaunchHostFunc");
+  }
+
+  std::unique_ptr<Event> create_event() override { return std::make_unique<CudaEvent>(info_.device); }
+
+  void begin_capture(Stream stream) override {
+    const CurrentDevice current(info_.device);
+    check_not_capturing(is_capturing(stream), "begin another capture");
+    check(cudaStreamBeginCapture(native(stream), cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  }
+
+  std::unique_ptr<Graph> end_capture(Stream stream) override {
+    const CurrentDevice current(info_.device);
+    check_capturing(is_capturing(stream));
+    cudaGraph_t captured = nullptr;
+    check(cudaStreamEndCapture(native(stream), &captured), "cudaStreamEndCapture");
+    const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph(captured, cudaGraphDestroy);
+    const OutsideCapture outside;
+    return std::make_unique<CudaGraph>(info_.device, graph.get());
+  }
+
+ private:
+  using OwnedStream = std::unique_ptr<void, decltype(&close_stream)>;
+
+  static OwnedStream open_stream() {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    return {stream, close_stream};
+  }
+
+  std::string name_;
+  shunt_context_info info_;
+  Ledger ledger_{free_block};
+  std::mutex mutex_;
+  std::set<Stream> streams_;
+};
+
+cudaDeviceProp properties(int ordinal) {
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, ordinal), "cudaGetDeviceProperties");
+  return card;
+}
+
+// sm_90a code runs on compute capability 9.0 and no other.
+bool is_hopper(const cudaDeviceProp& card) { return card.major == 9 && card.minor == 0; }
+
+[[noreturn]] void refuse_for_driver(cudaError_t result) {
+  ignore(result);
+  int version = 0;
+  ignore(cudaDriverGetVersion(&version));
+  if (version == 0) fail(SHUNT_ERROR_UNSUPPORTED, "backend is CUDA, but no NVIDIA driver is installed");
+  fail(SHUNT_ERROR_UNSUPPORTED, "backend is CUDA, but {} (the driver is for CUDA {}.{}; Shunt needs 13.0 and a GPU)",
+       cudaGetErrorString(result), version / 1000, version % 1000 / 10);
+}
+
+}  // namespace
+
+int count_devices() {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  ignore(result);
+  return result == cudaSuccess ? count : 0;
+}
+
+bool is_hopper(int ordinal) { return is_hopper(properties(ordinal)); }
+
+std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
+  int count = 0;
+  if (const cudaError_t result = cudaGetDeviceCount(&count); result != cudaSuccess) refuse_for_driver(result);
+  check_range(desc.device, 0, count - 1, "desc.device");
+  const cudaDeviceProp card = properties(desc.device);
+  if (!is_hopper(card)) {
+    fail(SHUNT_ERROR_UNSUPPORTED, "device {} is {}, of compute capability {}.{}; the CUDA backend needs Hopper (9.0)",
+         desc.device, card.name, card.major, card.minor);
+  }
+  check_range(desc.sm_budget, 0, card.multiProcessorCount, "desc.sm_budget");
+  return std::make_shared<CudaDevice>(desc, card);
+}
+
+}  // namespace shunt::cuda
