@@ -25,4 +25,12 @@ void enqueue(Device& device, Stream stream, const Closure& closure) {
   enqueue(device, stream, Task(closure));
 }
 
+// Queues body(stage, index) for every index below `count`, in parallel.
+template <class Stage>
+void enqueue_loop(Device& device, Stream stream, const Stage& stage, int64_t count,
+                  void (*body)(const Stage& stage, int64_t index)) {
+  enqueue(device, stream,
+          [=](ThreadPool& pool) { pool.parallel_for(count, [&](int64_t index) { body(stage, index); }); });
+}
+
 }  // namespace shunt::cpu

@@ -1,0 +1,136 @@
+// The grouped GEMM. Each of the kernel's blocks is one index of a parallel loop, and walks the same tiles.
+#include <atomic>
+#include <span>
+
+#include "core/encoding.h"
+#include "core/gemm_tile.h"
+#include "core/numbers.h"
+#include "cpu/device.h"
+#include "cpu/product.h"
+#include "cpu/stages.h"
+
+namespace shunt::cpu {
+namespace {
+
+// A tile's operands, whatever the layout.
+struct Job {
+  EncodedRows a;
+  Weights b;
+  Matrix c;  // from the tile's first row on
+  HalfTile half;
+  int32_t n = 0;
+};
+
+// As TMA does it: the addend is rounded to the element's type first, and the sum again.
+template <class Code>
+void add_atomically(std::span<const float> values, std::byte* destination, Code (*narrow)(float),
+                    float (*widen)(Code)) {
+  auto* element = reinterpret_cast<Code*>(destination);
+  for (const float value : values) {
+    const float addend = widen(narrow(value));
+    const std::atomic_ref sum(*element++);
+    Code old = sum.load(std::memory_order_relaxed);
+    while (!sum.compare_exchange_weak(old, narrow(widen(old) + addend), std::memory_order_relaxed)) {
+    }
+  }
+}
+
+void add_values(std::span<const float> values, shunt_dtype dtype, std::byte* destination) {
+  if (dtype == SHUNT_DTYPE_BF16) {
+    add_atomically<uint16_t>(values, destination, to_bf16, from_bf16);
+  } else if (dtype == SHUNT_DTYPE_F16) {
+    add_atomically<uint16_t>(values, destination, to_f16, from_f16);
+  } else {
+    const auto same = [](float value) { return value; };
+    add_atomically<float>(values, destination, same, same);
+  }
+}
+
+void run_linear(const LinearOutput& output, const Job& job) {
+  const HalfTile& half = job.half;
+  Sums sums;
+  multiply(job.a, job.b, half, sums);
+  for (int row = 0; row < half.rows.count; ++row) {
+    const std::span values = std::span(sums[row]).first(half.columns.count);
+    if (output.row_weights != nullptr) {
+      for (float& value : values) value *= output.row_weights[half.rows.first + row];
+    }
+    std::byte* start = output.row_addresses != nullptr ? output.row_addresses[half.rows.first + row] : job.c.row(row);
+    std::byte* destination = start + int64_t{half.columns.first} * bytes_of(job.c.dtype);
+    (output.reduce ? add_values : store_values)(values, job.c.dtype, destination);
+  }
+}
+
+void run_gated(const GatedOutput& output, const Job& job) {
+  const HalfTile& half = job.half;
+  const auto rounded = [](float value) { return from_bf16(to_bf16(value)); };
+  Sums gate;
+  Sums up;
+  multiply(job.a, job.b, half, gate);
+  multiply(job.a, output.up, half, up);
+  for (int row = 0; row < half.rows.count; ++row) {
+    const std::span values = std::span(gate[row]).first(half.columns.count);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = output.activation(rounded(values[i]), rounded(up[row][i]));
+    encode(values, output.rows, half.rows.first + row, half.columns.first);
+  }
+}
+
+// Its n is 0 if the group is invalid.
+Job make_job(const GemmStage& stage, const Problem& problem, const Tile& tile) {
+  const Groups& groups = stage.groups;
+  Job job{.a = stage.a, .b = stage.b, .c = stage.linear.c, .n = problem.n};
+  HalfTile& half = job.half;
+  half.rows = tile.rows;
+  if (groups.layout == GroupLayout::kGeneral) {
+    const GeneralGroup group = general_group(stage, tile.group, problem);
+    if (!group.valid) return {};
+    job.a = group.a;
+    job.b = group.b;
+    job.c = group.c;
+    half.rows.first += tile.batch * problem.m;
+    half.expert = tile.batch;
+  } else {
+    half.rows.first += groups.first_row(tile.group);
+    half.expert = groups.expert(tile.group);
+  }
+
+  const int32_t step = tile_k(stage.b.format);
+  half.k.first = tile.k_tiles.first * step;
+  half.k.count = smaller(tile.k_tiles.count * step, problem.k - half.k.first);
+  half.adds_bias = tile.part == 0;
+
+  if (stage.linear.part_addresses != nullptr) {
+    job.c.data = stage.linear.part_addresses[groups.part(tile.group)] + tile.rows.first * job.c.stride_bytes;
+  } else if (job.c.data != nullptr) {
+    job.c.data = job.c.row(half.rows.first + int64_t{tile.part} * stage.linear.part_rows);
+  }
+  return job;
+}
+
+void run_block(const GemmStage& stage, int64_t index) {
+  const auto block = static_cast<int>(index);
+  const Tiling tiling = stage.tiling();
+  TileScheduler scheduler(tiling, stage.groups, block, stage.config.grid);
+  for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
+    const Problem problem = stage.groups[item.group];
+    const Tile tile = make_tile(tiling, problem, stage.groups.split_k, item, block % tiling.cta_group);
+    Job job = make_job(stage, problem, tile);
+    const int32_t end = smaller(tile.first_column + tiling.tile_n / tiling.cta_group, job.n);
+    for (int32_t column = tile.first_column; column < end; column += kHalfN) {
+      job.half.columns = {column, smaller(end - column, kHalfN)};
+      if (stage.is_gated()) {
+        run_gated(stage.gated, job);
+      } else {
+        run_linear(stage.linear, job);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void launch(Device& device, Stream stream, const GemmStage& stage) {
+  enqueue_loop(device, stream, stage, stage.config.grid, run_block);
+}
+
+}  // namespace shunt::cpu
