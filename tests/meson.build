@@ -20,6 +20,7 @@ subdir('route')
 subdir('quantize')
 subdir('dispatch')
 subdir('moe')
+subdir('arguments')
 
 test_bulk = static_library(
   'test_bulk',

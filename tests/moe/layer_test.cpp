@@ -104,8 +104,10 @@ class Problem {
       if (rank > 0) shared = nullptr;
     }
     const Table& tokens = batches[rank].tokens;
-    Estimate all = expected_moe(
-        desc, [&](int32_t id) { return model.experts[id]; }, shared, tokens, ids, routings[rank].weights.value);
+    Estimate all =
+        moe_terms(
+            desc, [&](int32_t id) { return model.experts[id]; }, shared, tokens, ids, routings[rank].weights.value)
+            .sum(desc);
     if (desc.token_mode != SHUNT_TOKENS_REPLICATED_SCATTER) return all;
     const int64_t first = part_start(tokens.rows, ranks, rank);
     const int64_t count = part_start(tokens.rows, ranks, rank + 1) - first;

@@ -1,1 +1,11 @@
-test_sources += files('faults_test.cpp', 'fixture.cpp', 'layer.cpp', 'layer_test.cpp', 'ordering_test.cpp')
+test_sources += files(
+  'faults_test.cpp',
+  'fixture.cpp',
+  'layer.cpp',
+  'layer_test.cpp',
+  'ordering_test.cpp',
+  'scale_test.cpp',
+  'soak_test.cpp',
+)
+test_bulk_sources += files('big_model.cpp')
+test_dependencies += dependency('dl')

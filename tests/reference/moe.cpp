@@ -82,46 +82,32 @@ Noisy gather(const Noisy& input, const std::vector<int64_t>& tokens) {
   return rows;
 }
 
-// The weighted sum of the experts' rows.
-class Sum {
- public:
-  Sum(const shunt_moe_desc& desc, int64_t tokens)
-      : desc_(desc), gains_(tokens, desc.hidden), losses_(gains_), variance_(gains_) {}
-
-  void add(int64_t token, double weight, const Noisy& rows, int64_t row) {
-    for (int64_t column = 0; column < desc_.hidden; ++column) {
-      const double term = weight * rows.value[row][column];
-      (term < 0 ? losses_ : gains_)[token][column] += std::abs(term);
-      variance_[token][column] += square(weight) * rows.variance[row][column] + rounding_variance(kBf16, term);
-    }
+void add_term(MoeTerms& terms, int64_t token, double weight, const Noisy& rows, int64_t row) {
+  for (int64_t column = 0; column < rows.value.columns; ++column) {
+    const double term = weight * rows.value[row][column];
+    (term < 0 ? terms.losses : terms.gains)[token][column] += std::abs(term);
+    terms.variance[token][column] += square(weight) * rows.variance[row][column] + rounding_variance(kBf16, term);
   }
-
-  // Unless the sum is ordered and formed in one place, each term may be rounded into a partial sum, and those may be as
-  // large as all terms of one sign together.
-  Estimate finish() const {
-    const bool rounds_once =
-        desc_.combine == SHUNT_COMBINE_ORDERED && desc_.token_mode != SHUNT_TOKENS_REPLICATED_SCATTER;
-    const FloatType type = type_of(desc_.dtype);
-    Estimate result{gains_, variance_};
-    for (size_t at = 0; at < gains_.values.size(); ++at) {
-      const double value = gains_.values[at] - losses_.values[at];
-      const double largest = std::max(gains_.values[at], losses_.values[at]);
-      const double partial_sums = rounds_once ? 0.0 : desc_.top_k * rounding_variance(type, largest);
-      result.value.values[at] = value;
-      result.tolerance.values[at] =
-          kMoeDeviations * std::sqrt(variance_.values[at] + partial_sums + rounding_variance(type, value));
-    }
-    return result;
-  }
-
- private:
-  const shunt_moe_desc& desc_;
-  Table gains_;
-  Table losses_;
-  Table variance_;
-};
+}
 
 }  // namespace
+
+// Unless the sum is ordered and formed in one place, each term may be rounded into a partial sum, and those may be as
+// large as all terms of one sign together.
+Estimate MoeTerms::sum(const shunt_moe_desc& desc) const {
+  const bool rounds_once = desc.combine == SHUNT_COMBINE_ORDERED && desc.token_mode != SHUNT_TOKENS_REPLICATED_SCATTER;
+  const FloatType type = type_of(desc.dtype);
+  Estimate result{gains, variance};
+  for (size_t at = 0; at < gains.values.size(); ++at) {
+    const double value = gains.values[at] - losses.values[at];
+    const double largest = std::max(gains.values[at], losses.values[at]);
+    const double partial_sums = rounds_once ? 0.0 : desc.top_k * rounding_variance(type, largest);
+    result.value.values[at] = value;
+    result.tolerance.values[at] =
+        kMoeDeviations * std::sqrt(variance.values[at] + partial_sums + rounding_variance(type, value));
+  }
+  return result;
+}
 
 Expert random_expert(Random& random, shunt_format format, int64_t hidden, int64_t intermediate, bool has_bias) {
   return {random_projection(random, format, intermediate, hidden, has_bias),
@@ -129,8 +115,8 @@ Expert random_expert(Random& random, shunt_format format, int64_t hidden, int64_
           random_projection(random, format, hidden, intermediate, has_bias)};
 }
 
-Estimate expected_moe(const shunt_moe_desc& desc, const ExpertSource& experts, const Expert* shared,
-                      const Table& tokens, const std::vector<int32_t>& ids, const Table& weights) {
+MoeTerms moe_terms(const shunt_moe_desc& desc, const ExpertSource& experts, const Expert* shared, const Table& tokens,
+                   const std::vector<int32_t>& ids, const Table& weights) {
   struct Work {
     std::vector<int64_t> tokens;
     std::vector<double> weights;
@@ -154,12 +140,14 @@ Estimate expected_moe(const shunt_moe_desc& desc, const ExpertSource& experts, c
     work[id].rows = id < desc.num_experts ? run_expert(desc, experts(static_cast<int32_t>(id)), rows)
                                           : run_expert(desc, *shared, rows);
   });
-  Sum sum(desc, tokens.rows);
+  const Table zeros(tokens.rows, desc.hidden);
+  MoeTerms terms{zeros, zeros, zeros};
   for (const Work& done : work) {
-    for (int64_t row = 0; row < std::ssize(done.tokens); ++row)
-      sum.add(done.tokens[row], done.weights[row], done.rows, row);
+    for (int64_t row = 0; row < std::ssize(done.tokens); ++row) {
+      add_term(terms, done.tokens[row], done.weights[row], done.rows, row);
+    }
   }
-  return sum.finish();
+  return terms;
 }
 
 double rms_deviations(const Table& got, const Estimate& expected) {

@@ -24,9 +24,19 @@ using ExpertSource = std::function<Expert(int32_t id)>;
 // the bottom of its binade, and so overstates a deviation by about 1.4.
 constexpr double kMoeDeviations = 5.0;
 
+// The weighted rows of each token's experts, added up by sign, and the variance of their errors.
+struct MoeTerms {
+  Table gains;
+  Table losses;
+  Table variance;
+
+  // The output, which depends on how `desc` combines.
+  Estimate sum(const shunt_moe_desc& desc) const;
+};
+
 // `ids` and `weights` are [tokens, top_k]. `shared` may be null.
-Estimate expected_moe(const shunt_moe_desc& desc, const ExpertSource& experts, const Expert* shared,
-                      const Table& tokens, const std::vector<int32_t>& ids, const Table& weights);
+MoeTerms moe_terms(const shunt_moe_desc& desc, const ExpertSource& experts, const Expert* shared, const Table& tokens,
+                   const std::vector<int32_t>& ids, const Table& weights);
 
 // The root mean square of the errors, in deviations. It sees a small bias that no single element would show.
 double rms_deviations(const Table& got, const Estimate& expected);

@@ -1,0 +1,168 @@
+// The layer at the sizes of published models, past 32-bit offsets, and as the batch grows.
+#include "moe/big_model.h"
+#include "moe/fixture.h"
+#include "support/backend.h"
+
+namespace shunt::test {
+namespace {
+
+constexpr shunt_combine_mode kReduce = SHUNT_COMBINE_REDUCE;
+
+struct Size {
+  std::string name;
+  shunt_moe_desc desc;
+};
+
+shunt_moe_desc qwen3_30b(shunt_format format) {
+  return {.hidden = 2048, .intermediate = 768, .num_experts = 128, .top_k = 8, .format = format, .renormalize = 1};
+}
+
+shunt_moe_desc qwen3_235b(shunt_format format) {
+  return {.hidden = 4096, .intermediate = 1536, .num_experts = 128, .top_k = 8, .format = format, .renormalize = 1};
+}
+
+std::vector<Size> published_sizes() {
+  std::vector<Size> sizes;
+  for (const shunt_format format : {SHUNT_FORMAT_FP8, SHUNT_FORMAT_BF16}) {
+    const std::string prefix = format_name(format) + "_";
+    sizes.push_back({prefix + "qwen3_30b", qwen3_30b(format)});
+    sizes.push_back({prefix + "qwen3_235b", qwen3_235b(format)});
+    sizes.push_back(
+        {prefix + "mixtral",
+         {.hidden = 4096, .intermediate = 14336, .num_experts = 8, .top_k = 2, .format = format, .renormalize = 1}});
+    sizes.push_back({prefix + "deepseek_v3",
+                     {.hidden = 7168,
+                      .intermediate = 2048,
+                      .shared_intermediate = 2048,
+                      .num_experts = 256,
+                      .top_k = 8,
+                      .format = format,
+                      .scoring = SHUNT_SCORING_SIGMOID,
+                      .renormalize = 1,
+                      .num_groups = 8,
+                      .top_groups = 4,
+                      .routed_scale = 2.5F}});
+  }
+  sizes.push_back({"mxfp4_gpt_oss_120b",
+                   {.hidden = 2880,
+                    .intermediate = 2880,
+                    .num_experts = 128,
+                    .top_k = 4,
+                    .format = SHUNT_FORMAT_MXFP4,
+                    .activation = SHUNT_ACTIVATION_GPT_OSS,
+                    .renormalize = 1}});
+  return sizes;
+}
+
+CUDA_CASES(FullSize, MatchesTheReference, published_sizes()) {
+  const BigModel model(backend, param.desc);
+  model.run_and_check({.tokens = {1, 16, 128, 1024, 8192}});
+  model.run_and_check({.combine = kReduce, .tokens = {4, 8192}});
+  model.run_and_check({.ranks = 8, .tokens = {2, 1024}});
+}
+
+// Ten times the tokens may take ten times as long, and a quarter more for the clock's drift. The first call warms up.
+CUDA_TEST(FullSize, TimeGrowsWithTheBatch) {
+  const std::vector<double> times =
+      BigModel(backend, qwen3_30b(SHUNT_FORMAT_FP8)).run_and_check({.tokens = {8192, 8192, 81920}});
+  std::printf("8,192 tokens take %.0f us, and 81,920 take %.0f us\n", times[1], times[2]);
+  EXPECT_LT(times[2], 12.5 * times[1]);
+}
+
+shunt_sizes sizes_of(shunt_moe_desc desc, int64_t tokens, shunt_combine_mode combine, int32_t ranks) {
+  desc.max_tokens = tokens;
+  desc.combine = combine;
+  desc = sized(desc);
+  const auto mesh = sized<shunt_mesh_desc>({.num_ranks = ranks});
+  auto sizes = sized<shunt_sizes>();
+  REQUIRE_OK(shunt_moe_query_sizes(&desc, &mesh, &sizes));
+  return sizes;
+}
+
+TEST(Workspace, GrowsNoFasterThanTheBatch) {
+  for (const auto& [name, desc] : published_sizes()) {
+    for (const auto& [combine, ranks] : {std::pair{SHUNT_COMBINE_ORDERED, 1},
+                                         {SHUNT_COMBINE_REDUCE, 1},
+                                         {SHUNT_COMBINE_ORDERED, 8},
+                                         {SHUNT_COMBINE_REDUCE, 8}}) {
+      SCOPED_TRACE(name + ", combine mode " + std::to_string(combine) + ", ranks " + std::to_string(ranks));
+      const shunt_sizes small = sizes_of(desc, 8192, combine, ranks);
+      const shunt_sizes large = sizes_of(desc, 81920, combine, ranks);
+      EXPECT_LE(large.workspace_bytes, 10 * small.workspace_bytes);
+      EXPECT_LE(large.peer_bytes, 10 * small.peer_bytes);
+    }
+  }
+}
+
+TEST(Workspace, StaysSmallForQwen3) {
+  EXPECT_LT(sizes_of(qwen3_235b(SHUNT_FORMAT_FP8), 8192, SHUNT_COMBINE_ORDERED, 1).workspace_bytes, 750'000'000U);
+  EXPECT_LT(sizes_of(qwen3_235b(SHUNT_FORMAT_FP8), 8192, kReduce, 1).workspace_bytes, 400'000'000U);
+}
+
+// 37,450 * 8 rows of 7,168 are just over 2^31 elements.
+CUDA_CASES(Large, ManyRows,
+           (std::vector<Size>{
+               {"fp8", {.hidden = 7168, .intermediate = 128, .num_experts = 8, .top_k = 8, .format = SHUNT_FORMAT_FP8}},
+               {"bf16", {.hidden = 7168, .intermediate = 128, .num_experts = 8, .top_k = 8}}})) {
+  const BigModel model(backend, param.desc);
+  model.run_and_check({.tokens = {37450}});
+  const bool is_fp8 = param.desc.format == SHUNT_FORMAT_FP8;
+  model.run_and_check(is_fp8 ? BigModel::Run{.ranks = 2, .tokens = {37450}}
+                             : BigModel::Run{.combine = kReduce, .tokens = {37450}});
+}
+
+// Each tensor holds 4.4 GB.
+CUDA_TEST(Large, LastExpert) {
+  const shunt_moe_desc desc{.hidden = 7168,
+                            .intermediate = 2048,
+                            .num_experts = 300,
+                            .top_k = 1,
+                            .format = SHUNT_FORMAT_FP8,
+                            .renormalize = 1};
+  BigModel(backend, desc, /*favours_last_expert=*/true).run_and_check({.tokens = {4}});
+}
+
+// The rows of the input and the output, and the two experts, lie more than 2^32 bytes apart in memory that is otherwise
+// never touched; so this also fits the CPU.
+BACKEND_CASES(Large, Strides, (std::vector<FixtureMode>{{"fp8"}, {"bf16_reduce", SHUNT_FORMAT_BF16, kReduce}})) {
+  constexpr int64_t kStrideBytes = (int64_t{1} << 32) + (1 << 20);
+  constexpr int64_t kSpacing = 1 << 16;
+  const Model model = fixture_model({.num_experts = 2, .top_k = 1}, param);
+  const Layer layer(backend, 1, model);
+  const Rank& rank = layer.ranks()[0];
+  Batch batch = fixture_batch(model, 2, {0, 1});
+  batch.tokens.fill_row(1, 2.0);
+  const MoeCall call(layer[0], batch);
+
+  void* block = nullptr;
+  REQUIRE_OK(shunt_memory_allocate(rank.context(), SHUNT_MEMORY_DEVICE, kStrideBytes + 5 * kSpacing, &block));
+  const std::shared_ptr<void> owner(block, [&](void* data) { shunt_memory_free(rank.context(), data); });
+  auto* next = static_cast<uint8_t*>(block);
+  const auto spread = [&](const void* dense, size_t bytes) {
+    rank.copy(next, dense, bytes);
+    rank.copy(next + kStrideBytes, static_cast<const uint8_t*>(dense) + bytes, bytes);
+    return std::exchange(next, next + kSpacing);
+  };
+
+  shunt_weights matrices[] = {*layer[0].weights().gate, *layer[0].weights().up, *layer[0].weights().down};
+  for (shunt_weights& matrix : matrices) {
+    matrix.data = spread(matrix.data, model.experts[0].gate.matrix.codes.size());
+    matrix.expert_stride = kStrideBytes * 8 / code_type(param.format).bits();
+  }
+  const auto weights = sized<shunt_moe_weights>({.gate = &matrices[0], .up = &matrices[1], .down = &matrices[2]});
+  const size_t row_bytes = call.input.array().size() / 2;
+  shunt_moe_args args = call.args;
+  args.weights = &weights;
+  args.input = spread(args.input, row_bytes);
+  uint8_t* const output = spread(args.output, row_bytes);
+  args.output = output;
+  args.input_stride = args.output_stride = kStrideBytes / 2;
+  EXPECT_OK(layer[0].try_execute(args));
+  for (const int row : {0, 1})
+    rank.copy(call.output.array().data() + row * row_bytes, output + row * kStrideBytes, row_bytes);
+  layer.finish();
+  EXPECT_TRUE(has_rows(call.output.read(), {1, 8}));
+}
+
+}  // namespace
+}  // namespace shunt::test
