@@ -11,6 +11,7 @@
 
 #include "capi.h"
 #include "core/device.h"
+#include "core/shared_tensor.h"
 #include "core/signal.h"
 #include "transport/nccl_library.h"
 
@@ -26,12 +27,6 @@ struct Ticket;
 // Checks a mesh's description and fills in its defaults.
 shunt_mesh_desc checked_mesh_desc(const shunt_mesh_desc& desc);
 
-// A tensor that lies at the same place in every rank's shunt_buffer.
-struct SharedTensor {
-  std::byte* const* buffers = nullptr;  // [num_ranks] in device memory; null if the tensor lies in no buffer
-  int64_t offset = 0;
-};
-
 // `abort` and `check_alive` may be called from any thread at any time.
 class Mesh {
  public:
@@ -44,6 +39,7 @@ class Mesh {
   Mesh& operator=(const Mesh&) = delete;
 
   const std::shared_ptr<Device>& device() const { return device_; }
+  PeerMemory& memory() const { return *memory_; }
   // `transport` is the one chosen, once the ranks have connected.
   const shunt_mesh_desc& desc() const { return desc_; }
 
@@ -66,7 +62,6 @@ class Mesh {
  private:
   friend class Window;
 
-  PeerMemory& memory() const { return *memory_; }
   Endpoint endpoint() const;
   void add(Window& window);
   void remove(Window& window);

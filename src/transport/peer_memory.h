@@ -7,6 +7,8 @@
 #include <functional>
 #include <memory>
 
+#include "capi.h"
+
 namespace shunt {
 
 // Names a block to other processes. Only the backend that wrote it reads it.
@@ -42,6 +44,9 @@ class PeerMemory {
   virtual std::shared_ptr<Block> open(const BlockHandle& handle, size_t bytes) = 0;
   // Lets this rank address the blocks of a rank of the same process.
   virtual void enable_access(const Location& peer) = 0;
+
+  // False if the pointer is known to be of another kind of memory.
+  virtual bool may_be(shunt_memory kind, const void* pointer) const = 0;
 
   // Calls `body` with this rank's GPU current, as NCCL expects.
   virtual void with_device(const std::function<void()>& body) = 0;

@@ -27,8 +27,8 @@ struct Layout {
   size_t bytes() const { return leaving() + (over_nccl ? phase_bytes() : 0); }
 
   std::vector<uint32_t> first_words() const {
-    std::vector<uint32_t> words(counters() / sizeof(uint32_t) + 2, kFirstEpoch);
-    words.back() = 0;  // Signals::arrivals
+    std::vector<uint32_t> words(counters() / sizeof(uint32_t) + 1, kFirstEpoch);
+    words.resize(tables() / sizeof(uint32_t), 0);  // Signals::arrivals, and the rest of its line
     return words;
   }
 };

@@ -1,1 +1,1 @@
-library_sources += files('mesh.cpp')
+library_sources += files('collectives.cpp', 'mesh.cpp')

@@ -118,6 +118,14 @@ class IpcMemory final : public PeerMemory {
     }
   }
 
+  bool may_be(shunt_memory kind, const void* pointer) const override {
+    const CurrentDevice current(ordinal_);
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, pointer), "cudaPointerGetAttributes");
+    if (kind == SHUNT_MEMORY_PINNED_HOST) return attributes.type == cudaMemoryTypeHost;
+    return attributes.type == cudaMemoryTypeDevice || attributes.type == cudaMemoryTypeManaged;
+  }
+
   void with_device(const std::function<void()>& body) override {
     const CurrentDevice current(ordinal_);
     body();

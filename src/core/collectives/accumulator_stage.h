@@ -1,0 +1,54 @@
+// The two launches round a GEMM whose tiles every rank adds into their owners' accumulators.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/collectives/lane.h"
+#include "core/collectives/transfer.h"
+#include "core/shared_tensor.h"
+
+namespace shunt {
+
+// The GEMM adds through the async proxy, and these stages use the generic one. No proxy fence is needed between them,
+// since a kernel ends on each side of the adds and orders all proxies: the owner's zeroes, its release, the adder's
+// acquire, the end of the adder's kOpen, the adds, the end of the GEMM, the adder's release, the owner's acquire.
+// Beyond AllGatherStage's needs, a Team has clear(data, bytes).
+struct AccumulatorStage {
+  enum class Path : uint8_t {
+    kOpen,   // zeroes this rank's accumulator, and waits until all have
+    kClose,  // waits until all GEMMs have ended, and copies the sum to `output`
+  };
+
+  Path path = Path::kOpen;
+  Channels channels;
+  Division division;
+  int64_t bytes = 0;  // of this rank's rows
+  std::byte* output = nullptr;
+  SharedTensor shared;              // the output, which is then the accumulator too
+  int64_t accumulator_offset = 0;   // otherwise its place in each window
+  std::byte** addresses = nullptr;  // out of kOpen: [group.size], each member's accumulator, for the GEMM
+
+  // `taken` is `path`: a kernel passes it as a constant, and so holds that path's code alone.
+  template <class Team>
+  SHUNT_HD void run(Path taken, int index, const Team& team) const {
+    const Piece piece = division.piece(index, bytes);
+    std::byte* own = accumulator(channels.group.own) + piece.first;
+    if (taken == Path::kOpen && index == 0) {
+      team.after_all(channels.group.size, [&](int member) { addresses[member] = accumulator(member); });
+    }
+    with_lane(channels, index, team, [&](Lane<Team>& lane) {
+      if (taken == Path::kOpen) team.clear(own, piece.bytes);
+      if (lane.meet() && taken == Path::kClose && !shared.exists()) {
+        team.copy(1, [&](int) { return Transfer{View::flat(own), View::flat(output + piece.first), piece.bytes}; });
+      }
+    });
+  }
+
+ private:
+  SHUNT_HD std::byte* accumulator(int member) const {
+    return shared.exists() ? shared.at(channels.group.rank(member)) : channels.windows[member] + accumulator_offset;
+  }
+};
+
+}  // namespace shunt

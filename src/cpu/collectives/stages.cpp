@@ -1,0 +1,80 @@
+// On the CPU, one thread runs a lane.
+#include "cpu/collectives/stages.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <span>
+
+#include "core/encoding.h"
+#include "cpu/device.h"
+
+namespace shunt::cpu {
+namespace {
+
+struct ThreadTeam {
+  shunt_dtype dtype = SHUNT_DTYPE_BF16;  // of sums
+
+  template <class Body>
+  void after_all(int count, const Body& body) const {
+    for (int i = 0; i < count; ++i) body(i);
+  }
+
+  template <class Test>
+  bool all_of(int count, const Test& test) const {
+    for (int i = 0; i < count; ++i) {
+      if (!test(i)) return false;
+    }
+    return true;
+  }
+
+  void clear(std::byte* data, int64_t bytes) const { std::fill_n(data, bytes, std::byte{0}); }
+
+  template <class TransferAt>
+  void copy(int count, const TransferAt& transfer_at) const {
+    for (int i = 0; i < count; ++i) {
+      const auto [from, to, bytes] = transfer_at(i);
+      for (int64_t done = 0, run = 0; done < bytes; done += run) {
+        run = to.run(done, from.run(done, bytes - done));
+        std::memcpy(to.base + to.offset(done), from.base + from.offset(done), run);
+      }
+    }
+  }
+
+  template <class BaseOf>
+  void add(const Sum& sum, const BaseOf& base_of) const {
+    constexpr int64_t kBatch = 1024;
+    std::array<float, kBatch> totals;  // NOLINT(cppcoreguidelines-pro-type-member-init): loaded before it is read
+    std::array<float, kBatch> terms;   // NOLINT(cppcoreguidelines-pro-type-member-init)
+    for (int64_t done = 0, run = 0; done < sum.bytes; done += run) {
+      run = sum.from.run(done, std::min(sum.bytes - done, kBatch * bytes_of(dtype)));
+      const int64_t offset = sum.from.offset(done);
+      const size_t count = run / bytes_of(dtype);
+      load_values(base_of(0) + offset, dtype, std::span(totals).first(count));
+      for (int term = 1; term < sum.count; ++term) {
+        load_values(base_of(term) + offset, dtype, std::span(terms).first(count));
+        for (size_t i = 0; i < count; ++i) totals[i] += terms[i];
+      }
+      store_values(std::span(totals).first(count), dtype, sum.to + done);
+    }
+  }
+};
+
+template <class Stage>
+void run_lanes(Device& device, Stream stream, const Stage& stage, ThreadTeam team = {}) {
+  enqueue(device, stream, [stage, team](ThreadPool& pool) {
+    pool.parallel_for(stage.division.lanes, [&](int64_t lane) { stage.run(stage.path, static_cast<int>(lane), team); });
+  });
+}
+
+}  // namespace
+
+void launch(Device& device, Stream stream, const AccumulatorStage& stage) { run_lanes(device, stream, stage); }
+
+void launch(Device& device, Stream stream, const AllGatherStage& stage) { run_lanes(device, stream, stage); }
+
+void launch(Device& device, Stream stream, const ReduceScatterStage& stage) {
+  run_lanes(device, stream, stage, {stage.parts.dtype});
+}
+
+}  // namespace shunt::cpu

@@ -1,0 +1,67 @@
+// On the GPU, one block runs a lane.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/collectives/transfer.h"
+#include "cuda/collectives/copy.cuh"
+#include "cuda/kernels/launch.h"
+
+namespace shunt::cuda {
+
+constexpr int kTeamThreads = 512;
+constexpr int kTeamWarps = kTeamThreads / kWarpSize;
+
+struct BlockTeam {
+  template <class Body>
+  SHUNT_DEVICE void after_all(int count, const Body& body) const {
+    __syncthreads();
+#pragma unroll 1
+    for (int i = thread_index(); i < count; i += kTeamThreads) body(i);
+  }
+
+  // The last threads wait, so that they need not first sit out the fence of after_all's, which are the first.
+  template <class Test>
+  SHUNT_DEVICE bool all_of(int count, const Test& test) const {
+    bool held = true;
+#pragma unroll 1
+    for (int i = kTeamThreads - 1 - thread_index(); i < count && held; i += kTeamThreads) held = test(i);
+    return __syncthreads_and(held ? 1 : 0) != 0;
+  }
+
+  // Whole, aligned vectors.
+  SHUNT_DEVICE void clear(std::byte* data, int64_t bytes) const {
+    for (int64_t i = thread_index(); i < bytes / kVectorBytes; i += kTeamThreads)
+      reinterpret_cast<uint4*>(data)[i] = {};
+  }
+
+  // The warps divide among the transfers, so that small ones cost one trip to memory in all, and large ones keep every
+  // peer's link busy.
+  template <class TransferAt>
+  SHUNT_DEVICE void copy(int count, const TransferAt& transfer_at) const {
+    const int crews = smaller(count, kTeamWarps);
+    const int threads = kTeamWarps / crews * kWarpSize;
+    const int crew = thread_index() / threads;
+    if (crew >= crews) return;
+#pragma unroll 1
+    for (int i = crew; i < count; i += crews) cuda::copy(transfer_at(i), {thread_index() - crew * threads, threads});
+  }
+};
+
+// The kernel never lets its successor start early: that would hold SMs which a peer on the same GPU may need in order
+// to answer.
+template <class Stage, typename Stage::Path kPath, class Team = BlockTeam>
+__global__ void __launch_bounds__(kTeamThreads, 1) run_lanes(const __grid_constant__ Stage stage) {
+  wait_for_previous_kernel();
+#pragma unroll 1
+  for (int lane = block_index(); lane < stage.division.lanes; lane += grid_blocks()) stage.run(kPath, lane, Team{});
+}
+
+template <class Stage>
+void launch_lanes(const Device& device, Stream stream, const KernelEntry& kernel, const Stage& stage) {
+  const int blocks = std::min(stage.division.lanes, stage.channels.max_teams);
+  launch_on(device, stream, kernel, {.blocks = blocks, .threads = kTeamThreads}, stage);
+}
+
+}  // namespace shunt::cuda

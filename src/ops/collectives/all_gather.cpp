@@ -1,0 +1,158 @@
+#include "ops/collectives/all_gather.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/arguments.h"
+#include "ops/collectives/queue.h"
+#include "transport/peer_memory.h"
+
+namespace shunt {
+
+using Path = AllGatherStage::Path;
+
+shunt_sizes AllGatherPlan::query_sizes(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh) {
+  return link_sizes(Gathering(desc, mesh).link_spec(), mesh);
+}
+
+AllGatherPlan::AllGatherPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh,
+                             const shunt_all_gather_desc& desc)
+    : Plan(device, std::move(mesh)),
+      gathering_(desc, ranks()),
+      links_(device, this->mesh(), gathering_.link_spec(), gathering_.terms()) {}
+
+// Link 0 has the first lane, and so is the busiest.
+int64_t AllGatherPlan::bytes_on_first_link(int64_t shard_bytes) const {
+  const LinkSpec& spec = links_.geometry().spec();
+  int64_t bytes = 0;
+  if (links_.window().is_over_nccl()) {
+    const int64_t stride = links_.geometry().box_stride();
+    for (int64_t first = 0; first < shard_bytes; first += stride) {
+      const Piece round{first, std::min(stride, spec.shard_bytes - first)};
+      bytes += Division::of(round, spec.num_links).piece(0, shard_bytes).bytes;
+    }
+    return bytes;
+  }
+  const Division division = links_.divide({0, spec.shard_bytes});
+  for (int lane = 0; lane < division.lanes; lane += spec.num_links) bytes += division.piece(lane, shard_bytes).bytes;
+  return bytes;
+}
+
+shunt_all_gather_schedule AllGatherPlan::schedule() const {
+  const LinkGeometry& geometry = links_.geometry();
+  const LinkSpec& spec = geometry.spec();
+  const Schedule steps = geometry.schedule();
+  const Placement placement = gathering_.place(nullptr);
+  shunt_all_gather_schedule schedule{.struct_size = sizeof schedule,
+                                     .buffer_bytes = links_.window().is_over_nccl()
+                                                         ? ceil_div(geometry.box_stride(), spec.num_buffers)
+                                                         : geometry.slot_bytes(links_.mesh().budget()),
+                                     .topology = spec.topology,
+                                     .num_links = spec.num_links,
+                                     .num_workers = links_.divide({0, spec.shard_bytes}).lanes / spec.num_links,
+                                     .num_buffers_per_channel = spec.num_buffers,
+                                     .num_steps = steps.num_steps()};
+  for (int channel = 0; channel < steps.num_channels(); ++channel) {
+    if (steps.sent_origin(0, channel) != kNobody) ++schedule.num_peers;
+    for (int step = 0; step < steps.num_steps(); ++step) {
+      const int origin = steps.sent_origin(step, channel);
+      if (origin != kNobody) schedule.bytes_per_link += bytes_on_first_link(placement.bytes(origin));
+    }
+  }
+  return schedule;
+}
+
+void AllGatherPlan::check_tensors(const shunt_all_gather_args& args, const Placement& placement) const {
+  const Region input{"args.input", args.input, placement.bytes(links_.geometry().group().own)};
+  const Region output{"args.output", args.output, placement.output_bytes};
+  if (input.row_bytes > 0) check_pointer(args.input, 1, input.name);
+  check_pointer(args.output, 1, output.name);
+  check_apart(input, output);
+  if (const auto kind = gathering_.memory()) {
+    require(links_.mesh().memory().may_be(*kind, args.output),
+            "args.output is {}, which is not in the {} memory that memory_config names", output.data,
+            *kind == SHUNT_MEMORY_DEVICE ? "device" : "pinned host");
+  }
+}
+
+// All that decides the path is the same on every rank. A rank with an empty shard may have no input to look up.
+void AllGatherPlan::choose_path(AllGatherStage& stage, const Placement& placement) const {
+  const int64_t longest = placement.longest_bytes();
+  if (stage.channels.group.size == 1) {
+    stage.path = Path::kPull;
+    return;
+  }
+  if (links_.is_small(longest)) return;
+  stage.shared = links_.mesh().find_shared(stage.output, placement.output_bytes);
+  if (stage.shared.exists()) {
+    stage.path = Path::kPush;
+  } else if (stage.channels.schedule.topology == SHUNT_TOPOLOGY_DIRECT && placement.shortest > 0) {
+    stage.shared = links_.mesh().find_shared(stage.input, longest);
+    if (stage.shared.exists()) stage.path = Path::kPull;
+  }
+}
+
+// Each link is a message of its own. A shard is forwarded from the inbox.
+void AllGatherPlan::list_step(Messages& messages, const AllGatherStage& stage, const Placement& placement,
+                              int step) const {
+  const RankGroup& group = stage.channels.group;
+  const Schedule& schedule = stage.channels.schedule;
+  const Division links = Division::of(stage.division.range, links_.geometry().spec().num_links);
+  const auto in_inbox = [&](int origin, Piece piece) {
+    return links_.inbox() + origin * stage.inbox_stride + (piece.bytes > 0 ? piece.first - links.range.first : 0);
+  };
+  for (int channel = 0; channel < schedule.num_channels(); ++channel) {
+    for (int link = 0; link < links.lanes; ++link) {
+      if (const int origin = schedule.sent_origin(step, channel); origin != kNobody) {
+        const Piece piece = links.piece(link, placement.bytes(origin));
+        messages.send(group.rank(schedule.destination(channel)),
+                      origin == group.own ? stage.input + piece.first : in_inbox(origin, piece), piece.bytes);
+      }
+      if (const int origin = schedule.received_origin(step, channel); origin != kNobody) {
+        const Piece piece = links.piece(link, placement.bytes(origin));
+        messages.receive(group.rank(schedule.source(channel)), in_inbox(origin, piece), piece.bytes);
+      }
+    }
+  }
+}
+
+void AllGatherPlan::queue_over_nccl(AllGatherStage stage, const Placement& placement, Stream stream) const {
+  stage.path = Path::kUnpack;
+  stage.inbox = links_.inbox();
+  stage.inbox_stride = links_.geometry().box_stride();
+  const int64_t longest = placement.longest_bytes();
+  for (int64_t first = 0; first < longest; first += stage.inbox_stride) {
+    stage.division = links_.divide({first, std::min(stage.inbox_stride, longest - first)});
+    for (int step = 0; step < stage.channels.schedule.num_steps(); ++step) {
+      links_.window().exchange(stream, [&](Messages& messages) { list_step(messages, stage, placement, step); });
+    }
+    for (int member = 0; member < stage.channels.group.size; member += stage.shards.count) {
+      stage.shards = placement.shards(member);
+      Queue(device(), stream).push(stage);
+    }
+  }
+}
+
+void AllGatherPlan::execute(const shunt_all_gather_args& args, Stream stream) const {
+  const Placement placement = gathering_.place(args.shard_lengths);
+  AllGatherStage stage{.channels = links_.channels(),
+                       .input = static_cast<const std::byte*>(args.input),
+                       .output = static_cast<std::byte*>(args.output),
+                       .walk = placement.walk};
+  if (placement.longest_bytes() == 0) return;
+  check_tensors(args, placement);
+  if (links_.window().is_over_nccl()) return queue_over_nccl(stage, placement, stream);
+
+  stage.shards = placement.shards(0);
+  if (stage.shards.count < stage.channels.group.size) {
+    fail(SHUNT_ERROR_UNSUPPORTED,
+         "shard_lengths differ in a group of {} ranks; over peer memory the limit for that is {}",
+         stage.channels.group.size, Shards::kMaxListed);
+  }
+  choose_path(stage, placement);
+  stage.division = links_.divide({0, placement.longest_bytes()});
+  stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
+  Queue(device(), stream).push(stage);
+}
+
+}  // namespace shunt

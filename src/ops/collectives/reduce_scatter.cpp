@@ -1,0 +1,129 @@
+#include "ops/collectives/reduce_scatter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/arguments.h"
+#include "ops/collectives/queue.h"
+
+namespace shunt {
+namespace {
+
+using Path = ReduceScatterStage::Path;
+
+// NCCL only moves the parts: its own reduce-scatter would add in another order, and round at every hop.
+void queue_over_nccl(const Links& links, ReduceScatterStage stage, Stream stream) {
+  const Queue queue(*links.mesh().device(), stream);
+  const RankGroup& group = stage.channels.group;
+  stage.outbox = links.outbox();
+  stage.inbox = links.inbox();
+  stage.box_stride = links.geometry().box_stride();
+  const int64_t longest = stage.parts.longest_bytes();
+  for (int64_t first = 0; first < longest; first += stage.box_stride) {
+    const Piece round{first, std::min(stage.box_stride, longest - first)};
+    const auto bytes_of_part = [&](int member) {
+      return Division::of(round, 1).piece(0, stage.parts.bytes(member)).bytes;
+    };
+    stage.division = links.divide(round);
+    stage.path = Path::kPack;
+    queue.push(stage);
+    links.window().exchange(stream, [&](Messages& messages) {
+      for (int member = 0; member < group.size; ++member) {
+        if (member == group.own) continue;
+        messages.send(group.rank(member), stage.outbox + member * stage.box_stride, bytes_of_part(member));
+        messages.receive(group.rank(member), stage.inbox + member * stage.box_stride, bytes_of_part(group.own));
+      }
+    });
+    stage.path = Path::kSum;
+    queue.push(stage);
+  }
+}
+
+}  // namespace
+
+void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, void* output, Stream stream) {
+  ReduceScatterStage stage{.channels = links.channels(),
+                           .input = static_cast<const std::byte*>(input),
+                           .output = static_cast<std::byte*>(output),
+                           .parts = parts,
+                           .walk = parts.walk()};
+  const int64_t longest = parts.longest_bytes();
+  if (longest == 0) return;
+  const bool is_alone = stage.channels.group.size == 1;
+  if (links.window().is_over_nccl() && !is_alone) return queue_over_nccl(links, stage, stream);
+
+  if (!is_alone && !links.is_small(longest))
+    stage.shared = links.mesh().find_shared(input, parts.rows * parts.row_bytes());
+  stage.path = is_alone || stage.shared.exists() ? Path::kPull : Path::kStaged;
+  stage.division = links.divide({0, longest});
+  stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
+  Queue(*links.mesh().device(), stream).push(stage);
+}
+
+ReduceScatterPlan::Problem::Problem(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh)
+    : dtype(desc.dtype), cluster_axis(desc.cluster_axis) {
+  check_enum(dtype, SHUNT_DTYPE_F32, "desc.dtype");
+  check_enum(cluster_axis, SHUNT_CLUSTER_AXIS_1, "desc.cluster_axis");
+  check_range(desc.granularity, 0, kMaxTensorBytes, "desc.granularity");
+  shape = Shape::read(desc.shape, desc.num_dims, bytes_of(dtype), "desc.shape");
+  granularity = std::max<int64_t>(desc.granularity, 1);
+  group_size = RankGroup::of(mesh, cluster_axis).size;
+  if (desc.has_dim != 0) {
+    dim = shape.checked_dim(desc.dim, "desc.dim");
+    bounded_product(granularity, shape.elements(dim + 1, shape.num_dims), "desc.granularity");
+  } else {
+    require(desc.dim == 0, "desc.dim is {}, but has_dim is 0", desc.dim);
+    require(granularity == 1, "desc.granularity is {}, but has_dim is 0, so a unit is 16 bytes", granularity);
+  }
+}
+
+Parts ReduceScatterPlan::Problem::parts(const Shape& of, const char* name) const {
+  if (dim == kFlat) {
+    return {Partition::flat(of.elements(0, of.num_dims), group_size, kVectorBytes / bytes_of(dtype)), 1, dtype};
+  }
+  require(of.extents[dim] % granularity == 0, "{}[{}] is {}; it must be a multiple of granularity, which is {}", name,
+          dim, of.extents[dim], granularity);
+  return {Partition(of.extents[dim] / granularity, group_size, granularity * of.elements(dim + 1, of.num_dims)),
+          of.elements(0, dim), dtype};
+}
+
+LinkSpec ReduceScatterPlan::Problem::link_spec() const {
+  return {.cluster_axis = cluster_axis, .shard_bytes = parts(shape, "desc.shape").longest_bytes(), .sums = true};
+}
+
+Terms ReduceScatterPlan::Problem::terms() const {
+  Terms terms{kOperation};
+  terms.settings = {{"dtype", dtype}, {"has_dim", dim != kFlat ? 1 : 0}, {"dim", dim}, {"granularity", granularity}};
+  shape.append_to(terms.settings);
+  return terms;
+}
+
+shunt_sizes ReduceScatterPlan::query_sizes(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh) {
+  return link_sizes(Problem(desc, mesh).link_spec(), mesh);
+}
+
+ReduceScatterPlan::ReduceScatterPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh,
+                                     const shunt_reduce_scatter_desc& desc)
+    : Plan(device, std::move(mesh)),
+      problem_(desc, ranks()),
+      links_(device, this->mesh(), problem_.link_spec(), problem_.terms()) {}
+
+void ReduceScatterPlan::execute(const shunt_reduce_scatter_args& args, Stream stream) const {
+  const int element_bytes = bytes_of(problem_.dtype);
+  Shape shape = problem_.shape;
+  if (args.shape != nullptr) shape = Shape::read(args.shape, shape.num_dims, element_bytes, "args.shape");
+  for (int dim = 0; dim < shape.num_dims; ++dim) {
+    require(shape.extents[dim] <= problem_.shape.extents[dim], "args.shape[{}] is {}; the plan's is {}", dim,
+            shape.extents[dim], problem_.shape.extents[dim]);
+  }
+  const Parts parts = problem_.parts(shape, "args.shape");
+  const Region input{"args.input", args.input, parts.rows * parts.row_bytes()};
+  const Region output{"args.output", args.output, parts.bytes(links_.geometry().group().own)};
+  for (const Region& region : {input, output}) {
+    if (region.row_bytes > 0) check_pointer(region.data, element_bytes, region.name);
+  }
+  check_apart(input, output);
+  queue_reduce_scatter(links_, parts, args.input, args.output, stream);
+}
+
+}  // namespace shunt
