@@ -4,8 +4,21 @@ cuda_arguments = [
   '--expt-relaxed-constexpr',
   '-Xcompiler=-fvisibility=hidden,-Wno-missing-field-initializers',
 ]
-if get_option('cutlass_include') != ''
-  cuda_arguments += ['-isystem', get_option('cutlass_include')]
+
+cutlass_include = get_option('cutlass_include')
+if cutlass_include == ''
+  search = run_command(find_program('python3'), files('../../scripts/find-cutlass'), check: false)
+  cutlass_include = search.stdout().strip()
+endif
+if cutlass_include not in ['', '/usr/include']
+  cuda_arguments += ['-isystem', cutlass_include]
+endif
+if not import('fs').is_file(cutlass_include / 'cutlass/version.h')
+  assert(
+    cutlass_include == '' and meson.get_compiler('cuda').has_header('cutlass/version.h'),
+    'The headers of CUTLASS 4 were not found. Run "pip install --no-deps nvidia-cutlass==4.2.0.0", or set CUTLASS_PATH, '
+    + 'or give -Dcutlass_include the folder that holds cute/ and cutlass/. -Dcuda=disabled builds the CPU backend alone.',
+  )
 endif
 
 library_dependencies += dependency('cuda', version: '>=13', modules: ['cudart_static'], static: true, include_type: 'system')

@@ -1,0 +1,158 @@
+# shellcheck shell=bash
+# The set-up that the other scripts share. It installs only what is missing: Debian's packages system-wide, and
+# everything else under build/toolchain. All its output goes to standard error.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+build=$root/build
+toolchain=$build/toolchain
+PATH=$toolchain/bin:$PATH
+
+missing_packages=()
+
+say() { echo "shunt: $*" >&2; }
+
+# Runs a command while no other script changes build/. Its children do not inherit the lock.
+locked() {
+  mkdir -p "$build"
+  {
+    flock 9
+    "$@" 9<&-
+  } 9<"$build"
+}
+
+has_command() { command -v "$1" >/dev/null; }
+
+# has_version COMMAND LEAST [FIRST_TOO_NEW]
+has_version() {
+  local version
+  version=$("$1" --version 2>/dev/null | grep -oE '[0-9]+\.[0-9]+(\.[0-9]+)?' | head -n 1) || true
+  [[ -n $version ]] && printf '%s\n' "$2" "$version" "${3:-999999}" | sort --version-sort --check=quiet
+}
+
+# These two take what to look for and the Debian package that has it. install_packages then fetches all that are missing.
+want_command() { has_command "$1" || missing_packages+=("$2"); }
+want_header() {
+  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | "${CXX:-c++}" -E -x c++ - &>/dev/null ||
+    missing_packages+=("$2")
+}
+
+install_packages() {
+  local packages=("${missing_packages[@]}") as_root=()
+  missing_packages=()
+  ((${#packages[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  say "installing ${packages[*]}"
+  "${apt[@]}" update >&2 </dev/null || true # one unreachable source need not stop us
+  "${apt[@]}" install -y --no-install-recommends "${packages[@]}" >&2 </dev/null && return
+  say "could not install ${packages[*]}; install them, or their like, and try again"
+  return 1
+}
+
+pip_install() {
+  if [[ ! -x $toolchain/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || missing_packages+=(python3-venv)
+    install_packages && python3 -m venv --system-site-packages "$toolchain" >&2 || return
+  fi
+  say "installing from PyPI: $*"
+  "$toolchain/bin/pip" install --quiet --disable-pip-version-check "$@" >&2 </dev/null && hash -r
+}
+
+# need_tool COMMAND PYPI_REQUIREMENT LEAST [FIRST_TOO_NEW]
+need_tool() { has_version "$1" "${@:3}" || pip_install --ignore-installed "$2"; }
+
+# Prints the folder of the toolkit that an nvcc belongs to, if that is CUDA 13 or later.
+toolkit_of() {
+  "$1" --version 2>/dev/null | grep -E 'release (1[3-9]|[2-9][0-9])\.' >/dev/null || return
+  realpath "$("$1" --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^#\$ TOP=//p')"
+}
+
+install_cuda_wheels() {
+  local toolkit=$toolchain/cuda/nvidia/cu13
+  pip_install --no-deps --upgrade --target "$toolchain/cuda" nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 \
+    nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-nvtx==13.0.85
+  # The wheels lack the links by which nvcc and Meson know a toolkit.
+  local target
+  target=$toolkit/targets/$(uname -m)-linux
+  mkdir -p "$target"
+  ln -sfn ../../include ../../lib -t "$target"
+  ln -sfn lib "$toolkit/lib64"
+  ln -sfn libcudart.so.13 "$toolkit/lib/libcudart.so"
+  ln -sfn cuda/nvidia/cu13 "$toolchain/toolkit" # last: it marks the installation as whole
+}
+
+find_cuda() {
+  local nvcc
+  for nvcc in "$toolchain/toolkit/bin/nvcc" "${CUDA_PATH:-${CUDA_HOME:-}}/bin/nvcc" nvcc /usr/local/cuda/bin/nvcc; do
+    toolkit_of "$nvcc" && return
+  done
+  return 1
+}
+
+prepare_cuda() {
+  find_cuda >/dev/null || install_cuda_wheels
+  CUDA_PATH=$(find_cuda)
+  export CUDA_PATH CUDA_HOME=$CUDA_PATH PATH=$toolchain/bin:$CUDA_PATH/bin:$PATH
+  "$root/scripts/find-cutlass" >/dev/null || pip_install --ignore-installed --no-deps nvidia-cutlass==4.2.0.0
+}
+
+# What the library and the tool need.
+prepare_library() {
+  want_command "${CXX:-c++}" g++
+  want_command python3 python3
+  want_command pkg-config pkg-config
+  want_header fmt/core.h libfmt-dev
+  want_header nlohmann/json.hpp nlohmann-json3-dev
+  want_header CLI/CLI.hpp libcli11-dev
+  install_packages
+  need_tool meson 'meson>=1.7,<2' 1.7
+  need_tool ninja 'ninja>=1.11' 1.10
+  prepare_cuda
+}
+
+# A binding whose toolchain is absent is left out of the build.
+prepare_bindings() {
+  want_command swig swig
+  want_command bindgen bindgen
+  want_command javac default-jdk-headless
+  want_command cargo cargo
+  install_packages
+}
+
+# Runs a prepare_ function for tests that can be skipped. Only CI insists on them.
+if_possible() {
+  "$@" && return
+  [[ ${CI:-} != true ]] && say "going on without the tests that need them"
+}
+
+prepare_abi_guards() {
+  want_command abidiff abigail-tools
+  install_packages
+}
+
+prepare_tests() {
+  want_header gtest/gtest.h libgtest-dev
+  want_header rapidcheck.h librapidcheck-dev
+  install_packages
+  if_possible prepare_abi_guards
+  if_possible prepare_bindings
+}
+
+prepare_lint() {
+  want_command git git
+  want_command shellcheck shellcheck
+  install_packages
+  need_tool clang-format 'clang-format==22.*' 22 23
+  need_tool clang-tidy 'clang-tidy==22.*' 22 23
+  need_tool ruff 'ruff==0.14.*' 0.14 0.15
+  need_tool mypy 'mypy==1.18.*' 1.18 1.19
+}
+
+# configure FOLDER [MESON_OPTION...]. It speaks only if it fails.
+configure() {
+  local output again=()
+  [[ ! -f $1/build.ninja ]] || again=(--reconfigure)
+  output=$(meson setup "${again[@]}" "${@:2}" "$1" "$root" 2>&1) && return
+  echo "$output" >&2
+  return 1
+}
