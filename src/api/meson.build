@@ -1,4 +1,4 @@
-library_sources += files('errors.cpp', 'gemm.cpp', 'steps.cpp')
+library_sources += files('errors.cpp', 'gemm.cpp', 'moe.cpp', 'plans.cpp', 'steps.cpp')
 
 subdir('runtime')
 subdir('collectives')

@@ -23,8 +23,10 @@ struct Mailbox {
 
   SHUNT_HD bool exists() const { return incoming != nullptr; }
 
-  // Before the exchange has finished.
-  SHUNT_HD std::byte* to(int peer) const { return outgoing[peer] + phase_offset(signals.open_epoch()); }
+  // Before the exchange has finished. A rank that has failed writes only to itself: a late peer may still be reading.
+  SHUNT_HD std::byte* to(int peer) const {
+    return outgoing[signals.has_failed() ? signals.rank : peer] + phase_offset(signals.open_epoch());
+  }
 
   // After it has.
   SHUNT_HD const std::byte* from(int peer) const {

@@ -27,6 +27,9 @@ struct Watchdog {
     constexpr int kPollsPerCheck = 256;  // a check reads host memory, a microsecond or more away
     const SystemAtomic<uint32_t> word(flag);
     for (int64_t start = 0;; pause()) {
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
       for (int poll = 0; poll < kPollsPerCheck; ++poll) {
         if (has_reached(word.load(order::memory_order_acquire), epoch)) return true;
       }
@@ -63,19 +66,26 @@ struct Signals {
   uint32_t* const* outgoing = nullptr;  // [num_ranks]: this rank's flag in each peer's memory
   uint32_t* incoming = nullptr;         // [num_ranks]: each peer's flag in this rank's memory
   uint32_t* epoch = nullptr;            // of the last finished exchange; in device memory, so graphs replay correctly
-  uint32_t* arrivals = nullptr;         // 0 between kernels; lets the last block of a kernel find out that it is
+  uint32_t* arrivals = nullptr;  // [2], from 0: blocks of the running kernel that have ended; whether a wait has failed
   int32_t rank = 0;
   int32_t num_ranks = 0;
   Watchdog watchdog;
 
   SHUNT_HD uint32_t open_epoch() const { return *epoch + 1; }
 
+  // After a failed wait this rank runs on with garbage. It then falls silent, so a late peer times out in its turn.
+  SHUNT_HD bool has_failed() const { return arrivals[1] != 0; }
+
   // Releases every write that happens before this call, also other threads': release is cumulative.
   SHUNT_HD void publish(int peer) const {
-    SystemAtomic<uint32_t>(*outgoing[peer]).store(open_epoch(), order::memory_order_release);
+    if (!has_failed()) SystemAtomic<uint32_t>(*outgoing[peer]).store(open_epoch(), order::memory_order_release);
   }
 
-  SHUNT_HD bool await(int peer) const { return watchdog.wait(incoming[peer], open_epoch(), peer); }
+  SHUNT_HD bool await(int peer) const {
+    if (watchdog.wait(incoming[peer], open_epoch(), peer)) return true;
+    SystemAtomic<uint32_t>(arrivals[1]).store(1, order::memory_order_relaxed);
+    return false;
+  }
 
   SHUNT_HD void finish() const { *epoch += 1; }
 };

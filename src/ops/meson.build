@@ -5,6 +5,8 @@ library_sources += files(
   'experts.cpp',
   'gemm.cpp',
   'gemm_config.cpp',
+  'moe.cpp',
+  'moe_layout.cpp',
   'operands.cpp',
   'plan.cpp',
   'quantize.cpp',
