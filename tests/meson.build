@@ -21,6 +21,8 @@ subdir('quantize')
 subdir('dispatch')
 subdir('moe')
 subdir('arguments')
+subdir('runtime')
+subdir('abi')
 
 test_bulk = static_library(
   'test_bulk',

@@ -158,8 +158,12 @@ class CudaDevice final : public Device {
     const OutsideCapture outside;
     void* pointer = nullptr;
     const bool on_device = kind == SHUNT_MEMORY_DEVICE;
-    const cudaError_t result = on_device ? cudaMalloc(&pointer, bytes)
-                                         : cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+    cudaError_t result = cudaErrorMemoryAllocation;
+    if (!on_device) {
+      result = cudaHostAlloc(&pointer, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+    } else if (bytes <= info_.memory_bytes) {
+      result = cudaMalloc(&pointer, bytes);
+    }
     // A size that is absurd, not merely too large, comes back as an invalid value.
     if (result == cudaErrorMemoryAllocation || result == cudaErrorInvalidValue) {
       ignore(result);
