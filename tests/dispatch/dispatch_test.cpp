@@ -114,6 +114,7 @@ BACKEND_CASES(Dispatch, RoleSplitChangesNoByte, role_cases()) {
     SCOPED_TRACE(toggle == SHUNT_TOGGLE_ON ? "split on" : "split off");
     ExchangeCase forced = param;
     forced.role_split = toggle;
+    if (toggle == SHUNT_TOGGLE_OFF) forced.n_trips = 0;
     const Exchange exchange(backend, forced);
     auto roles = sized<shunt_role_split_desc>();
     auto info = sized<shunt_role_split_info>();
@@ -289,8 +290,9 @@ BACKEND_CASES(Combine, ReportsABadOrigin, mesh_cases()) {
   Random random;
   const Exchange exchange(backend, param);
   const int ranks = exchange.ranks.size();
+  const auto max_tokens = static_cast<int32_t>(exchange.param.max_tokens);
   const Step step(exchange, random, std::vector(ranks, Ids{0, 0, 0}));
-  for (const auto& origin : {std::vector{ranks, 0, 0}, {0, 13, 0}, {0, 0, 3}, {-1, 0, 0}, {0, INT32_MIN, 0}}) {
+  for (const auto& origin : {std::vector{ranks, 0, 0}, {0, max_tokens, 0}, {0, 0, 3}, {-1, 0, 0}, {0, INT32_MIN, 0}}) {
     for (int rank = 0; rank < ranks; ++rank) step.dispatch(rank);
     exchange.finish();
     step.origins(0).write(origin);

@@ -1,6 +1,5 @@
 // Routings and shapes that are known to break MoE libraries, on the hand-checkable fixture.
 #include <cmath>
-#include <numeric>
 
 #include "moe/fixture.h"
 #include "support/backend.h"
@@ -93,6 +92,34 @@ BACKEND_CASES(MoeFixture, NanLogits, fixture_modes()) {
 BACKEND_CASES(MoeFixture, ZeroToken, fixture_modes()) {
   const Model model = fixture_model({}, param);
   expect_rows(Layer(backend, param.ranks, model), fixture_batch(model, 3, {0, 3}, 0.0), {0});
+}
+
+// Where random weights cannot tell the activations apart: far down the gate's tail, at g = -3 and u = -3 / 256, and
+// past the limits, at g = 2048 and u = 8.
+BACKEND_CASES(MoeFixture, ActivationExtremes, fixture_modes()) {
+  struct Expected {
+    shunt_activation activation;
+    float limit;
+    double tail;
+    double top;
+  };
+  for (const auto& [activation, limit, tail, top] : {Expected{SHUNT_ACTIVATION_SWIGLU, 0, 1.66732e-3, 16384},
+                                                     Expected{SHUNT_ACTIVATION_SWIGLU, 2, 1.66732e-3, 3.52319},
+                                                     Expected{SHUNT_ACTIVATION_GEGLU, 0, 4.74574e-5, 16384},
+                                                     Expected{SHUNT_ACTIVATION_GEGLU_TANH, 0, 4.26257e-5, 16384},
+                                                     Expected{SHUNT_ACTIVATION_GPT_OSS, 0, -1.78595e-2, 55.9996},
+                                                     Expected{SHUNT_ACTIVATION_GPT_OSS, 100, -1.78595e-2, 900}}) {
+    SCOPED_TRACE("activation " + std::to_string(activation) + ", limit " + std::to_string(limit));
+    Model model = fixture_model({.num_experts = 1, .top_k = 1}, param);
+    model.desc.activation = activation;
+    model.desc.activation_limit = limit;
+    const Layer layer(backend, param.ranks, model);
+    // FP8 keeps a block's largest element exactly, but below 1e-4 a block has no scale of its own.
+    if (param.format == SHUNT_FORMAT_BF16 || std::abs(tail) > 1e-4) {
+      expect_rows(layer, fixture_batch(model, 1, {0}, -3.0 / 16), {tail});
+    }
+    expect_rows(layer, fixture_batch(model, 1, {0}, 128.0), {top});
+  }
 }
 
 BACKEND_CASES(MoeFixture, OddWidths, fixture_modes()) {

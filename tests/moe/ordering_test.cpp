@@ -5,6 +5,7 @@
 #include "moe/fixture.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/environment.h"
 
 namespace shunt::test {
 namespace {
@@ -108,7 +109,6 @@ BACKEND_CASES(MoeRanks, ChainedLayers, fixture_modes()) {
 
 // Each thread makes its own context and plan, and its own kind of mistake.
 BACKEND_TEST(MoeRanks, Threads) {
-  const int calls = backend == SHUNT_BACKEND_CUDA ? 1000 : 100;
   std::barrier both(2);
   on_threads(2, [&](int thread) {
     both.arrive_and_wait();
@@ -118,7 +118,7 @@ BACKEND_TEST(MoeRanks, Threads) {
     const MoeCall call(layer[0], fixture_batch(model, tokens, {0, 1}));
     shunt_moe_args bad = call.args;
     (thread == 0 ? bad.num_tokens : bad.output_stride) = -1;
-    for (int round = 0; round < (thread == 0 ? 1000 : calls); ++round) {
+    for (int round = 0; round < 1000 / slowdown(); ++round) {
       const shunt_status refusal = layer[0].try_execute(bad);
       call.execute();
       if (round % 50 == 0) {
@@ -182,22 +182,33 @@ BACKEND_TEST(MoeRanks, DeadPeer) {
   expect_rows(Layer(backend, 2, model), fixture_batch(model, 3, {0, 1}), {1.5});
 }
 
-BACKEND_TEST(MoeFixture, Disagreement) {
-  const auto expect_refusal = [&](const FixtureShape& first, const FixtureShape& second, const char* field) {
-    const Ranks ranks(backend, 2);
-    const MoeRank members[] = {{ranks[0], fixture_model(first)}, {ranks[1], fixture_model(second)}};
-    Bytes tickets(2 * SHUNT_TICKET_BYTES);
-    for (const Rank& rank : ranks)
-      REQUIRE_OK(shunt_mesh_export(rank.mesh(), &tickets[rank.index() * SHUNT_TICKET_BYTES]));
-    for (const MoeRank& member : members) {
-      EXPECT_STATUS(shunt_mesh_connect(member.rank().mesh(), tickets.data(), tickets.size()), SHUNT_ERROR_MISMATCH,
-                    field);
-    }
-  };
-  expect_refusal({.max_tokens = 8}, {.max_tokens = 16}, "max_tokens");
-  expect_refusal({.width = 128}, {.width = 256}, "hidden");
-  expect_refusal({.num_experts = 4}, {.num_experts = 6}, "num_experts");
-  expect_refusal({.top_k = 2}, {.top_k = 1}, "top_k");
+struct Disagreement {
+  std::string name;  // of the field
+  void (*change)(shunt_moe_desc&);
+};
+
+BACKEND_CASES(MoeFixture, Disagreement,
+              (std::vector<Disagreement>{
+                  {"max_tokens", [](shunt_moe_desc& desc) { desc.max_tokens = 8; }},
+                  {"receive_capacity", [](shunt_moe_desc& desc) { desc.receive_capacity = 8; }},
+                  {"hidden", [](shunt_moe_desc& desc) { desc.hidden = 256; }},
+                  {"num_experts", [](shunt_moe_desc& desc) { desc.num_experts = 6; }},
+                  {"top_k", [](shunt_moe_desc& desc) { desc.top_k = 1; }},
+                  {"dtype", [](shunt_moe_desc& desc) { desc.dtype = SHUNT_DTYPE_F16; }},
+                  {"format", [](shunt_moe_desc& desc) { desc.format = SHUNT_FORMAT_BF16; }},
+                  {"combine", [](shunt_moe_desc& desc) { desc.combine = SHUNT_COMBINE_REDUCE; }},
+              })) {
+  const Ranks ranks(backend, 2);
+  shunt_moe_desc desc = sized(fixture_model().desc);
+  const Plan first(ranks[0], shunt_moe_plan, desc);
+  param.change(desc);
+  const Plan second(ranks[1], shunt_moe_plan, desc);
+  Bytes tickets(2 * SHUNT_TICKET_BYTES);
+  for (const Rank& rank : ranks)
+    REQUIRE_OK(shunt_mesh_export(rank.mesh(), &tickets[rank.index() * SHUNT_TICKET_BYTES]));
+  for (const Rank& rank : ranks) {
+    EXPECT_STATUS(shunt_mesh_connect(rank.mesh(), tickets.data(), tickets.size()), SHUNT_ERROR_MISMATCH, param.name);
+  }
 }
 
 }  // namespace

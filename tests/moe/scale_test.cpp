@@ -61,6 +61,17 @@ CUDA_CASES(FullSize, MatchesTheReference, published_sizes()) {
   model.run_and_check({.ranks = 8, .tokens = {2, 1024}});
 }
 
+BACKEND_TEST(Moe, OnePlanServesGrowingBatches) {
+  const BigModel model(backend, {.hidden = 256,
+                                 .intermediate = 128,
+                                 .shared_intermediate = 128,
+                                 .num_experts = 16,
+                                 .top_k = 4,
+                                 .format = SHUNT_FORMAT_FP8});
+  model.run_and_check({.tokens = {1, 16, 1100}});
+  model.run_and_check({.ranks = 3, .combine = kReduce, .tokens = {600, 2}});
+}
+
 // Ten times the tokens may take ten times as long, and a quarter more for the clock's drift. The first call warms up.
 CUDA_TEST(FullSize, TimeGrowsWithTheBatch) {
   const std::vector<double> times =
