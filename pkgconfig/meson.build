@@ -1,0 +1,36 @@
+# How other builds find Shunt: installed, in its build folder, or as a Meson subproject.
+subdir('shunt')
+
+# Programs find a library outside the loader's own folders with no LD_LIBRARY_PATH.
+run_path = ' -Wl,-rpath,${libdir}'
+
+configure_file(
+  input: 'shunt.pc.in',
+  output: 'shunt.pc',
+  configuration: {
+    'prefix': get_option('prefix').replace(' ', '\\ '),
+    'libdir': '${prefix}' / get_option('libdir'),
+    'includedir': '${prefix}' / get_option('includedir'),
+    'version': meson.project_version(),
+    'run_path': get_option('prefix') == '/usr' ? '' : run_path,
+  },
+  install_dir: get_option('libdir') / 'pkgconfig',
+  install_tag: 'devel',
+)
+
+# pkg-config prefers this to shunt.pc in the same folder.
+configure_file(
+  input: 'shunt.pc.in',
+  output: 'shunt-uninstalled.pc',
+  configuration: {
+    'prefix': meson.project_build_root().replace(' ', '\\ '),
+    'libdir': '${prefix}/src',
+    'includedir': '${prefix}/pkgconfig',
+    'version': meson.project_version(),
+    'run_path': run_path,
+  },
+)
+uninstalled_pkg_config_path = meson.current_build_dir()
+
+shunt_client_dep = declare_dependency(link_with: libshunt, include_directories: '.', version: meson.project_version())
+meson.override_dependency('shunt', shunt_client_dep)
