@@ -70,6 +70,10 @@ Communicator::Communicator(Endpoint endpoint, nccl::Comm parent) : endpoint_(std
   });
 }
 
+std::chrono::milliseconds Communicator::host_limit() const {
+  return std::max(std::chrono::milliseconds(endpoint_.desc.timeout_ms), kShortestHostWait);
+}
+
 void Communicator::adopt(nccl::Comm comm) {
   warden_ = std::make_unique<Warden>(comm, endpoint_.health, std::chrono::milliseconds(endpoint_.desc.timeout_ms));
   warden_->use([&](nccl::Comm held) { complete(held, Result::kInProgress, "making the NCCL communicator"); });
@@ -81,12 +85,13 @@ void Communicator::adopt(nccl::Comm comm) {
 
 void Communicator::complete(nccl::Comm comm, Result result, const char* call) const {
   Health& health = *endpoint_.health;
-  const auto limit = std::max(std::chrono::milliseconds(endpoint_.desc.timeout_ms), kShortestHostWait);
+  const auto limit = host_limit();
   const auto deadline = Pulse::Clock::now() + limit;
   if (result == Result::kSuccess || result == Result::kInProgress) {
     result = settle(comm, [&] { return health.is_finished() || Pulse::Clock::now() > deadline; });
   }
   if (result == Result::kSuccess) return;
+  if (result == Result::kRemoteError && warden_) warden_->report_lost_peer();
   if (result == Result::kInProgress) {
     health.finish(
         {SHUNT_ERROR_TIMEOUT, text("a peer did not join {} within {} ms; the mesh is finished", call, limit.count())});
@@ -106,7 +111,7 @@ void Communicator::all_gather(const void* mine, void* all, size_t bytes) {
   const auto part = [&](int rank) { return pinned.get() + rank * bytes; };
   std::memcpy(part(own), mine, bytes);
   {
-    Courier courier(*this);
+    Courier courier(*this, host_limit());
     const auto drain = [&device](Stream stream) noexcept {
       try {
         device.destroy_stream(stream);  // waits for the exchange, which the warden bounds
@@ -127,9 +132,9 @@ void Communicator::all_gather(const void* mine, void* all, size_t bytes) {
   std::memcpy(all, pinned.get(), num_ranks * bytes);
 }
 
-Courier::Courier(Communicator& communicator)
+Courier::Courier(Communicator& communicator, std::chrono::milliseconds limit)
     : communicator_(communicator),
-      pulse_(communicator.endpoint_.device, communicator.endpoint_.desc.num_ranks),
+      pulse_(communicator.endpoint_.device, communicator.endpoint_.desc.num_ranks, limit),
       greeted_(communicator.endpoint_.desc.num_ranks) {
   communicator_.warden_->watch(pulse_);
 }

@@ -1,6 +1,7 @@
 // A mesh's private NCCL communicator, reduced to one operation: a set of sends and receives that run together.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -56,6 +57,7 @@ class Communicator {
  private:
   friend class Courier;
 
+  std::chrono::milliseconds host_limit() const;
   void adopt(nccl::Comm comm);
   // Waits for a call that returned `result`. If it fails or takes too long, the mesh is finished.
   void complete(nccl::Comm comm, nccl::Result result, const char* call) const;
@@ -67,7 +69,7 @@ class Communicator {
 // Queues the exchanges of one plan, which are ordered on the device, and has them watched.
 class Courier {
  public:
-  explicit Courier(Communicator& communicator);
+  Courier(Communicator& communicator, std::chrono::milliseconds limit);
   ~Courier();
   Courier(const Courier&) = delete;
   Courier& operator=(const Courier&) = delete;

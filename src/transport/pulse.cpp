@@ -10,9 +10,10 @@ constexpr uint32_t kNoticed = 2;           // by the watcher, so that it can tel
 
 }  // namespace
 
-Pulse::Pulse(const std::shared_ptr<Device>& device, int num_ranks)
+Pulse::Pulse(const std::shared_ptr<Device>& device, int num_ranks, std::chrono::milliseconds limit)
     : device_(*device),
       num_ranks_(num_ranks),
+      limit_(limit),
       words_(device, SHUNT_MEMORY_PINNED_HOST, (num_ranks + 2) * sizeof(uint32_t)),
       expected_(num_ranks) {
   std::fill_n(word(0), num_ranks + 2, 0);
@@ -31,10 +32,10 @@ uint32_t* Pulse::expect(int rank) {
   return word(rank);
 }
 
-Pulse::Clock::duration Pulse::stuck_for(Clock::time_point now) {
+bool Pulse::is_overdue(Clock::time_point now) {
   uint32_t state = kStarted;
   if (std::atomic_ref(*word(num_ranks_)).compare_exchange_strong(state, kNoticed)) noticed_ = now;
-  return state == kNoticed ? now - noticed_ : Clock::duration::zero();
+  return state == kNoticed && now - noticed_ > limit_;
 }
 
 std::vector<int> Pulse::silent_ranks() const {

@@ -18,7 +18,7 @@ class Pulse {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Pulse(const std::shared_ptr<Device>& device, int num_ranks);
+  Pulse(const std::shared_ptr<Device>& device, int num_ranks, std::chrono::milliseconds limit);
 
   void queue_start(Stream stream) const;
   void queue_end(Stream stream) const;
@@ -27,8 +27,8 @@ class Pulse {
   // Where the greeting of `rank` lands. From now on it counts as silent until that happens.
   uint32_t* expect(int rank);
 
-  // For the one watching thread: how long the running exchange has been seen running, or zero.
-  Clock::duration stuck_for(Clock::time_point now);
+  // For the one watching thread: whether it has seen one exchange run for longer than the limit.
+  bool is_overdue(Clock::time_point now);
   std::vector<int> silent_ranks() const;
 
  private:
@@ -37,6 +37,7 @@ class Pulse {
 
   Device& device_;
   int num_ranks_;
+  std::chrono::milliseconds limit_;
   Allocation words_;                         // [num_ranks], the exchange's, and a zero
   std::vector<std::atomic<bool>> expected_;  // [num_ranks]
   Clock::time_point noticed_;

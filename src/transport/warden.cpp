@@ -14,15 +14,20 @@ using Clock = Pulse::Clock;
 using nccl::Result;
 
 constexpr std::chrono::milliseconds kWatchPeriod{10};
+constexpr std::chrono::milliseconds kGreetingGrace{100};  // for the living to be heard
 constexpr std::chrono::milliseconds kLongestFarewell{5000};
 
 // NCCL carries all peers' messages on a few threads, so a dead peer can hold up the greetings of live ones.
-Error timeout_error(const std::vector<int>& silent) {
+std::string names_of(const std::vector<int>& silent) {
   std::string names;
   for (const int rank : silent) names += text("{}rank {}", names.empty() ? "" : ", ", rank);
-  if (names.empty())
-    return {SHUNT_ERROR_TIMEOUT, "an NCCL exchange began but outlasted timeout_ms; the mesh is finished"};
-  return {SHUNT_ERROR_TIMEOUT, names + " did not answer within timeout_ms; the mesh is finished"};
+  return names;
+}
+
+Error timeout_error(const std::vector<int>& silent) {
+  const std::string cause =
+      silent.empty() ? "an NCCL exchange began but did not end" : names_of(silent) + " did not answer";
+  return {SHUNT_ERROR_TIMEOUT, cause + " within timeout_ms; the mesh is finished"};
 }
 
 }  // namespace
@@ -76,7 +81,7 @@ struct Warden::State {
     std::unique_lock lock(mutex);
     for (; health && !health->is_finished(); changed.wait_for(lock, kWatchPeriod)) {
       for (Pulse* pulse : pulses) {
-        if (pulse->stuck_for(Clock::now()) > timeout) health->finish(timeout_error(pulse->silent_ranks()));
+        if (pulse->is_overdue(Clock::now())) health->finish(timeout_error(pulse->silent_ranks()));
       }
     }
     return health || failed;
@@ -120,6 +125,18 @@ void Warden::watch(Pulse& pulse) {
 void Warden::forget(Pulse& pulse) {
   const std::scoped_lock lock(state_->mutex);
   std::erase(state_->pulses, &pulse);
+}
+
+void Warden::report_lost_peer() {
+  std::this_thread::sleep_for(kGreetingGrace);
+  const std::scoped_lock lock(state_->mutex);
+  for (const Pulse* pulse : state_->pulses) {
+    const std::vector<int> silent = pulse->silent_ranks();
+    if (!silent.empty())
+      state_->health->finish(
+          {SHUNT_ERROR_TIMEOUT,
+           names_of(silent) + " did not answer, and NCCL has lost a connection; the mesh is finished"});
+  }
 }
 
 void Warden::use(const std::function<void(nccl::Comm)>& body) {

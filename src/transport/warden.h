@@ -24,9 +24,12 @@ class Warden {
   Warden(const Warden&) = delete;
   Warden& operator=(const Warden&) = delete;
 
-  // Finishes the mesh if an exchange under this pulse outlasts the time-out.
+  // Finishes the mesh if an exchange under this pulse is overdue.
   void watch(Pulse& pulse);
   void forget(Pulse& pulse);
+
+  // Finishes the mesh because NCCL has lost a peer, and names the ranks that running exchanges have not heard from.
+  void report_lost_peer();
 
   // Calls `body` while the communicator cannot be ended. Throws instead if the mesh is finished.
   void use(const std::function<void(nccl::Comm)>& body);

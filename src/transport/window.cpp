@@ -101,7 +101,8 @@ void Window::map_peers(std::span<const Ticket> tickets, int index) {
 
 void Window::use_nccl(Communicator* communicator) {
   if (bytes_ != spec_.nccl_bytes) allocate(spec_.nccl_bytes);
-  if (communicator != nullptr) courier_ = std::make_unique<Courier>(*communicator);
+  if (communicator != nullptr)
+    courier_ = std::make_unique<Courier>(*communicator, std::chrono::milliseconds(mesh_->desc().timeout_ms));
 }
 
 void Window::complete() {

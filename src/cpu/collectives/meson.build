@@ -1,4 +1,1 @@
-library_sources += files('shared_memory.cpp')
-if import('fs').exists('../device.h')
-  library_sources += files('stages.cpp')
-endif
+library_sources += files('shared_memory.cpp', 'stages.cpp')

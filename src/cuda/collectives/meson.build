@@ -1,4 +1,1 @@
-library_sources += files('ipc_memory.cpp')
-if import('fs').exists('../kernels/launch.h')
-  library_sources += files('accumulator.cu', 'all_gather.cu', 'reduce_scatter.cu')
-endif
+library_sources += files('accumulator.cu', 'all_gather.cu', 'ipc_memory.cpp', 'reduce_scatter.cu')
