@@ -1,0 +1,109 @@
+#include "collectives/scatter_trial.h"
+
+#include <bit>
+#include <cstring>
+
+#include "reference/route.h"
+#include "support/compare.h"
+
+namespace shunt::test {
+namespace {
+
+float decode(uint32_t code, shunt_dtype dtype) {
+  static const std::vector<float> halves = [] {
+    std::vector<float> values(1 << 16);
+    for (uint32_t at = 0; at < values.size(); ++at) values[at] = static_cast<float>(kF16.decode(at));
+    return values;
+  }();
+  if (dtype == SHUNT_DTYPE_F16) return halves[code];
+  return std::bit_cast<float>(dtype == SHUNT_DTYPE_BF16 ? code << 16 : code);
+}
+
+}  // namespace
+
+shunt_reduce_scatter_desc desc_of(const ScatterCase& param) {
+  return sized<shunt_reduce_scatter_desc>({.shape = param.shape.data(),
+                                           .granularity = param.granularity,
+                                           .num_dims = static_cast<int32_t>(param.shape.size()),
+                                           .has_dim = param.dim ? 1 : 0,
+                                           .dim = param.dim.value_or(0),
+                                           .dtype = param.dtype,
+                                           .cluster_axis = param.cluster_axis});
+}
+
+ScatterTrial::ScatterTrial(const Rank& rank, const ScatterCase& param)
+    : rank_(rank),
+      param_(param),
+      group_(rank, param.cluster_axis),
+      plan_(rank, shunt_reduce_scatter_plan, desc_of(param)),
+      input_(rank, param.where, elements(param.shape) * bytes_of(param.dtype), param.skew),
+      output_(rank, Where::kDevice, elements(param.shape) * bytes_of(param.dtype), param.skew) {}
+
+const Shape& ScatterTrial::shape() const {
+  return param_.call_shapes.empty() ? param_.shape : param_.call_shapes[round_ % param_.call_shapes.size()];
+}
+
+// Any sign and mantissa, and one of 16 exponents round 1: another order or a second rounding changes the bits.
+uint32_t ScatterTrial::code(int member, int64_t index) const {
+  constexpr FloatType kTypes[] = {kBf16, kF16, kF32};
+  const FloatType& type = kTypes[param_.dtype];
+  if (!param_.constants.empty()) return type.encode(param_.constants[member]);
+  uint64_t bits = (index + 1 + (int64_t{round_ * SHUNT_MAX_RANKS + group_.ranks[member]} << 40)) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93 >> 32;
+  const uint64_t exponent = (1U << (type.exponent_bits - 1)) - 9 + (bits >> 24 & 15);
+  return ((bits >> 31 << type.exponent_bits | exponent) << type.mantissa_bits) |
+         (bits & ((1U << type.mantissa_bits) - 1));
+}
+
+Bytes ScatterTrial::input_of(int member) const {
+  const size_t width = bytes_of(param_.dtype);
+  Bytes bytes(elements(shape()) * width);
+  for (size_t at = 0; at < bytes.size() / width; ++at) {
+    const uint32_t value = code(member, static_cast<int64_t>(at));
+    std::memcpy(&bytes[at * width], &value, width);
+  }
+  return bytes;
+}
+
+Bytes ScatterTrial::expected(int member) const {
+  const int width = bytes_of(param_.dtype);
+  const size_t dim = param_.dim ? (*param_.dim + shape().size()) % shape().size() : 0;
+  const int64_t row = elements(shape(), dim);
+  if (elements(shape()) == 0) return {};
+  const int64_t unit = param_.dim ? std::max<int64_t>(param_.granularity, 1) * elements(shape(), dim + 1) : 16 / width;
+  const int64_t first = part_start(row / unit, group_.size(), member) * unit;
+  const int64_t end = member + 1 < group_.size() ? part_start(row / unit, group_.size(), member + 1) * unit : row;
+
+  const FloatType type = type_of(param_.dtype);
+  Bytes bytes(elements(shape(), 0, dim) * (end - first) * width);
+  uint8_t* next = bytes.data();
+  for (int64_t base = 0; base < elements(shape()); base += row) {
+    for (int64_t index = base + first; index < base + end; ++index, next += width) {
+      float sum = decode(code(0, index), param_.dtype);
+      for (int term = 1; term < group_.size(); ++term) sum += decode(code(term, index), param_.dtype);
+      const uint32_t rounded = type.encode(sum);
+      std::memcpy(next, &rounded, width);
+    }
+  }
+  return bytes;
+}
+
+void ScatterTrial::prepare(int round) {
+  round_ = round;
+  input_.write(input_of(group_.own));
+  output_.write();
+}
+
+shunt_status ScatterTrial::try_queue() const {
+  const auto args = sized<shunt_reduce_scatter_args>({.input = input_.data(),
+                                                      .output = output_.data(),
+                                                      .shape = param_.call_shapes.empty() ? nullptr : shape().data()});
+  return shunt_reduce_scatter_execute(plan_.get(), &args, rank_.stream());
+}
+
+void ScatterTrial::check() const {
+  const Bytes sum = expected(group_.own);
+  EXPECT_TRUE(is_equal(output_.read(sum.size()), sum)) << "rank " << rank_.index() << " of " << rank_.count();
+}
+
+}  // namespace shunt::test
