@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/dispatcher.h"
+#include "ops/footprint.h"
 #include "ops/operands.h"
 #include "ops/router.h"
 
@@ -76,9 +77,13 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
     sum.mailbox = post_->mailbox();
     sum.slots = slots;
   }
-  check_all_apart({region_of(sum.output, args.num_tokens, desc_.hidden, "output")},
-                  {region_of(rows, num_rows, desc_.hidden, "rows"), region_of(args.routes, choices, "routes"),
-                   region_of(args.weights, choices, "weights")});
+  Footprint()
+      .writes("output", sum.output, args.num_tokens, desc_.hidden)
+      .reads("rows", rows, num_rows, desc_.hidden)
+      .reads("offsets", args.offsets, local_slots + 1)
+      .reads("origins", args.origins, 3 * num_rows)
+      .reads("routes", args.routes, choices)
+      .reads("weights", args.weights, choices);
   phases_.take_turn(args.phase);
 
   const Queue queue(device(), stream);

@@ -1,5 +1,6 @@
 #include "ops/dispatch.h"
 
+#include "ops/footprint.h"
 #include "ops/operands.h"
 
 namespace shunt {
@@ -27,7 +28,7 @@ DispatchPlan::DispatchPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh>
 void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& workspace, Stream stream) {
   check_mesh_alive();
   check_range(args.num_tokens, 0, desc_.max_tokens, "num_tokens");
-  const Region scratch = workspace.checked(layout_.bytes());
+  Footprint footprint(workspace.checked(layout_.bytes()));
   const int64_t choices = args.num_tokens * desc_.top_k;
   const int64_t num_offsets = dispatcher_.local_slots() + 1;
   const int64_t rows = dispatcher_.local_slots() > 0 ? dispatcher_.most_rows(args.num_tokens) : 0;
@@ -41,14 +42,11 @@ void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& wor
                         .rows = checked_rows(args.rows, rows, desc_.hidden, {desc_.format}, "rows")};
   // What combine needs to find a choice's result: among ranks its slot, and on one rank its row.
   (post_ ? step.route.routes : step.sort.choice_rows) = checked_array(args.routes, choices, "routes");
-  dispatcher_.prepare(step, args.expert_map, args.expert_load, workspace, post_.get(), fault());
-  check_all_apart(
-      {region_of(step.rows, rows, desc_.hidden, "rows.data"), scales_of(step.rows, rows, desc_.hidden, "rows.scales"),
-       region_of(args.offsets, num_offsets, "offsets"), region_of(args.origins, 3 * rows, "origins"),
-       region_of(args.routes, choices, "routes"), region_of(args.expert_load, desc_.num_experts, "expert_load"),
-       scratch},
-      {region_of(step.input, args.num_tokens, desc_.hidden, "input"), region_of(args.ids, choices, "ids"),
-       region_of(args.expert_map, int64_t{desc_.num_experts} * desc_.max_replicas, "expert_map")});
+  dispatcher_.prepare(step, args.expert_map, args.expert_load, workspace, post_.get(), fault(), footprint);
+  footprint.writes("rows", step.rows, rows, desc_.hidden)
+      .writes("offsets", args.offsets, num_offsets)
+      .writes("origins", args.origins, 3 * rows)
+      .writes("routes", args.routes, choices);
   phases_.take_turn(args.phase);
 
   const Queue queue(device(), stream);

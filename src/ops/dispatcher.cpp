@@ -61,7 +61,7 @@ int64_t Dispatcher::expected_rows(int64_t num_tokens) const {
 }
 
 void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
-                         const Post* post, FaultSlot fault) const {
+                         const Post* post, FaultSlot fault, Footprint& footprint) const {
   RouteStage& route = step.route;
   require(expert_map == nullptr || desc_.max_replicas > 0, "expert_map is set, but the plan's max_replicas is 0");
   check_aligned(expert_load, alignof(int64_t), "expert_load");
@@ -72,6 +72,10 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
                .max_replicas = desc_.max_replicas,
                .num_slots = desc_.num_slots,
                .fault = fault};
+  footprint.reads("input", step.input, route.num_tokens, desc_.hidden)
+      .reads("ids", route.given_ids, int64_t{route.num_tokens} * desc_.top_k)
+      .reads("expert_map", expert_map, int64_t{desc_.num_experts} * desc_.max_replicas)
+      .writes("expert_load", expert_load, desc_.num_experts);
   route.first_turn = first_turn_;
   route.expert_load = expert_load;
   if (route.routes == nullptr) route.routes = routes_.in(workspace);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/dispatch_stages.h"
+#include "ops/footprint.h"
 #include "ops/queue.h"
 #include "ops/workspace.h"
 #include "transport/post.h"
@@ -41,7 +42,7 @@ class Dispatcher {
 
   // Completes a step whose `route` has its tokens and its logits or ids. `post` is null unless this exchanges.
   void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
-               const Post* post, FaultSlot fault) const;
+               const Post* post, FaultSlot fault, Footprint& footprint) const;
 
   // Without an exchange, send does it all.
   void send(const Queue& queue, const Step& step) const;

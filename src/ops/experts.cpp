@@ -24,13 +24,10 @@ Experts::Configs Experts::configure(const Load& load, const shunt_context_info& 
           choose_gemm_config(down, device, shape_.down_override)};
 }
 
-Experts::Matrices Experts::checked_matrices(Named gate, Named up, Named down, const Region& output,
-                                            const Region& workspace) const {
+Experts::Matrices Experts::checked_matrices(Named gate, Named up, Named down, Footprint& footprint) const {
   const auto checked = [&](const Named& matrix, int64_t n, int64_t k) {
     const Weights weights = checked_weights(matrix.weights, shape_.count, n, k, shape_.format, matrix.name);
-    const Region region = region_of(weights, shape_.count, n, k, matrix.name);
-    check_apart(output, region);
-    check_apart(workspace, region);
+    footprint.reads(matrix.name, weights, shape_.count, n, k);
     return weights;
   };
   return {checked(gate, shape_.intermediate, shape_.hidden), checked(up, shape_.intermediate, shape_.hidden),

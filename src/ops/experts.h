@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/gemm_stage.h"
+#include "ops/footprint.h"
 #include "ops/gemm_config.h"
 #include "ops/queue.h"
 #include "ops/workspace.h"
@@ -49,8 +50,7 @@ class Experts {
   const Shape& shape() const { return shape_; }
   PackedRows inputs(int64_t rows) const { return {shape_.format.activations(), rows, shape_.hidden}; }
   Configs configure(const Load& load, const shunt_context_info& device) const;
-  // Also checks that they lie apart from what the call writes.
-  Matrices checked_matrices(Named gate, Named up, Named down, const Region& output, const Region& workspace) const;
+  Matrices checked_matrices(Named gate, Named up, Named down, Footprint& footprint) const;
 
   // `groups` has the layout and the rows. The stage just queued must be the one that writes `input`.
   void run(const Queue& queue, const Configs& configs, Groups groups, const Matrices& matrices,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/footprint.h"
 #include "ops/operands.h"
 #include "ops/queue.h"
 
@@ -93,10 +94,11 @@ void GemmPlan::bind_matrices(const shunt_gemm_args& args, GemmStage& stage) cons
   stage.a = checked_rows(args.a, rows, desc_.k, format.activations(), "a");
   stage.b = checked_weights(args.b, desc_.num_groups, desc_.n, desc_.k, format, "b");
   stage.linear.c = checked_matrix({args.c, args.c_stride, "c", "c_stride"}, rows, desc_.n, desc_.c_dtype);
-  check_all_apart({region_of(stage.linear.c, rows, desc_.n, "c")},
-                  {region_of(stage.a, rows, desc_.k, "a.data"), scales_of(stage.a, rows, desc_.k, "a.scales"),
-                   region_of(stage.b, desc_.num_groups, desc_.n, desc_.k, "b.data"),
-                   region_of(groups.sizes, num_sizes, sizes_name)});
+  Footprint()
+      .writes("c", stage.linear.c, rows, desc_.n)
+      .reads("a", stage.a, rows, desc_.k)
+      .reads("b", stage.b, desc_.num_groups, desc_.n, desc_.k)
+      .reads(sizes_name, groups.sizes, num_sizes);
 }
 
 void GemmPlan::bind_general(const shunt_gemm_args& args, const Workspace& workspace, GemmStage& stage) const {
@@ -114,9 +116,14 @@ void GemmPlan::bind_general(const shunt_gemm_args& args, const Workspace& worksp
       .c = checked_array(args.c_pointers, count, "c_pointers"),
       .row_strides = checked_array(args.row_strides, args.row_strides != nullptr ? count : 0, "row_strides")};
   stage.tensor_maps = static_cast<std::byte*>(workspace.data);
-  check_all_apart({workspace.checked(workspace_bytes_)},
-                  {region_of(args.problems, 4 * count, "problems"), region_of(args.a_pointers, count, "a_pointers"),
-                   region_of(args.b_pointers, count, "b_pointers"), region_of(args.c_pointers, count, "c_pointers")});
+  Footprint(workspace.checked(workspace_bytes_))
+      .reads("problems", args.problems, 4 * count)
+      .reads("a_pointers", args.a_pointers, count)
+      .reads("a_scale_pointers", args.a_scale_pointers, count)
+      .reads("b_pointers", args.b_pointers, count)
+      .reads("b_scale_pointers", args.b_scale_pointers, count)
+      .reads("c_pointers", args.c_pointers, count)
+      .reads("row_strides", args.row_strides, 3 * count);
 }
 
 }  // namespace shunt

@@ -3,6 +3,7 @@ library_sources += files(
   'dispatch.cpp',
   'dispatcher.cpp',
   'experts.cpp',
+  'footprint.cpp',
   'gemm.cpp',
   'gemm_config.cpp',
   'moe.cpp',

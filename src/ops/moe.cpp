@@ -59,7 +59,7 @@ Mailbox MoePlan::result_mailbox() const {
 MoePlan::Call MoePlan::prepare(const shunt_moe_args& args, const Workspace& workspace) const {
   const shunt_moe_desc& desc = layout_.desc;
   Call call{.workspace = workspace, .configs = configs(args.num_tokens)};
-  const Region scratch = workspace.checked(layout_.workspace.bytes());
+  Footprint footprint(workspace.checked(layout_.workspace.bytes()));
   call.num_tokens = static_cast<int32_t>(args.num_tokens);
   call.rows = layout_.dispatcher.local_slots() > 0 ? layout_.dispatcher.most_rows(args.num_tokens) : 0;
   call.dispatch.input = checked_matrix({args.input, args.input_stride, "input", "input_stride"}, args.num_tokens,
@@ -69,7 +69,7 @@ MoePlan::Call MoePlan::prepare(const shunt_moe_args& args, const Workspace& work
       scatter_ ? Partition(args.num_tokens, layout_.ranks.num_ranks).rank_units(layout_.ranks.rank) : args.num_tokens;
   call.output = checked_matrix({args.output, args.output_stride, "output", "output_stride"}, output_rows, desc.hidden,
                                desc.dtype);
-  const Region output = region_of(call.output, output_rows, desc.hidden, "output");
+  footprint.writes("output", call.output, output_rows, desc.hidden);
   if (scatter_) {
     require(args.output_stride == 0 || args.output_stride == desc.hidden,
             "output_stride is {}; with SHUNT_TOKENS_REPLICATED_SCATTER the output must be dense", args.output_stride);
@@ -78,34 +78,33 @@ MoePlan::Call MoePlan::prepare(const shunt_moe_args& args, const Workspace& work
 
   const shunt_moe_weights weights = read_struct(args.weights, "weights");
   call.routed = layout_.routed.checked_matrices({weights.gate, "weights.gate"}, {weights.up, "weights.up"},
-                                                {weights.down, "weights.down"}, output, scratch);
+                                                {weights.down, "weights.down"}, footprint);
   require(desc.shared_intermediate > 0 || weights.shared_gate == nullptr,
           "weights.shared_gate is set, but the plan's shared_intermediate is 0");
   if (layout_.has_shared()) {
     call.shared = layout_.shared.checked_matrices({weights.shared_gate, "weights.shared_gate"},
                                                   {weights.shared_up, "weights.shared_up"},
-                                                  {weights.shared_down, "weights.shared_down"}, output, scratch);
+                                                  {weights.shared_down, "weights.shared_down"}, footprint);
   }
 
-  const Region routed_by = prepare_routing(args, weights.router, call);
+  prepare_routing(args, weights.router, call, footprint);
   prepare_results(call);
   call.dispatch.rows = layout_.routed.inputs(call.rows).at(layout_.rows.in(workspace));
-  layout_.dispatcher.prepare(call.dispatch, args.expert_map, args.expert_load, workspace, token_post_.get(), fault());
+  layout_.dispatcher.prepare(call.dispatch, args.expert_map, args.expert_load, workspace, token_post_.get(), fault(),
+                             footprint);
   if (agreement_) agreement_->mailbox();  // throws unless the ranks have connected
-  check_all_apart({output, scratch, region_of(args.expert_load, desc.num_experts, "expert_load")},
-                  {region_of(call.dispatch.input, args.num_tokens, desc.hidden, "input"), routed_by,
-                   region_of(args.route_weights, args.num_tokens * desc.top_k, "route_weights"),
-                   region_of(args.expert_map, int64_t{desc.num_experts} * desc.max_replicas, "expert_map")});
   return call;
 }
 
-Region MoePlan::prepare_routing(const shunt_moe_args& args, const shunt_router* router, Call& call) const {
+void MoePlan::prepare_routing(const shunt_moe_args& args, const shunt_router* router, Call& call,
+                              Footprint& footprint) const {
   RouteStage& route = call.dispatch.route;
   if (args.ids != nullptr || args.route_weights != nullptr) {
     const int64_t choices = args.num_tokens * layout_.desc.top_k;
     route = {.num_tokens = call.num_tokens, .given_ids = checked_array(args.ids, choices, "ids")};
     call.route_weights = checked_array(args.route_weights, choices, "route_weights");
-    return region_of(args.ids, choices, "ids");
+    footprint.reads("route_weights", args.route_weights, choices);
+    return;
   }
   const Router::Step step = layout_.router.prepare({.num_tokens = call.num_tokens,
                                                     .logits = args.logits,
@@ -113,11 +112,10 @@ Region MoePlan::prepare_routing(const shunt_moe_args& args, const shunt_router* 
                                                     .logits_dtype = args.logits_dtype,
                                                     .input = call.dispatch.input,
                                                     .router = router},
-                                                   call.workspace);
+                                                   call.workspace, footprint);
   call.logits = step.logits;
   route = step.route;
   call.route_weights = route.weights = layout_.route_weights.in(call.workspace);
-  return step.logits_region();
 }
 
 // The second GEMM writes its rows where combine wants them: in place on one rank, at their tokens' ranks among several;

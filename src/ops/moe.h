@@ -29,8 +29,7 @@ class MoePlan : public Plan {
 
   Mailbox result_mailbox() const;
   Call prepare(const shunt_moe_args& args, const Workspace& workspace) const;
-  // Returns what the routing reads.
-  Region prepare_routing(const shunt_moe_args& args, const shunt_router* router, Call& call) const;
+  void prepare_routing(const shunt_moe_args& args, const shunt_router* router, Call& call, Footprint& footprint) const;
   void prepare_results(Call& call) const;
   void clear_sums(const Queue& queue, const Call& call) const;
   void run_shared_experts(const Queue& queue, const Call& call) const;

@@ -141,16 +141,14 @@ shunt_reduce_scatter_desc MoeLayout::scatter_desc() const {
 }
 
 std::vector<Setting> MoeLayout::settings() const {
-  std::vector<Setting> all = {{"token_mode", desc.token_mode},
-                              {"format", desc.format},
-                              {"dtype", desc.dtype},
-                              {"combine", desc.combine},
-                              {"intermediate", desc.intermediate},
-                              {"shared_intermediate", desc.shared_intermediate},
-                              {"activation", desc.activation}};
-  for (const Setting& setting : dispatcher.settings()) {
-    if (std::string_view(setting.name) != "format") all.push_back(setting);
-  }
+  std::vector<Setting> all = dispatcher.settings();
+  all.insert(all.end(), {{"token_mode", desc.token_mode},
+                         {"the weights' format", desc.format},
+                         {"dtype", desc.dtype},
+                         {"combine", desc.combine},
+                         {"intermediate", desc.intermediate},
+                         {"shared_intermediate", desc.shared_intermediate},
+                         {"activation", desc.activation}});
   return all;
 }
 

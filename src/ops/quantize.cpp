@@ -1,5 +1,6 @@
 #include "ops/quantize.h"
 
+#include "ops/footprint.h"
 #include "ops/operands.h"
 #include "ops/queue.h"
 #include "ops/roles.h"
@@ -22,9 +23,7 @@ void QuantizePlan::execute(const shunt_quantize_args& args, Stream stream) const
       .num_tokens = static_cast<int32_t>(rows),
       .roles = unsplit_roles(static_cast<int32_t>(width)),
       .rows = checked_rows(args.output, rows, width, {desc_.format}, "output")};
-  check_all_apart(
-      {region_of(stage.rows, rows, width, "output.data"), scales_of(stage.rows, rows, width, "output.scales")},
-      {region_of(stage.input, rows, width, "input")});
+  Footprint().writes("output", stage.rows, rows, width).reads("input", stage.input, rows, width);
   if (rows > 0) Queue(device(), stream).push(stage);
 }
 

@@ -1,5 +1,6 @@
 #include "ops/route.h"
 
+#include "ops/footprint.h"
 #include "ops/operands.h"
 
 namespace shunt {
@@ -15,7 +16,7 @@ RoutePlan::RoutePlan(std::shared_ptr<Device> device, const shunt_route_desc& des
 
 void RoutePlan::execute(const shunt_route_args& args, const Workspace& workspace, Stream stream) const {
   check_range(args.num_tokens, 0, desc_.max_tokens, "num_tokens");
-  const Region scratch = workspace.checked(layout_.bytes());
+  Footprint footprint(workspace.checked(layout_.bytes()));
   const int64_t input_rows = args.logits == nullptr ? args.num_tokens : 0;
   const int64_t choices = args.num_tokens * desc_.top_k;
   require(args.logits != nullptr || args.input != nullptr || args.num_tokens == 0, "logits is null, and so is input");
@@ -27,11 +28,12 @@ void RoutePlan::execute(const shunt_route_args& args, const Workspace& workspace
                                        .logits_dtype = args.logits_dtype,
                                        .input = input,
                                        .router = args.router},
-                                      workspace);
+                                      workspace, footprint);
   step.route.ids = checked_array(args.ids, choices, "ids");
   step.route.weights = checked_array(args.weights, choices, "weights");
-  check_all_apart({region_of(args.ids, choices, "ids"), region_of(args.weights, choices, "weights"), scratch},
-                  {step.logits_region(), region_of(input, input_rows, desc_.hidden, "input")});
+  footprint.writes("ids", args.ids, choices)
+      .writes("weights", args.weights, choices)
+      .reads("input", input, input_rows, desc_.hidden);
   if (args.num_tokens == 0) return;
 
   const Queue queue(device(), stream);

@@ -52,16 +52,18 @@ Router::Router(const shunt_route_desc& desc, WorkspaceLayout& layout)
           desc.top_k, candidates);
 }
 
-Router::Step Router::prepare(const Arguments& arguments, const Workspace& workspace) const {
+Router::Step Router::prepare(const Arguments& arguments, const Workspace& workspace, Footprint& footprint) const {
   const shunt_router router = read_optional_struct(arguments.router, "router");
   check_aligned(router.logit_bias, alignof(float), "router.logit_bias");
   check_aligned(router.choice_bias, alignof(float), "router.choice_bias");
   const shunt_dtype logits_dtype = checked_dtype(arguments.logits_dtype, "logits_dtype");
   Step step{.route = {.rule = rule_, .num_tokens = arguments.num_tokens, .choice_bias = router.choice_bias}};
   if (arguments.num_tokens == 0) return step;
+  footprint.reads("router.choice_bias", router.choice_bias, rule_.num_experts);
   if (arguments.logits != nullptr) {
     step.route.logits = checked_matrix({arguments.logits, arguments.logits_stride, "logits", "logits_stride"},
                                        arguments.num_tokens, rule_.num_experts, logits_dtype, bytes_of(logits_dtype));
+    footprint.reads("logits", step.route.logits, arguments.num_tokens, rule_.num_experts);
     return step;
   }
   require(router.matrix != nullptr, "there is nothing to route by: logits is null, and so is router.matrix");
@@ -75,12 +77,9 @@ Router::Step Router::prepare(const Arguments& arguments, const Workspace& worksp
                  .num_tokens = arguments.num_tokens,
                  .num_experts = rule_.num_experts,
                  .hidden = hidden_};
+  footprint.reads("router.matrix", step.logits.matrix, rule_.num_experts, hidden_)
+      .reads("router.logit_bias", router.logit_bias, rule_.num_experts);
   return step;
-}
-
-Region Router::Step::logits_region() const {
-  if (logits.num_tokens > 0) return region_of(logits.matrix, logits.num_experts, logits.hidden, "router.matrix");
-  return region_of(route.logits, route.num_tokens, route.rule.num_experts, "logits");
 }
 
 void Router::compute_logits(const Queue& queue, const LogitsStage& stage) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/route_stage.h"
+#include "ops/footprint.h"
 #include "ops/queue.h"
 #include "ops/workspace.h"
 
@@ -22,14 +23,12 @@ class Router {
   struct Step {
     LogitsStage logits;  // has no tokens if the logits were given
     RouteStage route;    // with no outputs yet
-
-    Region logits_region() const;
   };
 
   Router(const shunt_route_desc& desc, WorkspaceLayout& layout);
 
   const RoutingRule& rule() const { return rule_; }
-  Step prepare(const Arguments& arguments, const Workspace& workspace) const;
+  Step prepare(const Arguments& arguments, const Workspace& workspace, Footprint& footprint) const;
   static void compute_logits(const Queue& queue, const LogitsStage& stage);
 
  private:

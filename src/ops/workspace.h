@@ -15,11 +15,11 @@ struct Workspace {
   void* data = nullptr;
   size_t bytes = 0;
 
-  // The part that a plan of `needed` bytes uses.
-  Region checked(size_t needed) const {
+  // Cut to what a plan needs.
+  Workspace checked(size_t needed) const {
     require(bytes >= needed, "workspace_bytes is {}; the plan needs {}", bytes, needed);
     if (needed > 0) check_pointer(data, kWorkspaceAlignment, "workspace");
-    return {.name = "workspace", .data = data, .row_bytes = static_cast<int64_t>(needed)};
+    return {data, needed};
   }
 };
 
