@@ -1,9 +1,11 @@
 test_sources += files(
   'faults_test.cpp',
+  'features_test.cpp',
   'fixture.cpp',
   'layer.cpp',
   'layer_test.cpp',
   'ordering_test.cpp',
+  'problem.cpp',
   'scale_test.cpp',
   'soak_test.cpp',
 )

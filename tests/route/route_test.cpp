@@ -100,6 +100,14 @@ std::vector<RouteCase> route_cases() {
                      .dtype = SHUNT_DTYPE_BF16,
                      .has_logit_bias = true});
   }
+  for (const int32_t experts : {60, 128, 300}) {
+    cases.push_back({.name = "matrix_tall_" + std::to_string(experts),
+                     .desc = {.hidden = 136, .num_experts = experts, .top_k = 4},
+                     .tokens = 1201,
+                     .dtype = SHUNT_DTYPE_BF16,
+                     .has_logit_bias = true,
+                     .gap = 8});
+  }
   for (const shunt_dtype token_dtype : kDtypes) {
     for (const shunt_dtype matrix_dtype : kDtypes) {
       RouteCase& param =
