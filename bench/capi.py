@@ -53,7 +53,8 @@ class Library:
 
     def function(self, name: str) -> Any:
         function = getattr(self._library, f"shunt_{name}")
-        function.argtypes = [_ctype(parameter) for parameter in self._prototypes[name].split(",")]
+        if function.argtypes is None:
+            function.argtypes = [_ctype(parameter) for parameter in self._prototypes[name].split(",")]
         return function
 
     def call(self, name: str, *arguments: Any) -> None:

@@ -93,7 +93,7 @@ class Layer:
 
     def step(self, x: torch.Tensor, logits: torch.Tensor, y: torch.Tensor, rank: int = 0) -> Step:
         """Each rank takes an equal share of the tokens."""
-        x, logits, y = (tensor.chunk(len(self.plans))[rank] for tensor in (x, logits, y))
+        x, logits, y = (tensor.tensor_split(len(self.plans))[rank] for tensor in (x, logits, y))
         return self.plans[rank].step(
             y, num_tokens=len(x), input=x, output=y, weights=self._weights[rank], logits=logits, logits_dtype=self._f32
         )
