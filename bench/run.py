@@ -26,7 +26,7 @@ SPARE_CAPACITY = 16384
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, default=Path(__file__).parents[1] / "build/release/src/libshunt.so.1")
+    parser.add_argument("--library", type=Path, default=Path(__file__).parents[1] / "build/src/libshunt.so.1")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS)[:4])
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 128, 1024, 8192])

@@ -31,9 +31,12 @@ SHUNT_HD BlockScale e8m0_scale(float ratio) {
 
 // The E4M3 nearest to `ratio`, ties to even.
 SHUNT_HD BlockScale e4m3_scale(float ratio, float tensor_scale) {
-  // Times 2^-120, an E4M3 is the top of an F32 with the same exponent field, subnormals included.
-  const auto bits = std::bit_cast<uint32_t>(smaller(kLargestE4m3, ratio) * 0x1p-120F);
-  const uint32_t byte = (bits + (1U << 19) - 1 + (bits >> 20 & 1)) >> 20;
+  const float capped = smaller(kLargestE4m3, ratio);
+  // Times 2^-120, an E4M3 is the top of an F32 with the same exponent field. For a subnormal code that product would
+  // round once already, so it is rounded by a sum whose last place is the code's.
+  const auto bits = std::bit_cast<uint32_t>(capped * 0x1p-120F);
+  const uint32_t byte = capped < 0x1p-6F ? std::bit_cast<uint32_t>(capped + 0x1p14F) - std::bit_cast<uint32_t>(0x1p14F)
+                                         : (bits + (1U << 19) - 1 + (bits >> 20 & 1)) >> 20;
   const float scale = std::bit_cast<float>(byte << 20) * 0x1p120F * tensor_scale;
   return {byte, scale > 0.0F ? 1.0F / scale : 0.0F};
 }
