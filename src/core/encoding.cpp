@@ -1,6 +1,7 @@
 #include "core/encoding.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -22,6 +23,13 @@ template <class T>
 void store(std::byte* array, size_t index, T value) {
   std::memcpy(array + index * sizeof value, &value, sizeof value);
 }
+
+// Looking a code up is twice as quick as widening it, even in vectors.
+const auto kE4m3Values = [] {
+  std::array<float, 256> values{};
+  for (size_t code = 0; code < values.size(); ++code) values[code] = from_e4m3(code);
+  return values;
+}();
 
 // Calls body(block's index, its first column, its values) for each block of a run that starts at `first_column`.
 template <class T, class Body>
@@ -70,7 +78,7 @@ SHUNT_VECTORISED void load_codes(const std::byte* codes, Format format, std::spa
   if (format.code_bits() == 16) {
     load_values(codes, SHUNT_DTYPE_BF16, values);
   } else if (format.code_bits() == 8) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] = from_e4m3(load<uint8_t>(codes, i));
+    for (size_t i = 0; i < values.size(); ++i) values[i] = kE4m3Values[load<uint8_t>(codes, i)];
   } else {
     for (size_t i = 0; i < values.size() / 2; ++i) {
       values[2 * i] = from_e2m1(load<uint8_t>(codes, i));
