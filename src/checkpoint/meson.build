@@ -1,0 +1,12 @@
+library_sources += files(
+  'checkpoint.cpp',
+  'config.cpp',
+  'files.cpp',
+  'json.cpp',
+  'layer.cpp',
+  'safetensors.cpp',
+  'stored_layer.cpp',
+  'stored_matrix.cpp',
+  'transfer.cpp',
+)
+library_dependencies += dependency('nlohmann_json', version: '>=3.9', include_type: 'system')

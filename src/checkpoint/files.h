@@ -1,0 +1,53 @@
+// Files as the reader needs them: mapped for reading, and replaced whole or not at all.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/error.h"
+
+namespace shunt::checkpoint {
+
+// These two put the file's path before the cause.
+template <class... Values>
+[[noreturn]] void damaged(const std::string& path, fmt::format_string<const Values&...> cause,
+                          const Values&... values) {
+  fail(SHUNT_ERROR_FILE, "{}: {}", path, text<Values...>(cause, values...));
+}
+
+template <class... Values>
+[[noreturn]] void unsupported(const std::string& path, fmt::format_string<const Values&...> cause,
+                              const Values&... values) {
+  fail(SHUNT_ERROR_UNSUPPORTED, "{}: {}", path, text<Values...>(cause, values...));
+}
+
+// A link counts even if its target is gone, so that opening it can say so.
+bool exists(const std::string& path);
+// Absolute and with no links, so that it outlasts a change of directory. Refuses what is not a folder.
+std::string resolve_folder(const std::string& path);
+
+class MappedFile {
+ public:
+  // Refuses what only stands in for a file: an empty one, a Git LFS pointer, a web page.
+  explicit MappedFile(const std::string& path);
+
+  std::string_view bytes() const { return {mapping_.get(), mapping_.get_deleter().size}; }
+
+ private:
+  struct Unmap {
+    size_t size;
+    void operator()(char* address) const noexcept;
+  };
+  std::unique_ptr<char, Unmap> mapping_{nullptr, Unmap{0}};
+};
+
+// Takes part of a MappedFile out of the resident set. It stays readable.
+void drop_pages(const void* begin, size_t bytes);
+
+// Writes `parts` beside `path`, then renames them over it.
+void replace_file(const std::string& path, std::initializer_list<std::string_view> parts);
+
+}  // namespace shunt::checkpoint

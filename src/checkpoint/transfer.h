@@ -1,0 +1,28 @@
+// Moves stored matrices into a device's memory, converting on the way. Host memory holds one piece per thread.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "checkpoint/stored_matrix.h"
+#include "core/device.h"
+
+namespace shunt::checkpoint {
+
+// The destinations are dense, and null where the matrix or the format has no such part.
+struct Transfer {
+  StoredMatrix source;
+  std::byte* data = nullptr;
+  std::byte* scales = nullptr;
+  float* tensor_scale = nullptr;
+};
+
+struct Progress {
+  shunt_progress_function function = nullptr;
+  void* user_data = nullptr;
+};
+
+// Reports on the calling thread, in bytes of codes written.
+void run_transfers(Device& device, Format format, std::span<const Transfer> transfers, const Progress& progress);
+
+}  // namespace shunt::checkpoint
