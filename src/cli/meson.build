@@ -1,0 +1,50 @@
+cli11 = dependency('CLI11', version: '>=2.1', include_type: 'system', required: get_option('tool'))
+if not cli11.found()
+  subdir_done()
+endif
+
+fmt_headers = dependency('fmt').partial_dependency(compile_args: true, includes: true)
+
+# CLI11 is slow to optimise, and runs once.
+command_line = static_library(
+  'command_line',
+  'command_line.cpp',
+  include_directories: public_include,
+  dependencies: [cli11, fmt_headers],
+  override_options: ['optimization=0'],
+)
+
+# src/ is not on its include path: the tool is a client of capi.h like any other.
+shunt_tool = executable(
+  'shunt',
+  'commands/bench.cpp',
+  'commands/bench_collectives.cpp',
+  'commands/bench_dispatch.cpp',
+  'commands/bench_gemm.cpp',
+  'commands/bench_gemm_reduce_scatter.cpp',
+  'commands/bench_moe.cpp',
+  'commands/info.cpp',
+  'commands/run.cpp',
+  'data/numbers.cpp',
+  'data/random.cpp',
+  'main.cpp',
+  'moe/exchange.cpp',
+  'moe/models.cpp',
+  'moe/moe_job.cpp',
+  'moe/random_layer.cpp',
+  'moe/routing.cpp',
+  'ranks/launcher.cpp',
+  'ranks/placement.cpp',
+  'ranks/rank.cpp',
+  'ranks/rendezvous.cpp',
+  'ranks/team.cpp',
+  'ranks/timing.cpp',
+  'support/errors.cpp',
+  'support/progress.cpp',
+  'support/report.cpp',
+  link_with: command_line,
+  dependencies: [shunt_dep, fmt_headers, dependency('threads')],
+  override_options: ['optimization=2'],
+  install: true,
+  install_rpath: '$ORIGIN' / import('fs').relative_to(get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir')),
+)

@@ -1,0 +1,63 @@
+#include "commands/bench.h"
+
+#include <algorithm>
+
+#include "support/errors.h"
+
+namespace shunt::cli {
+
+Report start_report(const Team& team, const Options& options, const char* benchmark, const Fields& settings) {
+  const shunt_context_info info = team.local_ranks()[0].info();
+  Fields all = {{"benchmark", benchmark},
+                {"backend", kBackendNames[info.backend]},
+                {"device", info.name},
+                {"ranks", team.size()}};
+  if (team.on_gpu()) all.emplace_back("sms_per_rank", info.sm_budget);
+  all.insert(all.end(), settings.begin(), settings.end());
+  return {team.is_root(), options.json, all};
+}
+
+Fields model_fields(const Model& model, const Options& options) {
+  Fields fields = {{"model", model.name},
+                   {"shape", describe(model.desc)},
+                   {"format", kFormatNames[model.desc.format]},
+                   {"dtype", kDtypeNames[model.desc.dtype]}};
+  if (options.skew != 0) fields.emplace_back("skew", options.skew, 2);
+  return fields;
+}
+
+int calls_per_graph(const Team& team, double bytes) {
+  return static_cast<int>(team.on_gpu() ? std::clamp(256e6 / bytes, 4.0, 200.0) : std::clamp(1e6 / bytes, 1.0, 20.0));
+}
+
+Group::Group(const Team& team, const CollectiveOptions& options, int rank) {
+  const int columns = team.columns();
+  for (int other = 0; other < team.size(); ++other) {
+    if (options.cluster_axis == 0 && other % columns != rank % columns) continue;
+    if (options.cluster_axis == 1 && other / columns != rank / columns) continue;
+    if (other == rank) position = size();
+    ranks.push_back(other);
+  }
+}
+
+shunt_cluster_axis cluster_axis_of(const CollectiveOptions& options) {
+  return options.cluster_axis ? SHUNT_CLUSTER_AXIS_0 + *options.cluster_axis : SHUNT_CLUSTER_AXIS_NONE;
+}
+
+Array allocate_tensor(const Rank& rank, const CollectiveOptions& options, int64_t bytes) {
+  return options.staged ? rank.allocate(bytes) : rank.allocate_peer_visible(bytes);
+}
+
+Fields mesh_fields(const Team& team, const Options& options, const std::vector<int64_t>& shape) {
+  const CollectiveOptions& collective = options.collective;
+  std::string extents;
+  for (const int64_t extent : shape) extents += text("{}{}", extents.empty() ? "" : "x", extent);
+  return {{"transport", team.transport()},
+          {"mesh", text("{}x{}", team.size() / team.columns(), team.columns())},
+          {"cluster_axis", collective.cluster_axis ? std::to_string(*collective.cluster_axis) : "none"},
+          {"tensors", collective.staged ? "staged" : "peer-visible"},
+          {"shape", extents},
+          {"dtype", kDtypeNames[options.dtype.value_or(SHUNT_DTYPE_BF16)]}};
+}
+
+}  // namespace shunt::cli

@@ -1,0 +1,40 @@
+// What the benchmarks share.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "moe/models.h"
+#include "ranks/team.h"
+#include "support/report.h"
+
+namespace shunt::cli {
+
+// Of a GEMM's row, given the very operands: BF16 output rounds by up to 0.2%, once per adding rank, and FP8 tensor
+// cores accumulate to about 0.1%.
+constexpr double kProductTolerance = 0.015;
+
+// Call it once the ranks have connected. `settings` follow the benchmark's name and the team's description.
+Report start_report(const Team& team, const Options& options, const char* benchmark, const Fields& settings);
+
+Fields model_fields(const Model& model, const Options& options);
+
+// Enough calls that launching their graph costs nothing, for calls that move about `bytes` a rank.
+int calls_per_graph(const Team& team, double bytes);
+
+// The ranks that work with `rank` under --cluster-axis.
+struct Group {
+  Group(const Team& team, const CollectiveOptions& options, int rank);
+
+  int size() const { return static_cast<int>(ranks.size()); }
+
+  std::vector<int> ranks;
+  int position = 0;  // of `rank`
+};
+
+shunt_cluster_axis cluster_axis_of(const CollectiveOptions& options);
+// Peer-visible, or under --staged ordinary memory. Collective, so `bytes` is the same on all ranks.
+Array allocate_tensor(const Rank& rank, const CollectiveOptions& options, int64_t bytes);
+Fields mesh_fields(const Team& team, const Options& options, const std::vector<int64_t>& shape);
+
+}  // namespace shunt::cli

@@ -1,0 +1,149 @@
+#include "moe/exchange.h"
+
+#include <algorithm>
+#include <array>
+
+#include "support/errors.h"
+
+namespace shunt::cli {
+namespace {
+
+constexpr int64_t kSamples = 16;  // rows and tokens of each rank
+// By format: half of a code's relative step. For the four-bit ones, twice their usual error on normal values.
+constexpr std::array kRowTolerances = {0.004, 0.0625, 0.0625, 0.25, 0.25};
+constexpr double kSumTolerance = 0.004;  // one rounding to BF16
+
+}  // namespace
+
+PerRank<Arrivals> expected_arrivals(const Routing& routing, int top_k, int num_ranks) {
+  const int64_t tokens = std::ssize(routing.ids) / top_k;
+  std::vector<std::vector<std::array<int32_t, 4>>> by_expert(routing.load.size());
+  for (int rank = 0; rank < num_ranks; ++rank) {
+    const Range own = share_of(tokens, rank, num_ranks);
+    for (int32_t at = 0; at < own.count * top_k; ++at) {
+      const auto choice = static_cast<int32_t>(own.first * top_k + at);
+      by_expert[routing.ids[choice]].push_back({rank, at / top_k, at % top_k, choice});
+    }
+  }
+  PerRank<Arrivals> all(num_ranks, {.offsets = {0}});
+  for (int rank = 0; rank < num_ranks; ++rank) {
+    const Range experts = share_of(std::ssize(by_expert), rank, num_ranks);
+    for (int64_t expert = experts.first; expert < experts.end(); ++expert) {
+      for (const auto& row : by_expert[expert]) {
+        all[rank].origins.insert(all[rank].origins.end(), row.begin(), row.begin() + 3);
+        all[rank].choices.push_back(row[3]);
+      }
+      all[rank].offsets.push_back(static_cast<int32_t>(all[rank].choices.size()));
+    }
+  }
+  return all;
+}
+
+Exchange::Exchange(const Rank& rank, int num_ranks, const shunt_dispatch_desc& desc, const ExchangeData& data,
+                   bool halves)
+    : rank_(rank), num_ranks_(num_ranks), desc_(desc), data_(data), encoding_{desc.format} {
+  phases_ = halves ? std::vector<shunt_phase>{SHUNT_PHASE_SEND, SHUNT_PHASE_RECEIVE}
+                   : std::vector<shunt_phase>{SHUNT_PHASE_BOTH};
+  const auto answer = sized<shunt_combine_desc>({.max_tokens = desc.max_tokens,
+                                                 .hidden = desc.hidden,
+                                                 .num_slots = desc.num_experts,
+                                                 .top_k = desc.top_k,
+                                                 .row_dtype = desc.dtype,
+                                                 .dtype = desc.dtype});
+  dispatch_ = Plan(shunt_dispatch_plan, rank.context(), rank.mesh(), &desc);
+  combine_ = Plan(shunt_combine_plan, rank.context(), rank.mesh(), &answer);
+  workspace_ = rank.workspace_for(dispatch_);
+
+  const int64_t choices = desc.max_tokens * desc.top_k;
+  const int64_t capacity = num_ranks * choices;
+  codes_ = rank.allocate(capacity * encoding_.code_bytes(desc.hidden));
+  scales_ = rank.allocate(capacity * scale_row_bytes());
+  results_ = rank.allocate(capacity * row_bytes());
+  offsets_ = rank.allocate((desc.num_experts + 1) * sizeof(int32_t));
+  origins_ = rank.allocate(capacity * 3 * sizeof(int32_t));
+  routes_ = rank.allocate(choices * sizeof(int32_t));
+  weights_ = rank.allocate(choices * sizeof(float));
+  input_ = rank.allocate(desc.max_tokens * row_bytes());
+  output_ = rank.allocate(desc.max_tokens * row_bytes());
+  data.results.fill(rank, results_, rank.index());
+}
+
+void Exchange::prepare(int64_t tokens, const std::vector<Routing>& routings) {
+  own_ = share_of(tokens, rank_.index(), num_ranks_);
+  data_.tokens.fill(rank_, input_, 0, own_.first * desc_.hidden);
+  data_.weights.fill(rank_, weights_, 0, own_.first * desc_.top_k);
+  ids_.clear();
+  for (const Routing& routing : routings) ids_.push_back(rank_.upload(rows_of(routing.ids, own_, desc_.top_k)));
+  for (const Array* array : {&codes_, &scales_, &offsets_, &origins_, &output_}) rank_.poison(*array);
+}
+
+void Exchange::queue_dispatch(int call) const {
+  const auto rows = sized<shunt_rows>({.data = codes_.data(), .scales = scales_.data()});
+  for (const shunt_phase phase : phases_) {
+    const auto args = sized<shunt_dispatch_args>({.num_tokens = own_.count,
+                                                  .input = input_.data(),
+                                                  .ids = ids_[call % ids_.size()].data<int32_t>(),
+                                                  .rows = &rows,
+                                                  .offsets = offsets_.data<int32_t>(),
+                                                  .origins = origins_.data<int32_t>(),
+                                                  .routes = routes_.data<int32_t>(),
+                                                  .phase = phase});
+    check(shunt_dispatch_execute(dispatch_.get(), &args, workspace_.data(), workspace_.size(), rank_.stream()));
+  }
+}
+
+void Exchange::queue_combine() const {
+  for (const shunt_phase phase : phases_) {
+    const auto args = sized<shunt_combine_args>({.num_tokens = own_.count,
+                                                 .rows = results_.data(),
+                                                 .offsets = offsets_.data<int32_t>(),
+                                                 .origins = origins_.data<int32_t>(),
+                                                 .routes = routes_.data<int32_t>(),
+                                                 .weights = weights_.data<float>(),
+                                                 .output = output_.data(),
+                                                 .phase = phase});
+    check(shunt_combine_execute(combine_.get(), &args, rank_.stream()));
+  }
+}
+
+void Exchange::finish() const {
+  rank_.finish(dispatch_);
+  rank_.finish(combine_);
+}
+
+double Exchange::check_dispatch(const Arrivals& expected) const {
+  if (rank_.download<int32_t>(offsets_, {0, std::ssize(expected.offsets)}) != expected.offsets ||
+      rank_.download<int32_t>(origins_, {0, std::ssize(expected.origins)}) != expected.origins) {
+    fail("wrong result: the offsets or origins on rank {} are not the routing's", rank_.index());
+  }
+  const int64_t code_bytes = encoding_.code_bytes(desc_.hidden);
+  double largest = 0;
+  for (const int64_t row : sample(std::ssize(expected.choices), kSamples)) {
+    Floats got = encoding_.widen_codes(rank_.download(codes_, {row * code_bytes, code_bytes}));
+    encoding_.apply_scales(
+        got, encoding_.widen_scales(rank_.download(scales_, {row * scale_row_bytes(), scale_row_bytes()})));
+    const Floats token = data_.tokens.values(0, {expected.choices[row] / desc_.top_k * desc_.hidden, desc_.hidden});
+    largest = std::max(
+        largest, check_row(got, token, kRowTolerances[desc_.format], text("row {} on rank {}", row, rank_.index())));
+  }
+  return largest;
+}
+
+void Exchange::check_combine(const PerRank<Arrivals>& arrivals) const {
+  for (const int64_t token : sample(own_.count, kSamples)) {
+    Floats sum(desc_.hidden);
+    for (int holder = 0; holder < num_ranks_; ++holder) {
+      for (int64_t row = 0; row < std::ssize(arrivals[holder].choices); ++row) {
+        const int64_t choice = arrivals[holder].choices[row];
+        if (choice / desc_.top_k != own_.first + token) continue;
+        const float weight = data_.weights.values(0, {choice, 1})[0];
+        std::ranges::transform(sum, data_.results.values(holder, {row * desc_.hidden, desc_.hidden}), sum.begin(),
+                               [&](float total, float value) { return total + weight * value; });
+      }
+    }
+    const Floats got = widen(rank_.download(output_, {token * row_bytes(), row_bytes()}), desc_.dtype);
+    check_row(got, sum, kSumTolerance, text("combined token {}", own_.first + token));
+  }
+}
+
+}  // namespace shunt::cli

@@ -1,0 +1,144 @@
+#include "ranks/team.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <exception>
+#include <latch>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "ranks/placement.h"
+#include "support/errors.h"
+
+namespace shunt::cli {
+namespace {
+
+struct TicketExchange {
+  Rendezvous& rendezvous;
+  std::exception_ptr failure;
+};
+
+int32_t exchange_tickets(void* user_data, const void* mine, void* all, size_t bytes) noexcept {
+  auto& exchange = *static_cast<TicketExchange*>(user_data);
+  try {
+    auto* next = static_cast<char*>(all);
+    for (const std::string& ticket : exchange.rendezvous.all_gather({static_cast<const char*>(mine), bytes})) {
+      if (ticket.size() != bytes) fail("the ranks were not all started with the same command");
+      next += ticket.copy(next, bytes);
+    }
+    return 0;
+  } catch (...) {
+    exchange.failure = std::current_exception();
+    return 1;
+  }
+}
+
+}  // namespace
+
+Team::Team(const TeamOptions& options, int default_ranks) : gpu_was_sought_(options.backend == SHUNT_BACKEND_AUTO) {
+  const std::optional<Launch> launch = find_launch();
+  size_ = options.ranks != 0 ? options.ranks : default_ranks;
+  if (launch) {
+    if (options.ranks != 0 && options.ranks != launch->num_ranks) {
+      fail<UsageError>("the options ask for {} ranks, but the launcher started {}", options.ranks, launch->num_ranks);
+    }
+    size_ = launch->num_ranks;
+    rendezvous_.emplace(*launch, options.rendezvous, options.timeout_seconds);
+  }
+  columns_ = options.columns != 0 ? options.columns : size_;
+
+  auto mesh = sized<shunt_mesh_desc>({.timeout_ms = std::llround(options.timeout_seconds * 1000),
+                                      .rank = launch ? launch->rank : 0,
+                                      .num_ranks = size_,
+                                      .columns = columns_,
+                                      .transport = options.transport});
+  for (const auto& place :
+       launch ? std::vector{place_process(options, launch->local_rank)} : place_ranks(options, size_)) {
+    ranks_.emplace_back(place, mesh);
+    ++mesh.rank;
+  }
+}
+
+std::string Team::describe() const {
+  const shunt_context_info info = ranks_[0].info();
+  std::string words =
+      text("{} ({}{}), {} rank{}", kBackendNames[info.backend], info.name,
+           !on_gpu() && gpu_was_sought_ ? "; no Hopper GPU was found" : "", size_, size_ > 1 ? "s" : "");
+  if (rendezvous_) return words + ", one process each";
+  if (!on_gpu() || size_ == 1) return words;
+  std::set<int> gpus;
+  for (const Rank& rank : ranks_) gpus.insert(rank.info().device);
+  return words + text(" of {} SMs on {} GPU{}", info.sm_budget, gpus.size(), gpus.size() > 1 ? "s" : "");
+}
+
+const char* Team::transport() const {
+  return size_ > 1 ? kTransportNames[query<shunt_mesh_desc>(shunt_mesh_get_desc, ranks_[0].mesh()).transport] : "none";
+}
+
+void Team::say(const std::string& line) const {
+  if (!is_root()) return;
+  std::puts(line.c_str());
+  std::fflush(stdout);
+}
+
+void Team::each(const std::function<void(const Rank&)>& body) const {
+  std::once_flag failed;
+  std::exception_ptr failure;
+  const auto give_up = [&] {
+    std::call_once(failed, [&] { failure = std::current_exception(); });
+    for (const Rank& rank : ranks_) {
+      if (rank.mesh() != nullptr) shunt_mesh_abort(rank.mesh());
+    }
+  };
+  std::latch started(1);  // releases the ranks together
+  const auto work = [&](const Rank& rank) {
+    started.wait();
+    try {
+      body(rank);
+      rank.synchronize();
+    } catch (...) {
+      give_up();
+      shunt_stream_synchronize(rank.context(), rank.stream());
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    try {
+      for (const Rank& rank : ranks_) threads.emplace_back(work, std::cref(rank));
+    } catch (...) {
+      give_up();
+    }
+    started.count_down();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Team::connect() {
+  if (rendezvous_) {
+    TicketExchange exchange{*rendezvous_};
+    const shunt_status status = shunt_mesh_connect_with(ranks_[0].mesh(), exchange_tickets, &exchange);
+    if (exchange.failure) std::rethrow_exception(exchange.failure);
+    check(status);
+    barrier();
+  } else if (size_ > 1) {
+    std::vector<shunt_mesh*> meshes;
+    for (const Rank& rank : ranks_) meshes.push_back(rank.mesh());
+    check(shunt_mesh_connect_local(meshes.data(), size_));
+  }
+}
+
+void Team::barrier() {
+  if (rendezvous_) rendezvous_->all_gather({});
+}
+
+double Team::largest(const std::function<double(const Rank&)>& body) {
+  PerRank<std::vector<double>> values(size_);
+  each([&](const Rank& rank) { values[rank.index()] = {body(rank)}; });
+  share(values);
+  return std::max_element(values.begin(), values.end())->at(0);
+}
+
+}  // namespace shunt::cli

@@ -1,0 +1,74 @@
+#include "ranks/timing.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace shunt::cli {
+namespace {
+
+constexpr int kMostReplays = 11;
+constexpr double kBudgetMicroseconds = 5e5;  // slow graphs get fewer replays
+
+struct Recording {
+  Graph graph;
+  std::vector<Event> marks;
+};
+
+Recording record(const Rank& rank, int calls, const std::function<void(const Rank&, int)>& queue) {
+  Recording recording;
+  for (int mark = 0; mark <= kMostReplays; ++mark) recording.marks.emplace_back(shunt_event_create, rank.context());
+  check(shunt_graph_begin_capture(rank.context(), rank.stream()));
+  try {
+    for (int call = 0; call < calls; ++call) queue(rank, call);
+  } catch (...) {
+    shunt_graph* unfinished = nullptr;
+    shunt_graph_end_capture(rank.context(), rank.stream(), &unfinished);
+    shunt_graph_destroy(unfinished);
+    throw;
+  }
+  recording.graph = Graph(shunt_graph_end_capture, rank.context(), rank.stream());
+  return recording;
+}
+
+double median_replay(const Rank& rank, const Recording& recording, int replays) {
+  const std::vector<Event>& marks = recording.marks;
+  check(shunt_event_record(marks[0].get(), rank.stream()));
+  for (int replay = 0; replay < replays; ++replay) {
+    check(shunt_graph_launch(recording.graph.get(), rank.stream()));
+    check(shunt_event_record(marks[replay + 1].get(), rank.stream()));
+  }
+  std::vector<double> times(replays);
+  for (int at = 0; at < replays; ++at) check(shunt_event_get_elapsed(marks[at].get(), marks[at + 1].get(), &times[at]));
+  std::sort(times.begin(), times.end());
+  return times[replays / 2];
+}
+
+}  // namespace
+
+double time_calls(Team& team, int calls, const std::function<void(const Rank&, int call)>& queue) {
+  PerRank<Recording> recordings(team.size());
+  team.each([&](const Rank& rank) { recordings[rank.index()] = record(rank, calls, queue); });
+  team.barrier();
+  const double trial = team.largest([&](const Rank& rank) { return median_replay(rank, recordings[rank.index()], 1); });
+  const int replays = static_cast<int>(std::clamp(kBudgetMicroseconds / trial, 1.0, double{kMostReplays})) | 1;
+  const double median = team.largest([&](const Rank& rank) {
+    // Off the clock: in this replay early ranks wait for late ones, and the host gets ahead of the device.
+    check(shunt_graph_launch(recordings[rank.index()].graph.get(), rank.stream()));
+    return median_replay(rank, recordings[rank.index()], replays);
+  });
+  return median / calls;
+}
+
+double copy_rate(Team& team) {
+  const size_t bytes = size_t{team.on_gpu() ? 512U : 32U} << 20;  // far more than the caches hold
+  return team.largest([&](const Rank& rank) {
+    if (rank.index() != 0) return 0.0;
+    const Array both = rank.allocate(2 * bytes);
+    rank.poison(both);
+    const Recording recording =
+        record(rank, 1, [&](const Rank&, int) { rank.copy(both.data(), both.data() + bytes, bytes); });
+    return 2.0 * static_cast<double>(bytes) / median_replay(rank, recording, kMostReplays);
+  });
+}
+
+}  // namespace shunt::cli

@@ -1,0 +1,17 @@
+// Timing by graph replay, with all ranks running at once.
+#pragma once
+
+#include <functional>
+
+#include "ranks/team.h"
+
+namespace shunt::cli {
+
+// Collective. Each rank captures queue(rank, 0) to queue(rank, calls - 1) in one graph, and replays it back to back on
+// its own stream. Returns the microseconds of one call: the median over the replays, on the slowest rank.
+double time_calls(Team& team, int calls, const std::function<void(const Rank&, int call)>& queue);
+
+// Collective. Bytes read plus written per microsecond by a large copy within rank 0's device, while the others rest.
+double copy_rate(Team& team);
+
+}  // namespace shunt::cli

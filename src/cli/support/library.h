@@ -1,0 +1,91 @@
+// The C API in C++ terms: statuses become exceptions, and handles have owners.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "capi.h"
+#include "support/errors.h"
+
+namespace shunt::cli {
+
+using Bytes = std::vector<std::byte>;
+
+inline void check(shunt_status status) {
+  if (status != SHUNT_OK) throw std::runtime_error(shunt_last_error());
+}
+
+inline std::string library_version() {
+  const int32_t version = shunt_version();
+  return text("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+template <class T>
+T sized(T fields = {}) {
+  fields.struct_size = sizeof(T);
+  return fields;
+}
+
+// What `function` writes to its last argument, a struct.
+template <class T, class Function, class... Arguments>
+T query(Function function, Arguments... arguments) {
+  T answer = sized<T>();
+  check(function(arguments..., &answer));
+  return answer;
+}
+
+// Event event(shunt_event_create, context);
+template <class T, void (*kDestroy)(T*)>
+class Owned {
+ public:
+  Owned() = default;
+  template <class... Parameters, class... Arguments>
+  explicit Owned(shunt_status (*create)(Parameters...), Arguments... arguments) {
+    T* created = nullptr;
+    check(create(arguments..., &created));
+    handle_.reset(created);
+  }
+
+  T* get() const { return handle_.get(); }
+
+ private:
+  std::unique_ptr<T, void (*)(T*)> handle_{nullptr, kDestroy};
+};
+
+using Buffer = Owned<shunt_buffer, shunt_buffer_destroy>;
+using Checkpoint = Owned<shunt_checkpoint, shunt_checkpoint_destroy>;
+using Context = Owned<shunt_context, shunt_context_destroy>;
+using Event = Owned<shunt_event, shunt_event_destroy>;
+using Graph = Owned<shunt_graph, shunt_graph_destroy>;
+using Layer = Owned<shunt_layer, shunt_layer_destroy>;
+using Mesh = Owned<shunt_mesh, shunt_mesh_destroy>;
+using Plan = Owned<shunt_plan, shunt_plan_destroy>;
+using Tensor = Owned<shunt_tensor, shunt_tensor_destroy>;
+
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  int64_t end() const { return first + count; }
+  bool contains(int64_t index) const { return index >= first && index < end(); }
+};
+
+template <class T>
+std::vector<T> rows_of(const std::vector<T>& matrix, Range rows, int64_t width) {
+  return {matrix.begin() + rows.first * width, matrix.begin() + rows.end() * width};
+}
+
+// A rank's share of `total` tokens, rows or slots; or, with `unit_numel` 0, of that many elements, flat.
+inline Range share_of(int64_t total, int rank, int num_ranks, int64_t unit_numel = 1,
+                      shunt_dtype dtype = SHUNT_DTYPE_BF16) {
+  const auto desc = sized<shunt_partition_desc>(
+      {.axis_size = total, .unit_numel = unit_numel, .num_ranks = num_ranks, .dtype = dtype});
+  const auto part = query<shunt_partition_info>(shunt_partition_query, &desc, rank, 0);
+  return {part.rank_start, part.rank_num_elements};
+}
+
+}  // namespace shunt::cli
