@@ -4,6 +4,7 @@
 #include <deque>
 #include <thread>
 
+#include "collectives/fused_trial.h"
 #include "collectives/gather_trial.h"
 #include "collectives/scatter_trial.h"
 #include "mesh/workloads.h"
@@ -99,6 +100,16 @@ BACKEND_TEST(MeshRanks, ARankThatGaveUpSendsNothingMore) {
   trials[1].check();
   trials[1].queue();
   EXPECT_STATUS(trials[1].plan().finish(), SHUNT_ERROR_TIMEOUT, "rank 0");
+}
+
+BACKEND_TEST(MeshRanks, ARankThatGaveUpLeavesItsPeersLastOutputAlone) {
+  const Ranks ranks(backend, 2, {.timeout_ms = short_timeout_ms(backend)});
+  const Trials trials = prepared(ranks, trial(FusedCase{.rows = {12}, .n = 64, .k = 64, .where = Where::kBuffer}));
+  for (const auto& trial : trials) trial->queue();
+  trials[0]->queue();
+  EXPECT_STATUS(trials[0]->plan().finish(), SHUNT_ERROR_TIMEOUT, "rank 1");
+  EXPECT_OK(trials[1]->plan().finish());
+  trials[1]->check();
 }
 
 BACKEND_TEST(MeshRanks, NamesAnAbsentRankByItsPlaceInTheMesh) {

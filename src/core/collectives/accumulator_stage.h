@@ -34,14 +34,18 @@ struct AccumulatorStage {
   SHUNT_HD void run(Path taken, int index, const Team& team) const {
     const Piece piece = division.piece(index, bytes);
     std::byte* own = accumulator(channels.group.own) + piece.first;
-    if (taken == Path::kOpen && index == 0) {
-      team.after_all(channels.group.size, [&](int member) { addresses[member] = accumulator(member); });
-    }
+    bool met = false;
     with_lane(channels, index, team, [&](Lane<Team>& lane) {
       if (taken == Path::kOpen) team.clear(own, piece.bytes);
-      if (lane.meet() && taken == Path::kClose && !shared.exists()) {
+      met = lane.meet();
+      if (met && taken == Path::kClose && !shared.exists()) {
         team.copy(1, [&](int) { return Transfer{View::flat(own), View::flat(output + piece.first), piece.bytes}; });
       }
+    });
+    if (taken != Path::kOpen || index != 0) return;
+    // A peer that has not come may still be reading its last output, so then the GEMM adds into this rank's window.
+    team.after_all(channels.group.size, [&](int member) {
+      addresses[member] = met ? accumulator(member) : channels.own_window + accumulator_offset;
     });
   }
 
