@@ -19,6 +19,35 @@ float decode(uint32_t code, shunt_dtype dtype) {
   return std::bit_cast<float>(dtype == SHUNT_DTYPE_BF16 ? code << 16 : code);
 }
 
+void store(uint8_t* place, uint32_t code, size_t width) {
+  std::memcpy(place, &code, 2);
+  if (width == 4) std::memcpy(place, &code, 4);
+}
+
+// Elements [first, end) of each of the input's rows.
+struct Part {
+  int64_t rows = 0;
+  int64_t row = 0;
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
+Part part_of(const ScatterCase& param, const Shape& shape, int members, int member) {
+  if (elements(shape) == 0) return {};
+  const size_t dim = param.dim ? (*param.dim + shape.size()) % shape.size() : 0;
+  const int64_t row = elements(shape, dim);
+  const int64_t unit =
+      param.dim ? std::max<int64_t>(param.granularity, 1) * elements(shape, dim + 1) : 16 / bytes_of(param.dtype);
+  return {elements(shape, 0, dim), row, part_start(row / unit, members, member) * unit,
+          member + 1 < members ? part_start(row / unit, members, member + 1) * unit : row};
+}
+
+// With room for a shorter call's tail.
+size_t output_capacity(const ScatterCase& param, const Group& group) {
+  const Part part = part_of(param, param.shape, group.size(), group.own);
+  return part.rows * (part.end - part.first) * bytes_of(param.dtype) + 16;
+}
+
 }  // namespace
 
 shunt_reduce_scatter_desc desc_of(const ScatterCase& param) {
@@ -37,7 +66,7 @@ ScatterTrial::ScatterTrial(const Rank& rank, const ScatterCase& param)
       group_(rank, param.cluster_axis),
       plan_(rank, shunt_reduce_scatter_plan, desc_of(param)),
       input_(rank, param.where, elements(param.shape) * bytes_of(param.dtype), param.skew),
-      output_(rank, Where::kDevice, elements(param.shape) * bytes_of(param.dtype), param.skew) {}
+      output_(rank, Where::kDevice, output_capacity(param, group_), param.skew) {}
 
 const Shape& ScatterTrial::shape() const {
   return param_.call_shapes.empty() ? param_.shape : param_.call_shapes[round_ % param_.call_shapes.size()];
@@ -60,29 +89,23 @@ Bytes ScatterTrial::input_of(int member) const {
   Bytes bytes(elements(shape()) * width);
   for (size_t at = 0; at < bytes.size() / width; ++at) {
     const uint32_t value = code(member, static_cast<int64_t>(at));
-    std::memcpy(&bytes[at * width], &value, width);
+    store(&bytes[at * width], value, width);
   }
   return bytes;
 }
 
 Bytes ScatterTrial::expected(int member) const {
   const int width = bytes_of(param_.dtype);
-  const size_t dim = param_.dim ? (*param_.dim + shape().size()) % shape().size() : 0;
-  const int64_t row = elements(shape(), dim);
-  if (elements(shape()) == 0) return {};
-  const int64_t unit = param_.dim ? std::max<int64_t>(param_.granularity, 1) * elements(shape(), dim + 1) : 16 / width;
-  const int64_t first = part_start(row / unit, group_.size(), member) * unit;
-  const int64_t end = member + 1 < group_.size() ? part_start(row / unit, group_.size(), member + 1) * unit : row;
-
+  const auto [rows, row, first, end] = part_of(param_, shape(), group_.size(), member);
   const FloatType type = type_of(param_.dtype);
-  Bytes bytes(elements(shape(), 0, dim) * (end - first) * width);
+  Bytes bytes(rows * (end - first) * width);
   uint8_t* next = bytes.data();
-  for (int64_t base = 0; base < elements(shape()); base += row) {
+  for (int64_t base = 0; base < rows * row; base += row) {
     for (int64_t index = base + first; index < base + end; ++index, next += width) {
       float sum = decode(code(0, index), param_.dtype);
       for (int term = 1; term < group_.size(); ++term) sum += decode(code(term, index), param_.dtype);
       const uint32_t rounded = type.encode(sum);
-      std::memcpy(next, &rounded, width);
+      store(next, rounded, width);
     }
   }
   return bytes;

@@ -4,6 +4,7 @@
 
 #include "ops/collectives/queue.h"
 #include "ops/collectives/reduce_scatter.h"
+#include "ops/footprint.h"
 #include "ops/gemm_config.h"
 #include "ops/operands.h"
 
@@ -81,9 +82,10 @@ GemmStage GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& args
   stage.b = checked_weights(args.b, 1, desc_.n, desc_.k, format, "b");
   stage.linear.c = checked_matrix({args.output, 0, "output", "output's stride"}, own_rows, desc_.n, desc_.c_dtype);
   stage.linear.c.stride_bytes = desc_.n * bytes_of(desc_.c_dtype);
-  check_all_apart({region_of(stage.linear.c, own_rows, desc_.n, "output")},
-                  {region_of(stage.a, rows, desc_.k, "a.data"), scales_of(stage.a, rows, desc_.k, "a.scales"),
-                   region_of(stage.b, 1, desc_.n, desc_.k, "b.data")});
+  Footprint()
+      .writes("output", stage.linear.c, own_rows, desc_.n)
+      .reads("a", stage.a, rows, desc_.k)
+      .reads("b", stage.b, 1, desc_.n, desc_.k);
   stage.groups = {.num_groups = parts,
                   .rows = static_cast<int32_t>(rows),
                   .n = static_cast<int32_t>(desc_.n),
