@@ -69,7 +69,7 @@ class Keys {
   void require_word(const char* key, std::string_view word) const {
     const std::optional<Json> value = given(key);
     if (value && value->string() != word)
-      unsupported(path_, "{} is {}; only {} is supported", key, value->string(), word);
+      unsupported(path_, "{} is \"{}\"; only {} is supported", key, value->string(), word);
   }
 
  private:
@@ -87,7 +87,7 @@ const Defaults& defaults_of(const Keys& keys, const std::string& model_type) {
   keys.root().for_each_member([&](const std::string& key, const Json& /*value*/) {
     mentions_experts |= key.find("expert") != std::string::npos || key == "text_config" || key == "ffn_config";
   });
-  unsupported(keys.path(), "model_type is {}, {}; the supported types are {}", model_type,
+  unsupported(keys.path(), "model_type is \"{}\", {}; the supported types are {}", model_type,
               mentions_experts ? "which is not supported" : "a dense model with no experts", known);
 }
 
@@ -112,7 +112,7 @@ shunt_activation read_activation(const Keys& keys) {
   if (name == "silu" || name == "swish") return SHUNT_ACTIVATION_SWIGLU;
   if (name == "gelu") return SHUNT_ACTIVATION_GEGLU;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return SHUNT_ACTIVATION_GEGLU_TANH;
-  unsupported(keys.path(), "hidden_act is {}; it must be silu, swish, gelu, gelu_new or gelu_pytorch_tanh", name);
+  unsupported(keys.path(), "hidden_act is \"{}\"; it must be silu, swish, gelu, gelu_new or gelu_pytorch_tanh", name);
 }
 
 void check_quantization(const Keys& keys, Family family) {

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
@@ -16,7 +17,7 @@
 namespace shunt::checkpoint {
 namespace {
 
-[[noreturn]] void refused(const std::string& path, std::string_view action) {
+[[noreturn]] void system_refused(const std::string& path, std::string_view action) {
   const int error = errno;
   fail(error == ENOMEM ? SHUNT_ERROR_OUT_OF_MEMORY : SHUNT_ERROR_FILE, "{}: cannot be {}: {}", path, action,
        std::generic_category().message(error));
@@ -42,13 +43,18 @@ void write_all(const Descriptor& file, std::initializer_list<std::string_view> p
   for (std::string_view rest : parts) {
     while (!rest.empty()) {
       const ssize_t written = ::write(file.number(), rest.data(), rest.size());
-      if (written < 0 && errno != EINTR) refused(path, "written");
+      if (written < 0 && errno != EINTR) system_refused(path, "written");
       if (written > 0) rest.remove_prefix(written);
     }
   }
 }
 
 }  // namespace
+
+void refuse(shunt_status status, const std::string& path, std::string cause) {
+  std::replace_if(cause.begin(), cause.end(), [](unsigned char c) { return c < ' '; }, '?');
+  fail(status, "{}: {}", path, cause);
+}
 
 bool exists(const std::string& path) {
   struct stat status{};
@@ -59,7 +65,7 @@ std::string resolve_folder(const std::string& path) {
   std::array<char, PATH_MAX> resolved{};
   struct stat status{};
   if (::realpath(path.c_str(), resolved.data()) == nullptr || ::stat(resolved.data(), &status) != 0) {
-    refused(path, "opened");
+    system_refused(path, "opened");
   }
   if (!S_ISDIR(status.st_mode)) damaged(path, "is not a folder; name the folder that holds config.json");
   return resolved.data();
@@ -71,13 +77,13 @@ MappedFile::MappedFile(const std::string& path) {
     damaged(path, "{}", exists(path) ? "is a symbolic link whose target is missing" : "is missing");
   }
   struct stat status{};
-  if (!file.is_open() || ::fstat(file.number(), &status) != 0) refused(path, "opened");
+  if (!file.is_open() || ::fstat(file.number(), &status) != 0) system_refused(path, "opened");
   if (!S_ISREG(status.st_mode)) damaged(path, "is not a regular file");
   if (status.st_size == 0) damaged(path, "is empty; was the download cut short?");
 
   const auto size = static_cast<size_t>(status.st_size);
   void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (address == MAP_FAILED) refused(path, "mapped");
+  if (address == MAP_FAILED) system_refused(path, "mapped");
   mapping_ = {static_cast<char*>(address), Unmap{size}};
 
   if (bytes().starts_with("version https://git-lfs")) {
@@ -100,22 +106,22 @@ void replace_file(const std::string& path, std::initializer_list<std::string_vie
   const bool replaces = ::stat(path.c_str(), &old) == 0;
   if (replaces && !S_ISREG(old.st_mode)) {  // renaming would remove a pipe or a device such as /dev/null
     const Descriptor sink(path, O_WRONLY);
-    if (!sink.is_open()) refused(path, "written");
+    if (!sink.is_open()) system_refused(path, "written");
     write_all(sink, parts, path);
     return;
   }
-  if (replaces && ::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) refused(path, "written");
+  if (replaces && ::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) system_refused(path, "written");
 
   std::array<char, PATH_MAX> resolved{};  // a link keeps pointing at the new file
   const std::string target = ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
   const std::string draft = text("{}.shunt-{}-{}", target.substr(0, target.rfind('/') + 1), ::gettid(),
                                  std::chrono::system_clock::now().time_since_epoch().count());
   const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
-  if (!file.is_open()) refused(path, "written");
+  if (!file.is_open()) system_refused(path, "written");
   try {
     if (replaces) ::fchmod(file.number(), old.st_mode & 0777);
     write_all(file, parts, path);
-    if (::fsync(file.number()) != 0 || ::rename(draft.c_str(), target.c_str()) != 0) refused(path, "written");
+    if (::fsync(file.number()) != 0 || ::rename(draft.c_str(), target.c_str()) != 0) system_refused(path, "written");
   } catch (...) {
     ::unlink(draft.c_str());
     throw;

@@ -11,17 +11,19 @@
 
 namespace shunt::checkpoint {
 
-// These two put the file's path before the cause.
+// Throws "path: cause". The cause may quote the file, so its control characters are replaced.
+[[noreturn]] void refuse(shunt_status status, const std::string& path, std::string cause);
+
 template <class... Values>
 [[noreturn]] void damaged(const std::string& path, fmt::format_string<const Values&...> cause,
                           const Values&... values) {
-  fail(SHUNT_ERROR_FILE, "{}: {}", path, text<Values...>(cause, values...));
+  refuse(SHUNT_ERROR_FILE, path, text<Values...>(cause, values...));
 }
 
 template <class... Values>
 [[noreturn]] void unsupported(const std::string& path, fmt::format_string<const Values&...> cause,
                               const Values&... values) {
-  fail(SHUNT_ERROR_UNSUPPORTED, "{}: {}", path, text<Values...>(cause, values...));
+  refuse(SHUNT_ERROR_UNSUPPORTED, path, text<Values...>(cause, values...));
 }
 
 // A link counts even if its target is gone, so that opening it can say so.

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
+#include <sstream>
 #include <utility>
 
 #include "checkpoint/files.h"
@@ -65,9 +66,18 @@ std::string to_strict_json(std::string_view source, const std::string& path) {
   return result;
 }
 
+// nlohmann's destructor allocates unless its value is empty, and so would abort when memory has run out.
+void empty_from_the_leaves(nlohmann::json& node) noexcept {
+  if (!node.is_structured()) return;
+  for (nlohmann::json& child : node) empty_from_the_leaves(child);
+  node.clear();
+}
+
 }  // namespace
 
 struct Json::Document {
+  ~Document() { empty_from_the_leaves(root); }
+
   std::string path;
   nlohmann::json root;
 };
@@ -80,15 +90,16 @@ Json Json::parse(std::string_view bytes, const std::string& path) {
     damaged(path, "holds {} bytes of JSON; the limit is {}", bytes.size(), SHUNT_MAX_JSON_BYTES);
   }
   const bool is_utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
-  const std::string strict = is_utf16 ? to_strict_json(from_utf16(bytes), path) : to_strict_json(bytes, path);
+  std::istringstream strict(is_utf16 ? to_strict_json(from_utf16(bytes), path) : to_strict_json(bytes, path));
   const auto document = std::make_shared<Document>();
   document->path = path;
   try {
-    document->root = nlohmann::json::parse(strict);
+    strict >> document->root;  // in place, so that the document also owns what a failed parse has built
   } catch (const nlohmann::json::exception& error) {
     const std::string_view reason = error.what();  // "[json.exception.parse_error.101] parse error at line 1, ..."
     damaged(path, "is not valid JSON: {}", clipped(reason.substr(reason.find(' ') + 1)));
   }
+  if (char extra = 0; strict >> extra) damaged(path, "is not valid JSON: more follows the end of its first value");
   Json root(document, document->root, "");
   root.expect(root.node_->is_object(), "an object");
   return root;
