@@ -25,6 +25,8 @@ subdir('mesh')
 subdir('arguments')
 subdir('runtime')
 subdir('abi')
+subdir('checkpoint')
+subdir('cli')
 
 test_bulk = static_library(
   'test_bulk',

@@ -1,0 +1,58 @@
+// Runs the shunt tool as a user would.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "capi.h"
+#include "checkpoint/folder.h"
+
+namespace shunt::test {
+
+using Words = std::vector<std::string>;
+
+// Splits at spaces, so paths go in `more`.
+Words words(const std::string& line, const Words& more = {});
+Words on(shunt_backend backend, Words arguments);
+
+struct Outcome {
+  int status = 0;  // 128 plus the signal, if one ended it
+  std::string output;
+  std::string errors;
+};
+
+// SHUNT_TEST_TOOL, or else the tool of this build. No launcher's variables reach it but those in `environment`.
+class ToolProcess {
+ public:
+  explicit ToolProcess(const Words& arguments, const Words& environment = {});
+  ToolProcess(const ToolProcess&) = delete;
+  ToolProcess& operator=(const ToolProcess&) = delete;
+  // Kills it if it still runs.
+  ~ToolProcess();
+
+  Outcome wait();
+
+ private:
+  Folder streams_;
+  pid_t id_ = 0;
+};
+
+inline Outcome run_tool(const Words& arguments, const Words& environment = {}) {
+  return ToolProcess(arguments, environment).wait();
+}
+
+// `fragment` must be in standard output on success, and in standard error otherwise.
+testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fragment = {});
+testing::AssertionResult failed(const Outcome& outcome, int status, const std::string& fragment);
+
+// The numbers that follow `label` in `text`.
+std::vector<double> numbers_after(const std::string& text, const std::string& label);
+
+// `run` on a sample's folder and input, writing to `output`.
+Words run_sample(const std::string& sample, const std::string& output, const std::string& options = {});
+SavedTensor read_output(const std::string& path);
+
+}  // namespace shunt::test
