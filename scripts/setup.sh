@@ -94,6 +94,7 @@ prepare_cuda() {
   CUDA_PATH=$(find_cuda)
   export CUDA_PATH CUDA_HOME=$CUDA_PATH PATH=$toolchain/bin:$CUDA_PATH/bin:$PATH
   "$root/scripts/find-cutlass" >/dev/null || pip_install --ignore-installed --no-deps nvidia-cutlass==4.2.0.0
+  cutlass_include=$("$root/scripts/find-cutlass")
 }
 
 # What the library and the tool need.
@@ -148,11 +149,11 @@ prepare_lint() {
   need_tool mypy 'mypy==1.18.*' 1.18 1.19
 }
 
-# configure FOLDER [MESON_OPTION...]. It speaks only if it fails.
+# configure FOLDER [MESON_OPTION...], after prepare_library. It speaks only if it fails.
 configure() {
   local output again=()
   [[ ! -f $1/build.ninja ]] || again=(--reconfigure)
-  output=$(meson setup "${again[@]}" "${@:2}" "$1" "$root" 2>&1) && return
+  output=$(meson setup "${again[@]}" -Dcutlass_include="$cutlass_include" "${@:2}" "$1" "$root" 2>&1) && return
   echo "$output" >&2
   return 1
 }

@@ -15,7 +15,7 @@ if cutlass_include not in ['', '/usr/include']
 endif
 if not import('fs').is_file(cutlass_include / 'cutlass/version.h')
   assert(
-    cutlass_include == '' and meson.get_compiler('cuda').has_header('cutlass/version.h'),
+    cutlass_include == '' and meson.get_compiler('cpp').has_header('cutlass/version.h'),
     'The headers of CUTLASS 4 were not found. Run "pip install --no-deps nvidia-cutlass==4.2.0.0", or set CUTLASS_PATH, '
     + 'or give -Dcutlass_include the folder that holds cute/ and cutlass/. -Dcuda=disabled builds the CPU backend alone.',
   )

@@ -69,11 +69,11 @@ CurrentDevice::CurrentDevice(int device) {
     if (current == device) return;
   }
   check(cudaSetDevice(device), "cudaSetDevice");
-  restores_ = current != device;
+  if (current != device) restore_ = current_context().set;
 }
 
 CurrentDevice::~CurrentDevice() {
-  if (restores_) current_context().set(previous_);
+  if (restore_ != nullptr) restore_(previous_);
 }
 
 KernelEntry::KernelEntry(const void* function, int max_dynamic_shared_bytes) noexcept

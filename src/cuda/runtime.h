@@ -25,7 +25,7 @@ class CurrentDevice {
 
  private:
   CUcontext previous_ = nullptr;
-  bool restores_ = false;
+  decltype(cuCtxSetCurrent)* restore_ = nullptr;  // null if there is nothing to restore
 };
 
 // Lists a kernel for loading when a context is made: loading on first launch can wait for a kernel that spins on a

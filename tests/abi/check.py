@@ -135,7 +135,9 @@ def check_load(library: Path, _folder: Path) -> None:
     backend_cuda, unsupported = 1, 2
     desc = ContextDesc(ctypes.sizeof(ContextDesc), backend_cuda)
     require(shunt.shunt_version() > 0, "the version is not positive")
-    require(shunt.shunt_context_create(ctypes.byref(desc), ctypes.byref(context)) == unsupported, "CUDA was not refused")
+    require(
+        shunt.shunt_context_create(ctypes.byref(desc), ctypes.byref(context)) == unsupported, "CUDA was not refused"
+    )
     require(shunt.shunt_context_create(None, ctypes.byref(context)) == 0, "the default context failed")
     shunt.shunt_context_destroy(context)
 
