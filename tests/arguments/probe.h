@@ -36,9 +36,10 @@ class Probe {
   // It may be null, but not misaligned.
   template <class T>
   void optional_pointer(const std::string& name, T*& field, uintptr_t alignment) const {
-    const auto address = reinterpret_cast<uintptr_t>(field);
-    if (alignment > 1)
-      refuses(name, field, {reinterpret_cast<T*>(address + 1), reinterpret_cast<T*>(address + alignment / 2)});
+    for (uintptr_t shift = 1; shift < alignment; shift *= 2) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the field may be null
+      refuses(name, field, {reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(field) + shift)});
+    }
   }
 
   template <class T>

@@ -56,6 +56,7 @@ Exchange::Exchange(shunt_backend backend, const ExchangeCase& given, const RankO
 
 std::vector<Ids> Exchange::random_ids(Random& random) const {
   std::vector<Ids> ids;
+  ids.reserve(param.tokens.size());
   for (const int64_t tokens : param.tokens)
     ids.push_back(test::random_ids(random, tokens, param.top_k, param.num_experts));
   return ids;
@@ -221,6 +222,7 @@ void Step::check_dispatch() const {
 // once.
 void Step::check_combine() const {
   std::vector<Table> sums;
+  sums.reserve(sides_.size());
   for (const Side& side : sides_) sums.emplace_back(side.tokens.rows, param_.hidden);
   std::vector<Table> tolerances = sums;
   for (int rank = 0; rank < exchange_.ranks.size(); ++rank) {

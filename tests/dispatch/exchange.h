@@ -39,7 +39,7 @@ struct Exchange {
   std::vector<DeviceArray> workspaces;
   std::vector<DeviceArray> loads;
 
-  Exchange(shunt_backend backend, const ExchangeCase& param, const RankOptions& options = {});
+  Exchange(shunt_backend backend, const ExchangeCase& given, const RankOptions& options = {});
 
   std::vector<Ids> random_ids(Random& random) const;
   // Waits for all ranks. Each one's dispatch must report `status`, and its combine nothing.

@@ -78,7 +78,7 @@ class GeneralGemm {
   void damage_stride(int operand, int64_t stride) { damage(strides_, &stride, 8, (3 + operand) * sizeof stride); }
   void damage_pointer(int operand, bool is_null) {
     const void* pointer = is_null ? nullptr : groups_[1].operands[operand].data() + 2;
-    damage(pointers_, &pointer, 8, (operand * groups_.size() + 1) * sizeof pointer);
+    damage(pointers_, static_cast<const void*>(&pointer), 8, (operand * groups_.size() + 1) * sizeof pointer);
   }
 
   void execute() const {

@@ -80,8 +80,8 @@ BACKEND_CASES(Moe, CountsTheLoad,
   for (const MoeCall& call : calls) call.execute();
   layer.finish();
   for (size_t rank = 0; rank < calls.size(); ++rank) {
-    std::vector<int64_t> expected;
-    for (int32_t id = 0; id < 6; ++id) expected.push_back(100 + std::ranges::count(problem.routings[rank].ids, id));
+    std::vector<int64_t> expected(6, 100);
+    for (int32_t id = 0; id < 6; ++id) expected[id] += std::ranges::count(problem.routings[rank].ids, id);
     EXPECT_EQ(loads[rank].read<int64_t>(), expected);
   }
 }

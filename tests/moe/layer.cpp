@@ -106,6 +106,7 @@ Layer::Layer(shunt_backend backend, int num_ranks, const Model& model, const Ran
 
 std::vector<MoeCall> Layer::prepare(const std::vector<Batch>& batches) const {
   std::vector<MoeCall> calls;
+  calls.reserve(members_.size());
   for (const MoeRank& member : members_) calls.emplace_back(member, batches.at(calls.size()));
   return calls;
 }
@@ -121,6 +122,7 @@ std::vector<Table> Layer::run(const std::vector<Batch>& batches, shunt_status st
   for (const MoeCall& call : calls) call.execute();
   finish(status, fragment);
   std::vector<Table> outputs;
+  outputs.reserve(calls.size());
   for (const MoeCall& call : calls) outputs.push_back(call.output.read());
   return outputs;
 }

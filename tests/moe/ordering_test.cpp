@@ -12,6 +12,7 @@ namespace {
 
 std::vector<Graph> capture(const std::vector<MoeCall>& calls) {
   std::vector<Graph> graphs;
+  graphs.reserve(calls.size());
   for (const MoeCall& call : calls) graphs.push_back(call.moe.rank().capture([&] { call.execute(); }));
   return graphs;
 }
@@ -26,6 +27,7 @@ BACKEND_CASES(MoeRanks, GraphReplay, fixture_modes()) {
   const std::vector<MoeCall> calls = layer.prepare(std::vector(param.ranks, batches[0]));
   const std::vector<Graph> graphs = capture(calls);
   std::vector<std::vector<MoeCall>> sources;
+  sources.reserve(batches.size());
   for (const Batch& batch : batches) sources.push_back(layer.prepare(std::vector(param.ranks, batch)));
   std::vector<DeviceMatrix> histories;
   for (const Rank& rank : layer.ranks()) histories.emplace_back(rank, kReplays, 128, SHUNT_DTYPE_BF16);

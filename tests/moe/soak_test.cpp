@@ -31,7 +31,8 @@ class Player {
       expected.fill_row(token, value * value * (batch.ids[2 * token] + batch.ids[2 * token + 1] + 2) / 2);
     }
     expected_ = to_bytes(expected, SHUNT_DTYPE_BF16);
-    const MoeCall& call = call_.emplace(moe, batch);
+    call_ = std::make_unique<MoeCall>(moe, batch);
+    const MoeCall& call = *call_;
     for (int graph = 0; graph < kGraphs; ++graph) {
       shunt_moe_args args = call.args;
       args.num_tokens = starts[graph + 1] - starts[graph];
@@ -62,7 +63,7 @@ class Player {
  private:
   Random random_;
   std::vector<int> order_;
-  std::optional<MoeCall> call_;
+  std::unique_ptr<MoeCall> call_;
   std::vector<Graph> graphs_;
   Bytes expected_;
   DeviceArray got_;

@@ -45,8 +45,9 @@ testing::AssertionResult compare(const std::vector<T>& got, const std::vector<T>
   for (int64_t at = 0; at < size; ++at) {
     const double value = got[at];
     if (agrees(value, expected[at], tolerance_at(at))) continue;
+    ++differing;
     // The first few, and then ever sparser ones, so that the examples span the whole failure.
-    if (++differing <= kShownElements || std::pow(8.0, std::round(std::log2(differing) / 3)) == differing) {
+    if (differing <= kShownElements || std::pow(8.0, std::round(std::log2(differing) / 3)) == differing) {
       examples << "\n  [" << at / columns << ", " << at % columns << "] is " << value << ", expected " << +expected[at];
       if (tolerance_at(at) > 0) examples << " +- " << tolerance_at(at);
     }

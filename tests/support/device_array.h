@@ -35,7 +35,7 @@ class DeviceArray {
 
   template <class T>
   void write(const std::vector<T>& values) const {
-    write(values.data(), values.size() * sizeof(T));
+    write(static_cast<const void*>(values.data()), values.size() * sizeof(T));
   }
   template <class T = uint8_t>
   std::vector<T> read() const {

@@ -52,6 +52,7 @@ void Rank::delay(int64_t microseconds) const {
   const auto sleep = [](void* duration) {
     std::this_thread::sleep_for(std::chrono::microseconds(reinterpret_cast<intptr_t>(duration)));
   };
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the duration travels as the pointer, so nothing has to outlive the call
   REQUIRE_OK(shunt_stream_call_host(context(), sleep, reinterpret_cast<void*>(microseconds), stream_));
 }
 
@@ -81,6 +82,7 @@ Ranks::Ranks(shunt_backend backend, int count, const RankOptions& options) {
 shunt_status Ranks::try_connect() const {
   if (ranks_[0].mesh() == nullptr) return SHUNT_OK;
   std::vector<shunt_mesh*> meshes;
+  meshes.reserve(ranks_.size());
   for (const Rank& rank : ranks_) meshes.push_back(rank.mesh());
   return shunt_mesh_connect_local(meshes.data(), size());
 }
@@ -107,6 +109,7 @@ shunt_status Plan::finish() const {
 
 void on_threads(int count, const std::function<void(int)>& body) {
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (int index = 0; index < count; ++index) {
     threads.emplace_back([&body, index] {
       try {
