@@ -117,8 +117,8 @@ BACKEND_CASES(Arguments, Quantize, format_cases()) {
   probe.pointer("input", args.input, 16);
   probe.stride("input_stride", args.input_stride, kWidth, 8);
   probe.rows("output", args.output, param.format, kWidth);
-  probe.overlaps("output.data", output.data, {args.input, input.data() + kWidth});
-  if (output.scales != nullptr) probe.overlaps("output.scales", output.scales, {args.input, output.data});
+  probe.overlaps("output", output.data, {args.input, input.data() + kWidth});
+  if (output.scales != nullptr) probe.overlaps("output", output.scales, {args.input, output.data});
   execution.finish(codes);
 }
 
