@@ -140,11 +140,12 @@ BACKEND_CASES(Gemm, Override, override_cases()) {
 }
 
 // Enough tiles for every block of a whole GPU to take several, and to wrap its pipeline many times.
-CUDA_CASES(Gemm, ManyWaves,
-           for_each_format<GemmCase>({
-               {.name = "single", .sizes = std::vector(48, 150), .n = 776, .k = 160, .config = {.cta_group = 1}},
-               {.name = "pair", .sizes = std::vector(48, 150), .n = 776, .k = 160, .config = {.cta_group = 2}},
-           })) {
+CUDA_CASES(
+    Gemm, ManyWaves,
+    for_each_format<GemmCase>({
+        {.name = "single", .sizes = std::vector(16, 100), .n = 776, .k = 160, .config = {.tile_m = 16, .cta_group = 1}},
+        {.name = "pair", .sizes = std::vector(16, 100), .n = 776, .k = 160, .config = {.tile_m = 16, .cta_group = 2}},
+    })) {
   run_and_check(backend, param);
 }
 

@@ -32,9 +32,15 @@ class BackendTest : public testing::Test {
 
 int hopper_sm_count() {
   static const int count = [] {
-    static const Context context = try_cuda();  // kept, so that the device is set up only once
+    // Kept, with a byte of each kind of memory, so that the driver does not set up and map its pools for every test.
+    static const Context context = try_cuda();
+    if (!context) return 0;
+    for (const shunt_memory kind : {SHUNT_MEMORY_DEVICE, SHUNT_MEMORY_PINNED_HOST}) {
+      void* byte = nullptr;
+      REQUIRE_OK(shunt_memory_allocate(context.get(), kind, 1, &byte));
+    }
     auto info = sized<shunt_context_info>();
-    if (context) REQUIRE_OK(shunt_context_get_info(context.get(), &info));
+    REQUIRE_OK(shunt_context_get_info(context.get(), &info));
     return info.sm_count;
   }();
   return count;

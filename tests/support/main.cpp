@@ -1,6 +1,7 @@
 // Runs the suite in a child process, and starts a new one for the remaining tests whenever a test crashes, hangs or
 // ruins the CUDA context. --in-process does without, for debuggers.
 #include <gtest/gtest.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -117,6 +118,9 @@ int main(int argc, char** argv) {
   using shunt::test::Progress;
   // Ranks that share a GPU wait for each other, so their streams must not share a hardware queue.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  // Tables of a few megabytes come and go all the time; faulting their pages in anew would cost more than filling them.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   testing::InitGoogleTest(&argc, argv);
   if (testing::GTEST_FLAG(list_tests)) return RUN_ALL_TESTS();
