@@ -40,6 +40,7 @@ shunt_tool = executable(
   'ranks/team.cpp',
   'ranks/timing.cpp',
   'support/errors.cpp',
+  'support/files.cpp',
   'support/progress.cpp',
   'support/report.cpp',
   link_with: command_line,

@@ -1,4 +1,6 @@
 // The benchmarks. Each checks its own result, so exiting with 0 says that it was right.
+#include <unistd.h>
+
 #include "cli/tool.h"
 #include "support/backend.h"
 
@@ -59,6 +61,15 @@ BACKEND_CASES(Tool, Benchmarks, benches()) {
   for (const double time : times) EXPECT_GT(time, 0);
 }
 
+TEST(Tool, BenchmarksNoticeWrongResults) {
+  if (::access(idle_library().c_str(), R_OK) != 0) GTEST_SKIP() << "the suite has been moved from its build folder";
+  const Words environment = {"LD_PRELOAD=" + idle_library(), "ASAN_OPTIONS=verify_asan_link_order=0"};
+  for (const char* name : {"moe", "gemm", "dispatch", "reduce-scatter", "all-gather", "gemm-reduce-scatter"}) {
+    const Words arguments = words("bench", {name, "--ranks=2", "--backend=cpu"});
+    EXPECT_TRUE(failed(run_tool(arguments, environment), 1, "wrong result")) << name;
+  }
+}
+
 TEST(Tool, ReplicasRelieveTheBusiestRank) {
   const auto busiest = [](const std::string& replicas) {
     const Folder folder;
@@ -76,6 +87,7 @@ TEST(Tool, FailedBenchmarkLeavesItsJsonAsItWas) {
   EXPECT_TRUE(
       failed(run_tool(words("bench gemm --shape 4x12x16", {"--json", folder.path("out.json")})), 1, "multiple of 8"));
   EXPECT_EQ(folder.read("out.json"), "precious");
+  EXPECT_TRUE(failed(run_tool(words("bench gemm", {"--json", folder.path("no/out.json")})), 1, "cannot be written"));
 }
 
 }  // namespace

@@ -2,12 +2,16 @@ if not is_variable('shunt_tool')
   subdir_done()
 endif
 
-test_programs += shunt_tool
+idle_library = shared_module('idle', 'idle_library.cpp', include_directories: public_include)
+test_programs += [shunt_tool, idle_library]
 test_dependencies += declare_dependency(
   link_with: static_library(
     'tool_process',
     'tool.cpp',
-    cpp_args: '-DSHUNT_DEFAULT_TOOL="@0@"'.format(shunt_tool.full_path()),
+    cpp_args: [
+      '-DSHUNT_DEFAULT_TOOL="@0@"'.format(shunt_tool.full_path()),
+      '-DSHUNT_IDLE_LIBRARY="@0@"'.format(idle_library.full_path()),
+    ],
     include_directories: [test_include, public_include],
     dependencies: gtest,
     override_options: ['optimization=0'],

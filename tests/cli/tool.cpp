@@ -82,6 +82,8 @@ Outcome ToolProcess::wait() {
           streams_.read("errors")};
 }
 
+std::string idle_library() { return SHUNT_IDLE_LIBRARY; }
+
 testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fragment) {
   return ended(outcome, 0, outcome.output, fragment);
 }

@@ -44,6 +44,9 @@ inline Outcome run_tool(const Words& arguments, const Words& environment = {}) {
   return ToolProcess(arguments, environment).wait();
 }
 
+// The path of idle_library.cpp, as built.
+std::string idle_library();
+
 // `fragment` must be in standard output on success, and in standard error otherwise.
 testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fragment = {});
 testing::AssertionResult failed(const Outcome& outcome, int status, const std::string& fragment);

@@ -4,6 +4,7 @@
 #include "commands/commands.h"
 #include "moe/moe_job.h"
 #include "support/errors.h"
+#include "support/files.h"
 #include "support/progress.h"
 
 namespace shunt::cli {
@@ -113,6 +114,7 @@ MoeJob::Result run_layer(Team& team, const Source& source, const shunt_moe_desc&
 
 void run(const Options& options) {
   Team team(options.team, 1);
+  if (team.is_root()) check_writable(options.output);
   const Source source(options);
   shunt_moe_desc desc = source.desc();
   const Tokens input = read_tokens(options, desc);

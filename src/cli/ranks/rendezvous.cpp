@@ -10,11 +10,11 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
-#include <random>
 #include <sstream>
 #include <thread>
 
 #include "support/errors.h"
+#include "support/files.h"
 
 namespace shunt::cli {
 namespace {
@@ -22,11 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr double kFarewellSeconds = 2;
-
-std::string random_word() {
-  std::random_device source;
-  return text("{:08x}{:08x}", source(), source());
-}
 
 // Tickets give access to a rank's memory, so no other user may read or plant them.
 fs::path private_folder() {
@@ -45,19 +40,6 @@ std::optional<std::string> read_file(const std::string& path) {
   std::ostringstream content;
   content << file.rdbuf();
   return std::move(content).str();
-}
-
-// By renaming, so that a reader sees all of it or nothing.
-bool try_publish(const std::string& path, std::string_view content) {
-  const std::string draft = path + "." + random_word();
-  std::ofstream file(draft, std::ios::binary);
-  file << content;
-  file.close();
-  return file && ::rename(draft.c_str(), path.c_str()) == 0;
-}
-
-void publish(const std::string& path, std::string_view content) {
-  if (!try_publish(path, content)) fail("{} cannot be written: {}", path, std::generic_category().message(errno));
 }
 
 // Each part follows its length.
@@ -102,7 +84,11 @@ void Rendezvous::join_as_follower(const std::string& word) {
     if (!announced) return false;
     if (*announced != session_) {
       session_ = *announced;
-      try_publish(path("part", 0, launch_.rank), word);  // a stale folder may be on its way out
+      try {
+        publish(path("part", 0, launch_.rank), word);
+      } catch (const std::runtime_error&) {
+        session_.clear();  // a stale folder may be on its way out
+      }
     }
     const std::vector<std::string> words = unpack(read_file(path("all", 0, 0)).value_or(""));
     return std::ssize(words) == launch_.num_ranks && words[launch_.rank] == word;
@@ -113,7 +99,7 @@ void Rendezvous::join_as_follower(const std::string& word) {
 
 Rendezvous::~Rendezvous() {
   try {
-    try_publish(path("left", 0, launch_.rank), "");
+    publish(path("left", 0, launch_.rank), "");
     if (launch_.rank != 0) return;
     int gone = 0;
     const auto all_are_gone = [&] {

@@ -50,6 +50,7 @@ double time_calls(Team& team, int calls, const std::function<void(const Rank&, i
   team.each([&](const Rank& rank) { recordings[rank.index()] = record(rank, calls, queue); });
   team.barrier();
   const double trial = team.largest([&](const Rank& rank) { return median_replay(rank, recordings[rank.index()], 1); });
+  if (trial > 2 * kBudgetMicroseconds) return trial / calls;  // so long that a cold start is lost in it
   const int replays = static_cast<int>(std::clamp(kBudgetMicroseconds / trial, 1.0, double{kMostReplays})) | 1;
   const double median = team.largest([&](const Rank& rank) {
     // Off the clock: in this replay early ranks wait for late ones, and the host gets ahead of the device.

@@ -1,14 +1,12 @@
 #include "support/report.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <cstdio>
-#include <fstream>
-#include <system_error>
 #include <utility>
 
 #include "support/errors.h"
+#include "support/files.h"
 
 namespace shunt::cli {
 namespace {
@@ -47,6 +45,7 @@ Field::Field(std::string_view name, double number, int decimals)
 Report::Report(bool speaks, std::string json_path, Fields settings)
     : speaks_(speaks), json_path_(std::move(json_path)), settings_(std::move(settings)) {
   if (!speaks_) return;
+  check_writable(json_path_);
   size_t width = 0;
   for (const Field& field : settings_) width = std::max(width, field.name.size());
   for (const Field& field : settings_) std::puts(text("{:{}}  {}", field.name, width, field.shown).c_str());
@@ -63,12 +62,9 @@ void Report::add(Fields row) {
 
 void Report::save() const {
   if (!speaks_ || json_path_.empty()) return;
-  std::ofstream file(json_path_);
-  file << "{" << members(settings_) << ", \"rows\": [";
-  for (const Fields& row : rows_) file << (&row == rows_.data() ? "\n  {" : ",\n  {") << members(row) << "}";
-  file << "\n]}\n";
-  file.close();
-  if (!file) fail("{}: cannot be written: {}", json_path_, std::generic_category().message(errno));
+  std::string rows;
+  for (const Fields& row : rows_) rows += text("{}\n  {{{}}}", rows.empty() ? "" : ",", members(row));
+  publish(json_path_, text("{{{}, \"rows\": [{}\n]}}\n", members(settings_), rows));
 }
 
 }  // namespace shunt::cli
