@@ -67,7 +67,7 @@ std::string to_strict_json(std::string_view source, const std::string& path) {
 }
 
 // nlohmann's destructor allocates unless its value is empty, and so would abort when memory has run out.
-void empty_from_the_leaves(nlohmann::json& node) noexcept {
+void empty_from_the_leaves(nlohmann::json& node) {
   if (!node.is_structured()) return;
   for (nlohmann::json& child : node) empty_from_the_leaves(child);
   node.clear();
@@ -76,7 +76,7 @@ void empty_from_the_leaves(nlohmann::json& node) noexcept {
 }  // namespace
 
 struct Json::Document {
-  ~Document() { empty_from_the_leaves(root); }
+  ~Document() { empty_from_the_leaves(root); }  // NOLINT(bugprone-exception-escape): its iterators are valid
 
   std::string path;
   nlohmann::json root;

@@ -45,7 +45,6 @@ shunt_tool = executable(
   'support/report.cpp',
   link_with: command_line,
   dependencies: [shunt_dep, fmt_headers, dependency('threads')],
-  override_options: ['optimization=2'],
   install: true,
   install_rpath: '$ORIGIN' / import('fs').relative_to(get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir')),
 )

@@ -31,8 +31,9 @@ SavedTensors renamed(const SavedTensors& tensors, const std::string& from, const
 void stack(SavedTensors& tensors, const std::string& name, const std::vector<std::string>& parts) {
   SavedTensor& stacked = tensors[kMlp + "experts." + name];
   for (int expert = 0; expert < 8; ++expert) {
+    const std::string module = kMlp + "experts." + std::to_string(expert) + ".";
     for (const std::string& part : parts) {
-      const SavedTensor matrix = tensors.extract(kMlp + "experts." + std::to_string(expert) + "." + part).mapped();
+      const SavedTensor matrix = tensors.extract(module + part).mapped();
       stacked.type = matrix.type;
       stacked.shape = {8, std::ssize(parts) * matrix.shape[0], matrix.shape[1]};
       stacked.bytes.insert(stacked.bytes.end(), matrix.bytes.begin(), matrix.bytes.end());

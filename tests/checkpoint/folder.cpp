@@ -21,7 +21,7 @@ using nlohmann::json;
 
 constexpr std::array kTypes = {"BF16", "F16", "F32"};
 
-const std::string& with_parents(const std::string& path) {
+std::string with_parents(const std::string& path) {
   fs::create_directories(fs::path(path).parent_path());
   return path;
 }

@@ -55,8 +55,8 @@ class Folder {
   void remove(const std::string& name) const;
   void replace(const std::string& name, const std::string& from, const std::string& to) const;
 
-  // Sets a key of config.json to `json`, which need not be valid. Empty removes the key.
-  void configure(const std::string& key, const std::string& json) const;
+  // Sets a key of config.json to `value`, which need not be valid JSON. Empty removes the key.
+  void configure(const std::string& key, const std::string& value) const;
   SavedTensors tensors() const { return read_tensors(path("model.safetensors")); }
   void save(const SavedTensors& tensors) const { write("model.safetensors", serialize(tensors)); }
   // Deals the tensors out, in the order of their names, to shard-0.safetensors and so on.

@@ -19,13 +19,13 @@ Options with_shape_applied(Options options, int num_ranks) {
 
 }  // namespace
 
-void bench_dispatch(const Options& given) {
-  Team team(given.team, 8);
-  const Options options = with_shape_applied(given, team.size());
-  Model model = bench_model(options, team.on_gpu());
+void bench_dispatch(const Options& options) {
+  Team team(options.team, 8);
+  const Options shaped = with_shape_applied(options, team.size());
+  Model model = bench_model(shaped, team.on_gpu());
   shunt_moe_desc& moe = model.desc;
-  moe.format = options.format.value_or(moe.format == SHUNT_FORMAT_FP8 ? SHUNT_FORMAT_FP8 : SHUNT_FORMAT_BF16);
-  const std::vector<int64_t> token_counts = bench_tokens(options, team.on_gpu());
+  moe.format = shaped.format.value_or(moe.format == SHUNT_FORMAT_FP8 ? SHUNT_FORMAT_FP8 : SHUNT_FORMAT_BF16);
+  const std::vector<int64_t> token_counts = bench_tokens(shaped, team.on_gpu());
   const auto desc =
       sized<shunt_dispatch_desc>({.max_tokens = share_of(std::ranges::max(token_counts), 0, team.size()).count,
                                   .hidden = moe.hidden,
@@ -34,29 +34,30 @@ void bench_dispatch(const Options& given) {
                                   .dtype = moe.dtype,
                                   .format = moe.format,
                                   .role_split = moe.role_split});
-  const ExchangeData data{{moe.dtype, derive(options.seed, 0)},
-                          {moe.dtype, derive(options.seed, 1)},
-                          {SHUNT_DTYPE_F32, derive(options.seed, 2)}};
-  PerRank<std::optional<Exchange>> parts(team.size());
-  team.each([&](const Rank& rank) { parts[rank.index()].emplace(rank, team.size(), desc, data, options.halves); });
+  const ExchangeData data{{moe.dtype, derive(shaped.seed, 0)},
+                          {moe.dtype, derive(shaped.seed, 1)},
+                          {SHUNT_DTYPE_F32, derive(shaped.seed, 2)}};
+  PerRank<std::unique_ptr<Exchange>> parts(team.size());
+  team.each([&](const Rank& rank) {
+    parts[rank.index()] = std::make_unique<Exchange>(rank, team.size(), desc, data, shaped.halves);
+  });
   team.connect();
 
   const auto split =
       query<shunt_role_split_desc>(shunt_plan_get_role_split, parts[team.local_ranks()[0].index()]->plan().get());
   const bool is_split = query<shunt_role_split_info>(shunt_role_split_query, &split, 0).enabled != 0;
   const double copy = copy_rate(team);
-  Fields settings = model_fields(model, options);
+  Fields settings = model_fields(model, shaped);
   settings.insert(settings.end(), {{"transport", team.transport()},
                                    {"role_split", is_split ? "on" : "off"},
-                                   {"calls", options.halves ? "send, then receive" : "whole"},
+                                   {"calls", shaped.halves ? "send, then receive" : "whole"},
                                    {"copy_gb_per_s", copy / 1e3, 1}});
-  Report report = start_report(team, options, "dispatch", settings);
+  Report report = start_report(team, shaped, "dispatch", settings);
 
   const Encoding encoding{moe.format};
   const int64_t row_bytes = encoding.code_bytes(moe.hidden) + encoding.blocks(moe.hidden) * encoding.scale_bytes();
   for (const int64_t tokens : token_counts) {
-    const std::vector<Routing> routings =
-        random_routings(tokens, moe.num_experts, moe.top_k, options.skew, options.seed);
+    const std::vector<Routing> routings = random_routings(tokens, moe.num_experts, moe.top_k, shaped.skew, shaped.seed);
     const PerRank<Arrivals> arrivals = expected_arrivals(routings[0], moe.top_k, team.size());
     team.each([&](const Rank& rank) { parts[rank.index()]->prepare(tokens, routings); });
     team.barrier();

@@ -1,6 +1,7 @@
 #include "data/random.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -34,6 +35,17 @@ void read_pool(const std::vector<T>& pool, int64_t start, std::vector<T>& stretc
 void copy_pool(const Rank& rank, const Array& pool, int64_t start, std::byte* stretch, size_t bytes) {
   for_each_run(std::ssize(pool), start, static_cast<int64_t>(bytes),
                [&](int64_t at, int64_t done, int64_t length) { rank.copy(stretch + done, pool.data() + at, length); });
+}
+
+// In independent lanes, which the compiler can vectorise.
+double dot(std::span<const float> a, std::span<const float> b) {
+  std::array<double, 8> lanes{};
+  size_t at = 0;
+  for (; at + lanes.size() <= a.size(); at += lanes.size()) {
+    for (size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane] += a[at + lane] * b[at + lane];
+  }
+  for (; at < a.size(); ++at) lanes[0] += a[at] * b[at];
+  return std::reduce(lanes.begin(), lanes.end());
 }
 
 }  // namespace
@@ -118,8 +130,7 @@ Floats RandomWeights::times(int id, std::span<const float> vector) const {
     read_pool(code_values_, code_start + index * k_, row);
     read_pool(scale_values_, scale_start + index / block_rows_ * std::ssize(scales), scales);
     encoding_.apply_scales(row, scales);
-    product[index] +=
-        static_cast<float>(std::transform_reduce(row.begin(), row.end(), vector.begin(), 0.0)) * tensor_scale_;
+    product[index] += static_cast<float>(dot(row, vector)) * tensor_scale_;
   }
   return product;
 }

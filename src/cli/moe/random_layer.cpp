@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <deque>
+#include <future>
 #include <numbers>
 
 #include "moe/routing.h"
@@ -111,14 +112,18 @@ double RandomLayer::check_output(const Floats& input, const Floats& logits, cons
   }
   const int64_t cost = 3 * hidden * (desc_.top_k * desc_.intermediate + desc_.shared_intermediate);
   const double tolerance = desc_.format == SHUNT_FORMAT_FP8 ? kFp8Tolerance : kBf16Tolerance;
-  double largest = 0;
-  for (const int64_t token : sample(std::ssize(input) / hidden, std::clamp<int64_t>(kReferenceBudget / cost, 3, 16))) {
+  const auto check_token = [&](int64_t token) {
     const std::span<const float> x = row(input, token, hidden);
     const std::optional<Floats> expected =
         logits.empty() ? compute(x, router_.times(0, x)) : compute(x, row(logits, token, desc_.num_experts));
-    if (!expected) continue;
-    largest = std::max(largest, check_row(row(output, token, hidden), *expected, tolerance, text("token {}", token)));
+    return expected ? check_row(row(output, token, hidden), *expected, tolerance, text("token {}", token)) : 0.0;
+  };
+  std::vector<std::future<double>> errors;
+  for (const int64_t token : sample(std::ssize(input) / hidden, std::clamp<int64_t>(kReferenceBudget / cost, 3, 16))) {
+    errors.push_back(std::async(std::launch::async, check_token, token));
   }
+  double largest = 0;
+  for (std::future<double>& error : errors) largest = std::max(largest, error.get());
   return largest;
 }
 

@@ -139,7 +139,8 @@ std::string Rendezvous::receive(const std::string& file, int sender) const {
     if (!content && has_left) fail("rank {} has stopped", sender);
     return content.has_value();
   };
-  if (!wait_until(has_come, timeout_seconds_)) time_out(sender);
+  wait_until(has_come, timeout_seconds_);
+  if (!content) time_out(sender);
   return *std::move(content);
 }
 

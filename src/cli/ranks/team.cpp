@@ -125,6 +125,7 @@ void Team::connect() {
     barrier();
   } else if (size_ > 1) {
     std::vector<shunt_mesh*> meshes;
+    meshes.reserve(size_);
     for (const Rank& rank : ranks_) meshes.push_back(rank.mesh());
     check(shunt_mesh_connect_local(meshes.data(), size_));
   }

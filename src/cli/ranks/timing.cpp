@@ -30,17 +30,21 @@ Recording record(const Rank& rank, int calls, const std::function<void(const Ran
   return recording;
 }
 
-double median_replay(const Rank& rank, const Recording& recording, int replays) {
-  const std::vector<Event>& marks = recording.marks;
+double median_time(const Rank& rank, const std::vector<Event>& marks, int replays, const std::function<void()>& queue) {
   check(shunt_event_record(marks[0].get(), rank.stream()));
   for (int replay = 0; replay < replays; ++replay) {
-    check(shunt_graph_launch(recording.graph.get(), rank.stream()));
+    queue();
     check(shunt_event_record(marks[replay + 1].get(), rank.stream()));
   }
   std::vector<double> times(replays);
   for (int at = 0; at < replays; ++at) check(shunt_event_get_elapsed(marks[at].get(), marks[at + 1].get(), &times[at]));
   std::sort(times.begin(), times.end());
   return times[replays / 2];
+}
+
+double median_replay(const Rank& rank, const Recording& recording, int replays) {
+  return median_time(rank, recording.marks, replays,
+                     [&] { check(shunt_graph_launch(recording.graph.get(), rank.stream())); });
 }
 
 }  // namespace
@@ -66,9 +70,12 @@ double copy_rate(Team& team) {
     if (rank.index() != 0) return 0.0;
     const Array both = rank.allocate(2 * bytes);
     rank.poison(both);
-    const Recording recording =
-        record(rank, 1, [&](const Rank&, int) { rank.copy(both.data(), both.data() + bytes, bytes); });
-    return 2.0 * static_cast<double>(bytes) / median_replay(rank, recording, kMostReplays);
+    const auto copy = [&] { rank.copy(both.data(), both.data() + bytes, bytes); };
+    const Recording recording = record(rank, 1, [&](const Rank&, int) { copy(); });
+    // CUDA runs a copy in a graph by other means than one outside, and the faster is the one to be measured against.
+    return 2.0 * static_cast<double>(bytes) /
+           std::min(median_replay(rank, recording, kMostReplays),
+                    median_time(rank, recording.marks, kMostReplays, copy));
   });
 }
 
