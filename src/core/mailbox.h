@@ -25,7 +25,7 @@ struct Mailbox {
 
   // Before the exchange has finished. A rank that has failed writes only to itself: a late peer may still be reading.
   SHUNT_HD std::byte* to(int peer) const {
-    return outgoing[signals.has_failed() ? signals.rank : peer] + phase_offset(signals.open_epoch());
+    return outgoing[signals.watchdog.has_given_up() ? signals.rank : peer] + phase_offset(signals.open_epoch());
   }
 
   // After it has.

@@ -42,10 +42,13 @@ Mesh::Mesh(std::shared_ptr<Device> device, std::shared_ptr<PeerMemory> memory, c
     : device_(std::move(device)),
       memory_(std::move(memory)),
       health_(std::make_shared<Health>(device_)),
+      given_up_(device_, SHUNT_MEMORY_DEVICE, sizeof(uint32_t)),
       desc_(checked_mesh_desc(desc)),
       asked_transport_(desc_.transport),
       serial_(next_serial()),
       budget_(device_->info().sm_budget) {
+  const uint32_t not_yet = 0;
+  device_->upload(given_up_.get(), &not_yet, sizeof not_yet);
   if (desc_.transport == SHUNT_TRANSPORT_NCCL) {
     if (device_->backend() != SHUNT_BACKEND_CUDA) {
       fail(SHUNT_ERROR_UNSUPPORTED, "mesh.transport is NCCL, which needs a CUDA context");
@@ -63,7 +66,9 @@ void Mesh::check_alive() const { health_->check(); }
 
 void Mesh::abort() { health_->slot().report(FaultKind::kAborted, 0); }
 
-Watchdog Mesh::watchdog() const { return {.fault = health_->slot(), .timeout_ns = desc_.timeout_ms * 1'000'000}; }
+Watchdog Mesh::watchdog() const {
+  return {.fault = health_->slot(), .given_up = given_up_.get<uint32_t>(), .timeout_ns = desc_.timeout_ms * 1'000'000};
+}
 
 Endpoint Mesh::endpoint() const { return {device_, memory_, health_, desc_}; }
 

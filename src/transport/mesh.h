@@ -73,6 +73,7 @@ class Mesh {
   std::shared_ptr<Device> device_;
   std::shared_ptr<PeerMemory> memory_;
   std::shared_ptr<Health> health_;
+  Allocation given_up_;
   shunt_mesh_desc desc_;
   shunt_transport asked_transport_;
   uint64_t serial_;

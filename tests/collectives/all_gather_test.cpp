@@ -79,6 +79,13 @@ BACKEND_CASES(AllGatherRanks, OddShapes, rank_counts({1, 2, 5})) {
   std::vector<TrialCase> cases;
   add_topologies(cases, {.name = "one byte", .shape = {1}, .element_bytes = 1});
   add_topologies(cases, {.name = "eight dimensions", .shape = {2, 1, 3, 2, 5, 2, 1, 3}, .dim = -4, .element_bytes = 3});
+  cases.push_back(trial(GatherCase{.name = "small and uneven",
+                                   .shape = {0, 33},
+                                   .element_bytes = 3,
+                                   .lengths = uneven,
+                                   .skew = 1,
+                                   .call_lengths = calls,
+                                   .rounds = 6}));
   add_topologies(cases, {.name = "off by a byte", .shape = {20001}, .element_bytes = 4, .skew = 1});
   add_topologies(cases, {.name = "payload as flag",
                          .shape = {1024},

@@ -114,7 +114,9 @@ BACKEND_TEST(ReduceScatterRanks, RoundsOnce) {
                          .constants = {60000, 60000, -60000}}),
        trial(ScatterCase{.name = "subnormals", .shape = {25}, .constants = {0x1p-133, 0x1p-133, 0x1p-132}}),
        trial(ScatterCase{.name = "infinity", .shape = {25}, .constants = {1, infinity, -2}}),
-       trial(ScatterCase{.name = "negative zero", .shape = {25}, .constants = {-0.0, -0.0, -0.0}})});
+       trial(ScatterCase{.name = "negative zero", .shape = {25}, .constants = {-0.0, -0.0, -0.0}}),
+       trial(ScatterCase{.name = "negative zero, staged", .shape = {40001}, .constants = {-0.0, -0.0, -0.0}}),
+       trial(ScatterCase{.name = "256 + 1 + 1, staged", .shape = {40001}, .constants = {256, 1, 1}})});
 }
 
 BACKEND_CASES(ReduceScatterRanks, RandomProblems, rank_counts({2, 5, 7})) {

@@ -83,10 +83,10 @@ BACKEND_CASES(MeshRanks, OutlivesADestroyedPeer, named_waits()) {
 }
 
 // Rank 0 gives up on one call, and runs a second with other data. That must not pass for the first with rank 1.
-BACKEND_TEST(MeshRanks, ARankThatGaveUpSendsNothingMore) {
+void expect_silence_after_a_time_out(shunt_backend backend, const GatherCase& param) {
   const Ranks ranks(backend, 2, {.timeout_ms = short_timeout_ms(backend)});
   std::deque<GatherTrial> trials;
-  for (const Rank& rank : ranks) trials.emplace_back(rank, GatherCase{.shape = {512}}).prepare(0);
+  for (const Rank& rank : ranks) trials.emplace_back(rank, param).prepare(0);
   ranks.connect();
   const Graph graph = ranks[0].capture([&] { trials[0].queue(); });
   ranks[0].launch(graph);
@@ -100,6 +100,26 @@ BACKEND_TEST(MeshRanks, ARankThatGaveUpSendsNothingMore) {
   trials[1].check();
   trials[1].queue();
   EXPECT_STATUS(trials[1].plan().finish(), SHUNT_ERROR_TIMEOUT, "rank 0");
+}
+
+BACKEND_TEST(MeshRanks, ARankThatGaveUpSendsNothingMore) {
+  expect_silence_after_a_time_out(backend, {.shape = {512}});
+  expect_silence_after_a_time_out(backend, {.shape = {512}, .num_buffers = 2});
+}
+
+// What it has queued on the mesh's other plans would carry the failed call's garbage.
+BACKEND_CASES(MeshRanks, ARankThatGaveUpIsSilentOnEveryPlan, named_waits()) {
+  const Ranks ranks(backend, 2, {.timeout_ms = short_timeout_ms(backend)});
+  const Trials first = prepared(ranks, trial(ScatterCase{.shape = {64}}));
+  const Trials second = prepared(ranks, param);
+  const Graph both = ranks[0].capture([&] {
+    first[0]->queue();
+    second[0]->queue();
+  });
+  ranks[0].launch(both);
+  EXPECT_STATUS(second[0]->plan().finish(), SHUNT_ERROR_TIMEOUT, "rank 1");
+  second[1]->queue();
+  EXPECT_STATUS(second[1]->plan().finish(), SHUNT_ERROR_TIMEOUT, "rank 0");
 }
 
 BACKEND_TEST(MeshRanks, ARankThatGaveUpLeavesItsPeersLastOutputAlone) {

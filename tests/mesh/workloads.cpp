@@ -126,7 +126,8 @@ std::vector<TrialCase> every_operation(int num_ranks) {
 }
 
 std::vector<TrialCase> every_kind_of_wait() {
-  return {trial(ScatterCase{.name = "staged reduce-scatter", .shape = {4096}}),
+  return {trial(ScatterCase{.name = "small reduce-scatter", .shape = {4096}}),
+          trial(ScatterCase{.name = "staged reduce-scatter", .shape = {40000}}),
           trial(ScatterCase{.name = "pulled reduce-scatter", .shape = {40000}, .where = Where::kBuffer}),
           trial(GatherCase{.name = "staged all-gather", .shape = {512}, .topology = SHUNT_TOPOLOGY_RING}),
           trial(GatherCase{.name = "pushed all-gather", .shape = {20000}, .output = Where::kBuffer}),

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/collectives/lane.h"
+#include "core/collectives/packets.h"
 #include "core/collectives/transfer.h"
 #include "core/shared_tensor.h"
 
@@ -31,14 +32,16 @@ struct Shards {
 // Beyond a Lane's needs, a Team has copy(count, transfer), which carries out transfer(i) for each i.
 struct AllGatherStage {
   enum class Path : uint8_t {
-    kStaged,  // through the destinations' slots
-    kPush,    // `shared` is the output
-    kPull,    // `shared` is the input; direct only
-    kUnpack,  // NCCL has left division.range of member m's shard at inbox + m * inbox_stride
+    kStaged,   // through the destinations' slots
+    kPush,     // `shared` is the output
+    kPull,     // `shared` is the input; direct only
+    kUnpack,   // NCCL has left division.range of member m's shard at inbox + m * inbox_stride
+    kPackets,  // small, direct and contiguous
   };
 
   Path path = Path::kStaged;
   Channels channels;
+  PacketLayout packets;
   Division division;
   int64_t chunks = 0;  // staged: slots that a lane's piece fills
   const std::byte* input = nullptr;
@@ -52,6 +55,7 @@ struct AllGatherStage {
   // `taken` is `path`: a kernel passes it as a constant, and so holds that path's code alone.
   template <class Team>
   SHUNT_HD void run(Path taken, int index, const Team& team) const {
+    if (taken == Path::kPackets) return exchange_packets(index, team);
     if (taken == Path::kUnpack) return gather(index, team);
     with_lane(channels, index, team, [&](Lane<Team>& lane) {
       if (taken == Path::kStaged) {
@@ -109,6 +113,19 @@ struct AllGatherStage {
             return {View::flat(lane.own_slot(buffer, channel)), placed(output, origin, piece), piece.bytes};
           });
         });
+  }
+
+  template <class Team>
+  SHUNT_HD void exchange_packets(int index, const Team& team) const {
+    PacketLane(channels, packets, index)
+        .exchange(
+            division.piece(index, division.range.bytes), team,
+            [&](int, int64_t at) { return load_word(input, at, shards.bytes(own())); },
+            [&](int64_t at, const auto& arrivals) {
+              arrivals([&](int origin, uint32_t word) {
+                store_word(output + shards.start(origin), at, shards.length(origin), word);
+              });
+            });
   }
 
   template <class Team>

@@ -2,7 +2,8 @@
 //
 // A collective is cut into lanes. A lane is run by one team (a block, or a host thread) and talks only to the same lane
 // of its peers, so nothing synchronises across a grid. A team that runs several lanes takes them in increasing order;
-// the lowest unfinished lane is then running on every rank, and no grid size can deadlock.
+// the lowest unfinished lane is then running on every rank, and no grid size can deadlock. Plans that run at once, on
+// different streams, must fit on the GPU together.
 #pragma once
 
 #include <cstddef>
@@ -53,7 +54,7 @@ class Lane {
   SHUNT_HD Lane(const Channels& channels, int index, const Team& team)
       : channels_(channels), team_(team), index_(index), state_(header(channels.own_window)) {}
 
-  // A rank that has given up sends nothing more: a late peer would take it for the message that it missed.
+  // A lane whose wait has failed writes nothing more: a late peer would take it for the message that it missed.
   SHUNT_HD bool is_broken() const { return state_.buffer == LaneHeader::kBroken; }
 
   SHUNT_HD std::byte* own_slot(int buffer, int slot) const { return slot_in(channels_.own_window, buffer, slot); }
@@ -149,8 +150,9 @@ class Lane {
       const auto which = static_cast<Flag>(i % 2);
       const int member = which == kFilled ? schedule.destination(channel) : schedule.source(channel);
       if (member == kNobody) return;
-      SystemAtomic<uint32_t>(flag(channels_.windows[member], channel, which))
-          .store(which == kFilled ? filled : drained, order::memory_order_release);
+      uint32_t& raised = flag(channels_.windows[member], channel, which);
+      if (channels_.watchdog.has_given_up()) return;
+      SystemAtomic<uint32_t>(raised).store(which == kFilled ? filled : drained, order::memory_order_release);
     });
   }
 

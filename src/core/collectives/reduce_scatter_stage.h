@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/collectives/lane.h"
+#include "core/collectives/packets.h"
 #include "core/collectives/transfer.h"
 #include "core/formats.h"
 #include "core/partition.h"
@@ -29,17 +30,20 @@ struct Parts {
 };
 
 // Parts move unsummed and their owner adds them, so the order and the one rounding are the same on every path.
-// Beyond AllGatherStage's needs, a Team has add(sum, base), where base(i) stands in for sum.from.base in term i.
+// Beyond AllGatherStage's needs, a Team has add(sum, base), where base(i) stands in for sum.from.base in term i; and
+// word_sum(), which can add(word) four bytes of elements at a time, and give them rounded().
 struct ReduceScatterStage {
   enum class Path : uint8_t {
-    kStaged,  // through the owners' slots
-    kPull,    // `shared` is the input, unless the rank is alone
-    kPack,    // before NCCL: division.range of part m goes to outbox + m * box_stride, and this rank's to the inbox
-    kSum,     // after NCCL: member m's term is at inbox + m * box_stride
+    kStaged,     // through the owners' slots
+    kPull,       // `shared` is the input, unless the rank is alone
+    kFillBoxes,  // before NCCL: division.range of part m goes to outbox + m * box_stride, and this rank's to the inbox
+    kSumInbox,   // after NCCL: member m's term is at inbox + m * box_stride
+    kPackets,    // small and contiguous
   };
 
   Path path = Path::kStaged;
   Channels channels;
+  PacketLayout packets;
   Division division;
   int64_t chunks = 0;  // staged: slots that a lane's piece fills
   const std::byte* input = nullptr;
@@ -54,8 +58,9 @@ struct ReduceScatterStage {
   // `taken` is `path`: a kernel passes it as a constant, and so holds that path's code alone.
   template <class Team>
   SHUNT_HD void run(Path taken, int index, const Team& team) const {
-    if (taken == Path::kPack) return pack(index, team);
-    if (taken == Path::kSum) return sum_inbox(index, team);
+    if (taken == Path::kPackets) return exchange_packets(index, team);
+    if (taken == Path::kFillBoxes) return fill_boxes(index, team);
+    if (taken == Path::kSumInbox) return sum_inbox(index, team);
     with_lane(channels, index, team, [&](Lane<Team>& lane) {
       if (taken == Path::kStaged) {
         relay(index, lane, team);
@@ -99,6 +104,19 @@ struct ReduceScatterStage {
   }
 
   template <class Team>
+  SHUNT_HD void exchange_packets(int index, const Team& team) const {
+    PacketLane(channels, packets, index)
+        .exchange(
+            division.piece(index, division.range.bytes), team,
+            [&](int owner, int64_t at) { return load_word(input + parts.start(owner), at, parts.length(owner)); },
+            [&](int64_t at, const auto& arrivals) {
+              auto sum = team.word_sum();
+              if (arrivals([&](int, uint32_t word) { sum.add(word); }))
+                store_word(output, at, parts.length(own()), sum.rounded());
+            });
+  }
+
+  template <class Team>
   SHUNT_HD void sum_inputs(int index, const Team& team) const {
     const Piece piece = division.piece(index, parts.bytes(own()));
     const View from = part(own(), piece);
@@ -112,7 +130,7 @@ struct ReduceScatterStage {
   }
 
   template <class Team>
-  SHUNT_HD void pack(int index, const Team& team) const {
+  SHUNT_HD void fill_boxes(int index, const Team& team) const {
     team.copy(size(), [&](int owner) -> Transfer {
       const Piece piece = division.piece(index, parts.bytes(owner));
       return {part(owner, piece), View::flat(in_box(owner == own() ? inbox : outbox, owner, piece)), piece.bytes};

@@ -12,13 +12,39 @@
 namespace shunt::cpu {
 namespace {
 
+struct WordSum {
+  shunt_dtype dtype;
+  std::array<float, 2> totals = {-0.0F, -0.0F};  // the identity: 0 would turn a sum of -0 into +0
+
+  size_t count() const { return sizeof(uint32_t) / bytes_of(dtype); }
+
+  void add(uint32_t word) {
+    std::array<float, 2> terms{};
+    load_values(reinterpret_cast<const std::byte*>(&word), dtype, std::span(terms).first(count()));
+    for (size_t i = 0; i < count(); ++i) totals[i] += terms[i];
+  }
+
+  uint32_t rounded() const {
+    uint32_t word = 0;
+    store_values(std::span(totals).first(count()), dtype, reinterpret_cast<std::byte*>(&word));
+    return word;
+  }
+};
+
 struct ThreadTeam {
   shunt_dtype dtype = SHUNT_DTYPE_BF16;  // of sums
 
   template <class Body>
-  void after_all(int count, const Body& body) const {
+  void each(int count, const Body& body) const {
     for (int i = 0; i < count; ++i) body(i);
   }
+
+  template <class Body>
+  void after_all(int count, const Body& body) const {
+    each(count, body);
+  }
+
+  WordSum word_sum() const { return {dtype}; }
 
   template <class Test>
   bool all_of(int count, const Test& test) const {

@@ -8,7 +8,8 @@ using Path = AllGatherStage::Path;
 
 const KernelEntry kByPath[] = {
     KernelEntry(run_lanes<AllGatherStage, Path::kStaged>), KernelEntry(run_lanes<AllGatherStage, Path::kPush>),
-    KernelEntry(run_lanes<AllGatherStage, Path::kPull>), KernelEntry(run_lanes<AllGatherStage, Path::kUnpack>)};
+    KernelEntry(run_lanes<AllGatherStage, Path::kPull>), KernelEntry(run_lanes<AllGatherStage, Path::kUnpack>),
+    KernelEntry(run_lanes<AllGatherStage, Path::kPackets>)};
 
 }  // namespace
 

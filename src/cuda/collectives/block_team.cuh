@@ -15,10 +15,15 @@ constexpr int kTeamWarps = kTeamThreads / kWarpSize;
 
 struct BlockTeam {
   template <class Body>
-  SHUNT_DEVICE void after_all(int count, const Body& body) const {
-    __syncthreads();
+  SHUNT_DEVICE void each(int count, const Body& body) const {
 #pragma unroll 1
     for (int i = thread_index(); i < count; i += kTeamThreads) body(i);
+  }
+
+  template <class Body>
+  SHUNT_DEVICE void after_all(int count, const Body& body) const {
+    __syncthreads();
+    each(count, body);
   }
 
   // The last threads wait, so that they need not first sit out the fence of after_all's, which are the first.
@@ -53,15 +58,16 @@ struct BlockTeam {
 // to answer.
 template <class Stage, typename Stage::Path kPath, class Team = BlockTeam>
 __global__ void __launch_bounds__(kTeamThreads, 1) run_lanes(const __grid_constant__ Stage stage) {
-  wait_for_previous_kernel();
 #pragma unroll 1
   for (int lane = block_index(); lane < stage.division.lanes; lane += grid_blocks()) stage.run(kPath, lane, Team{});
 }
 
+// Nor does it start early itself. A release here stands for the earlier kernels' writes, TMA's into peers included, and
+// only an ordinary launch is promised to order those, in every proxy.
 template <class Stage>
 void launch_lanes(const Device& device, Stream stream, const KernelEntry& kernel, const Stage& stage) {
   const int blocks = std::min(stage.division.lanes, stage.channels.max_teams);
-  launch_on(device, stream, kernel, {.blocks = blocks, .threads = kTeamThreads}, stage);
+  launch_on(device, stream, kernel, {.blocks = blocks, .threads = kTeamThreads, .overlaps_previous = false}, stage);
 }
 
 }  // namespace shunt::cuda

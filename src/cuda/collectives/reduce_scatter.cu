@@ -8,44 +8,47 @@ namespace {
 constexpr int kTermsInFlight = 8;
 constexpr int kVectorsInFlight = 2;  // of each term: with eight terms, 128 KiB for a block
 
-// The F32 sums of one vector's elements.
+// The F32 sums of the elements in four bytes.
 template <shunt_dtype kDtype>
-struct VectorSum {
-  static constexpr int kCount = kVectorBytes / bytes_of(kDtype);
+struct WordSum {
+  float2 totals = {-0.0F, -0.0F};  // the identity: 0 would turn a sum of -0 into +0
 
-  float totals[kCount];
-
-  // -0 is the identity: 0 would turn a sum of -0 into +0.
-  SHUNT_DEVICE VectorSum() {
-#pragma unroll
-    for (float& total : totals) total = -0.0F;
-  }
-
-  SHUNT_DEVICE void add(const uint4& vector) {
-    const uint32_t words[] = {vector.x, vector.y, vector.z, vector.w};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if constexpr (kDtype == SHUNT_DTYPE_F32) {
-        totals[i] += __uint_as_float(words[i]);
-      } else {
-        const float2 pair = unpack_pair<kDtype>(words[i]);
-        totals[2 * i] += pair.x;
-        totals[2 * i + 1] += pair.y;
-      }
+  SHUNT_DEVICE void add(uint32_t word) {
+    if constexpr (kDtype == SHUNT_DTYPE_F32) {
+      totals.x += __uint_as_float(word);
+    } else {
+      const float2 pair = unpack_pair<kDtype>(word);
+      totals = {totals.x + pair.x, totals.y + pair.y};
     }
   }
 
-  SHUNT_DEVICE uint32_t word(int i) const {
+  SHUNT_DEVICE uint32_t rounded() const {
     if constexpr (kDtype == SHUNT_DTYPE_F32) {
-      return __float_as_uint(totals[i]);
+      return __float_as_uint(totals.x);
     } else {
-      return pack_pair<kDtype>(totals[2 * i], totals[2 * i + 1]);
+      return pack_pair<kDtype>(totals.x, totals.y);
     }
   }
 };
 
 template <shunt_dtype kDtype>
+struct VectorSum {
+  WordSum<kDtype> x, y, z, w;
+
+  SHUNT_DEVICE void add(const uint4& vector) {
+    x.add(vector.x);
+    y.add(vector.y);
+    z.add(vector.z);
+    w.add(vector.w);
+  }
+
+  SHUNT_DEVICE uint4 rounded() const { return {x.rounded(), y.rounded(), z.rounded(), w.rounded()}; }
+};
+
+template <shunt_dtype kDtype>
 struct SummingTeam : BlockTeam {
+  SHUNT_DEVICE WordSum<kDtype> word_sum() const { return {}; }
+
   template <class BaseOf>
   SHUNT_DEVICE void add(const Sum& sum, const BaseOf& base_of) const {
     const bool is_aligned = (sum.from.alignment() | reinterpret_cast<uintptr_t>(sum.to)) % kVectorBytes == 0;
@@ -70,8 +73,7 @@ struct SummingTeam : BlockTeam {
         add_terms(sums, offsets, first, sum.count, base_of);
 #pragma unroll
       for (int v = 0; v < kVectorsInFlight; ++v) {
-        const uint4 rounded = {sums[v].word(0), sums[v].word(1), sums[v].word(2), sums[v].word(3)};
-        if (byte + v * kSpan < end) *reinterpret_cast<uint4*>(sum.to + byte + v * kSpan) = rounded;
+        if (byte + v * kSpan < end) *reinterpret_cast<uint4*>(sum.to + byte + v * kSpan) = sums[v].rounded();
       }
     }
   }
@@ -131,12 +133,14 @@ struct ByDtype {
 
 const ByDtype<Path::kStaged> kStaged;
 const ByDtype<Path::kPull> kPull;
-const ByDtype<Path::kSum> kSum;
-const KernelEntry kPack(kKernel<Path::kPack, SHUNT_DTYPE_BF16>);  // it only copies
+const ByDtype<Path::kSumInbox> kSumInbox;
+const ByDtype<Path::kPackets> kPackets;
+const KernelEntry kFillBoxes(kKernel<Path::kFillBoxes, SHUNT_DTYPE_BF16>);  // it only copies
 
 const KernelEntry& kernel_for(Path path, shunt_dtype dtype) {
-  if (path == Path::kPack) return kPack;
-  if (path == Path::kSum) return kSum.kernels[dtype];
+  if (path == Path::kFillBoxes) return kFillBoxes;
+  if (path == Path::kSumInbox) return kSumInbox.kernels[dtype];
+  if (path == Path::kPackets) return kPackets.kernels[dtype];
   return path == Path::kPull ? kPull.kernels[dtype] : kStaged.kernels[dtype];
 }
 

@@ -78,6 +78,14 @@ void AllGatherPlan::check_tensors(const shunt_all_gather_args& args, const Place
 // All that decides the path is the same on every rank. A rank with an empty shard may have no input to look up.
 void AllGatherPlan::choose_path(AllGatherStage& stage, const Placement& placement) const {
   const int64_t longest = placement.longest_bytes();
+  if (links_.fits_packets(longest, stage.walk)) {
+    stage.path = Path::kPackets;
+    stage.packets = links_.geometry().packets();
+    stage.division = stage.packets.divide(longest);
+    return;
+  }
+  stage.division = links_.divide({0, longest});
+  stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
   if (stage.channels.group.size == 1) {
     stage.path = Path::kPull;
     return;
@@ -150,8 +158,6 @@ void AllGatherPlan::execute(const shunt_all_gather_args& args, Stream stream) co
          stage.channels.group.size, Shards::kMaxListed);
   }
   choose_path(stage, placement);
-  stage.division = links_.divide({0, placement.longest_bytes()});
-  stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
   Queue(device(), stream).push(stage);
 }
 

@@ -18,6 +18,16 @@ constexpr int64_t kLaneWorkBytes = 32 << 10;  // of all shards together: one tri
 constexpr int64_t kBufferBytes = 8 << 20;     // one slot of every lane and channel together
 constexpr int64_t kLeastUsefulSlot = 4 << 10;
 constexpr int64_t kLargestSlot = 256 << 10;
+constexpr int64_t kSmallBytes = 64 << 10;  // of all shards together
+
+PacketLayout packet_layout(const LinkSpec& spec, int members, int64_t offset) {
+  const bool is_plain =
+      spec.topology == SHUNT_TOPOLOGY_DIRECT && spec.num_links == 1 && spec.num_workers == 0 && spec.num_buffers == 0;
+  if (!is_plain || !spec.has_slots || members == 1 || spec.shard_bytes == 0) return {.offset = offset};
+  const auto words =
+      static_cast<int>(ceil_div(std::min(spec.shard_bytes, kSmallBytes / members), PacketLayout::kWordBytes));
+  return {offset, ceil_div(words, PacketLayout::kMaxWords), std::min(words, PacketLayout::kMaxWords), members};
+}
 
 WindowSpec window_spec(const LinkGeometry& geometry, Terms terms) {
   WindowSpec spec{.peer_bytes = geometry.bytes(false), .nccl_bytes = geometry.bytes(true)};
@@ -38,6 +48,7 @@ LinkGeometry::LinkGeometry(const LinkSpec& spec, const shunt_mesh_desc& mesh)
   const int64_t affordable = std::min(kBufferBytes / (slots * max_lanes_), kLargestSlot) / kQuantum * kQuantum;
   least_slot_bytes_ =
       std::max(std::min(Division::of({0, spec_.shard_bytes}, max_lanes_).lane_bytes, affordable), kQuantum);
+  packets_ = packet_layout(spec, group_.size, int64_t{max_lanes_} * control_bytes());
 }
 
 int LinkGeometry::lanes(int64_t bytes, int budget) const {
@@ -65,7 +76,9 @@ int32_t LinkGeometry::slots_per_buffer() const {
   return schedule().num_channels() + (spec_.sums ? 1 : 0);
 }
 
-int64_t LinkGeometry::staging_offset() const { return round_up(int64_t{max_lanes_} * control_bytes(), kAlignment); }
+int64_t LinkGeometry::staging_offset() const {
+  return round_up(packets_.offset + packets_.lanes * packets_.lane_bytes(), kAlignment);
+}
 
 int64_t LinkGeometry::extra_offset(bool over_nccl) const {
   const int64_t staging = over_nccl ? box_stride() * group_.size * (spec_.sums ? 2 : 1)
@@ -79,15 +92,14 @@ size_t LinkGeometry::bytes(bool over_nccl) const {
 
 std::vector<uint32_t> LinkGeometry::first_words() const {
   const size_t words_per_lane = control_bytes() / sizeof(uint32_t);
-  std::vector<uint32_t> words(max_lanes_ * words_per_lane, kFirstEpoch);
+  std::vector<uint32_t> words(staging_offset() / sizeof(uint32_t), kFirstEpoch);
   constexpr LaneHeader kHeader;
   for (int lane = 0; lane < max_lanes_; ++lane) std::memcpy(&words[lane * words_per_lane], &kHeader, sizeof kHeader);
   return words;
 }
 
-shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh) {
-  return {.struct_size = sizeof(shunt_sizes),
-          .peer_bytes = LinkGeometry(spec, mesh).bytes(mesh.transport == SHUNT_TRANSPORT_NCCL)};
+shunt_sizes LinkGeometry::sizes(const shunt_mesh_desc& mesh) const {
+  return {.struct_size = sizeof(shunt_sizes), .peer_bytes = bytes(mesh.transport == SHUNT_TRANSPORT_NCCL)};
 }
 
 Links::Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec,
@@ -112,6 +124,6 @@ Channels Links::channels() const {
           .watchdog = mesh_->watchdog()};
 }
 
-bool Links::is_small(int64_t shard_bytes) const { return shard_bytes * geometry_.group().size <= 2 * kLaneWorkBytes; }
+bool Links::is_small(int64_t shard_bytes) const { return shard_bytes * geometry_.group().size <= kSmallBytes; }
 
 }  // namespace shunt

@@ -1,4 +1,4 @@
-// The window behind a collective: its lanes' flags and staging slots, or over NCCL its boxes.
+// The window behind a collective: its lanes' flags, packets and staging slots, or over NCCL its boxes.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 
 #include "capi.h"
 #include "core/collectives/lane.h"
+#include "core/collectives/packets.h"
 #include "core/collectives/transfer.h"
 #include "transport/window.h"
 
@@ -43,21 +44,28 @@ class LinkGeometry {
   // Over NCCL: what one exchange carries of each shard.
   int64_t box_stride() const;
 
+  // With no lanes if the spec asks for a schedule of its own.
+  const PacketLayout& packets() const { return packets_; }
+
   int32_t control_bytes() const;
   int32_t slots_per_buffer() const;
   int64_t staging_offset() const;
   int64_t extra_offset(bool over_nccl) const;
   size_t bytes(bool over_nccl) const;
+  shunt_sizes sizes(const shunt_mesh_desc& mesh) const;
   std::vector<uint32_t> first_words() const;
 
  private:
   LinkSpec spec_;
   RankGroup group_;
   int max_lanes_ = std::numeric_limits<int>::max();
+  PacketLayout packets_;
   int64_t least_slot_bytes_ = 0;  // with max_lanes_
 };
 
-shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh);
+inline shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh) {
+  return LinkGeometry(spec, mesh).sizes(mesh);
+}
 
 class Links {
  public:
@@ -67,13 +75,17 @@ class Links {
   const LinkGeometry& geometry() const { return geometry_; }
   const Window& window() const { return window_; }
   Mesh& mesh() const { return *mesh_; }
-  shunt_sizes sizes() const { return link_sizes(geometry_.spec(), mesh_->desc()); }
+  shunt_sizes sizes() const { return geometry_.sizes(mesh_->desc()); }
 
   // Throws unless the mesh is alive and has connected since this was made.
   Channels channels() const;
   Division divide(Piece range) const { return Division::of(range, geometry_.lanes(range.bytes, mesh_->budget())); }
   // Below this, one round of flags and a staging copy beat the two rounds that reaching into a buffer takes.
   bool is_small(int64_t shard_bytes) const;
+
+  bool fits_packets(int64_t shard_bytes, const Walk& walk) const {
+    return walk.num_dims == 1 && shard_bytes <= geometry_.packets().capacity();
+  }
 
   // Over NCCL: [group size, box_stride] each.
   std::byte* inbox() const { return window_.data() + geometry_.staging_offset(); }

@@ -25,7 +25,7 @@ void queue_over_nccl(const Links& links, ReduceScatterStage stage, Stream stream
       return Division::of(round, 1).piece(0, stage.parts.bytes(member)).bytes;
     };
     stage.division = links.divide(round);
-    stage.path = Path::kPack;
+    stage.path = Path::kFillBoxes;
     queue.push(stage);
     links.window().exchange(stream, [&](Messages& messages) {
       for (int member = 0; member < group.size; ++member) {
@@ -34,7 +34,7 @@ void queue_over_nccl(const Links& links, ReduceScatterStage stage, Stream stream
         messages.receive(group.rank(member), stage.inbox + member * stage.box_stride, bytes_of_part(group.own));
       }
     });
-    stage.path = Path::kSum;
+    stage.path = Path::kSumInbox;
     queue.push(stage);
   }
 }
@@ -52,12 +52,19 @@ void queue_reduce_scatter(const Links& links, const Parts& parts, const void* in
   const bool is_alone = stage.channels.group.size == 1;
   if (links.window().is_over_nccl() && !is_alone) return queue_over_nccl(links, stage, stream);
 
+  const Queue queue(*links.mesh().device(), stream);
+  if (links.fits_packets(longest, stage.walk)) {
+    stage.path = Path::kPackets;
+    stage.packets = links.geometry().packets();
+    stage.division = stage.packets.divide(longest);
+    return queue.push(stage);
+  }
   if (!is_alone && !links.is_small(longest))
     stage.shared = links.mesh().find_shared(input, parts.rows * parts.row_bytes());
   stage.path = is_alone || stage.shared.exists() ? Path::kPull : Path::kStaged;
   stage.division = links.divide({0, longest});
   stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
-  Queue(*links.mesh().device(), stream).push(stage);
+  queue.push(stage);
 }
 
 ReduceScatterPlan::Problem::Problem(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh)
