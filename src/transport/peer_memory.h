@@ -40,7 +40,8 @@ class PeerMemory {
   virtual Location location() const = 0;
 
   virtual std::shared_ptr<Block> allocate(size_t bytes) = 0;
-  // Another process's block. The mapping stays valid when that process frees it or dies.
+  // Another process's block. The mapping must outlast that process's freeing it, or dying. Under CUDA the driver sees
+  // to that, though its manual does not promise it.
   virtual std::shared_ptr<Block> open(const BlockHandle& handle, size_t bytes) = 0;
   // Lets this rank address the blocks of a rank of the same process.
   virtual void enable_access(const Location& peer) = 0;

@@ -13,6 +13,7 @@ namespace shunt {
 // The GEMM adds through the async proxy, and these stages use the generic one. No proxy fence is needed between them,
 // since a kernel ends on each side of the adds and orders all proxies: the owner's zeroes, its release, the adder's
 // acquire, the end of the adder's kOpen, the adds, the end of the GEMM, the adder's release, the owner's acquire.
+// Neither stage starts early or lets the GEMM do so, so those are whole kernel boundaries.
 // Beyond AllGatherStage's needs, a Team has clear(data, bytes).
 struct AccumulatorStage {
   enum class Path : uint8_t {
