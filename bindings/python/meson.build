@@ -1,0 +1,31 @@
+if not (wanted['python'].allowed() and swig.found() and interpreter.found())
+  subdir_done()
+endif
+python = import('python').find_installation(interpreter.full_path(), pure: false, required: wanted['python'])
+if not python.found()
+  subdir_done()
+endif
+python_headers = python.dependency(required: wanted['python'])
+if not meson.get_compiler('c').has_header('Python.h', dependencies: python_headers, required: wanted['python'])
+  subdir_done()
+endif
+
+python_wrapper = custom_target(
+  input: 'python.i',
+  output: 'capi_wrap.c',
+  command: [swig, swig_arguments, '-python', '-builtin', '-threads', '-o', '@OUTPUT@', '@INPUT@'],
+  depend_files: swig_inputs,
+)
+subdir('shunt')
+
+if has_tests
+  test(
+    'python',
+    python,
+    args: [run_pytest, meson.current_source_dir() / 'tests'],
+    env: {'PYTHONPATH': meson.current_build_dir(), 'PYTHONDONTWRITEBYTECODE': '1'},
+    depends: python_package,
+    suite: 'bindings',
+    timeout: 600,
+  )
+endif

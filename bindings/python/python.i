@@ -1,0 +1,74 @@
+// shunt._capi: capi.h for Python. Results are returned, strings go in as bytes, and calls release the GIL.
+%module capi
+
+%include <stdint.i>
+%pythonnondynamic;
+
+%{
+#include "capi.h"
+#include "exchange.h"
+
+static void raise_status(shunt_status status) {
+  PyObject* message = PyUnicode_DecodeFSDefault(shunt_last_error());  // before an import can run a finaliser
+  PyObject* errors = message != NULL ? PyImport_ImportModule("shunt.errors") : NULL;
+  PyObject* error = errors != NULL ? PyObject_CallMethod(errors, "error_for", "iO", status, message) : NULL;
+  if (error != NULL) PyErr_SetObject((PyObject*)Py_TYPE(error), error);
+  Py_XDECREF(error);
+  Py_XDECREF(errors);
+  Py_XDECREF(message);
+}
+
+// A call returns None, its result, or a pair of them. SWIG's own way to do this differs between its versions.
+static PyObject* add_result(PyObject* results, PyObject* result) {
+  if (results != Py_None) return Py_BuildValue("NN", results, result);
+  Py_DECREF(results);
+  return result;
+}
+%}
+
+%typemap(out) shunt_status {
+  if ($1 != SHUNT_OK) {
+    raise_status($1);
+    SWIG_fail;
+  }
+  $result = SWIG_Py_Void();
+}
+
+%typemap(in) const char* {
+  if (PyBytes_AsStringAndSize($input, &$1, NULL) != 0) SWIG_fail;
+}
+%typemap(freearg) const char* ""
+
+// A struct only borrows the structs that it points to.
+%typemap(in) const SWIGTYPE* (void* borrowed = NULL) {
+  if (!SWIG_IsOK(SWIG_ConvertPtr($input, &borrowed, $descriptor, 0))) SWIG_exception_fail(SWIG_TypeError, "expected $1_type");
+  $1 = borrowed;
+}
+
+%define ADDRESS(pattern)
+%typemap(in) pattern {
+  $1 = ($1_ltype)PyLong_AsVoidPtr($input);
+  if (PyErr_Occurred()) SWIG_fail;
+}
+%typemap(out) pattern "$result = PyLong_FromVoidPtr((void*)$1);"
+%enddef
+
+%define RESULT(pattern, conversion)
+%typemap(in, numinputs=0) pattern ($*1_ltype value = 0) "$1 = &value;"
+%typemap(argout) pattern {
+  $result = add_result($result, conversion);
+  if ($result == NULL) SWIG_fail;
+}
+%enddef
+
+#define ADDRESS_RESULT(pattern) RESULT(pattern, PyLong_FromVoidPtr(*$1))
+#define INTEGER_RESULT(pattern) RESULT(pattern, PyLong_FromLongLong(*$1))
+RESULT(double* microseconds, PyFloat_FromDouble(*$1))
+RESULT(const shunt_moe_weights** weights, SWIG_NewPointerObj(*$1, $*1_descriptor, 0))
+
+%feature("nothread");
+PyObject* read_capsule(PyObject* capsule);
+PyObject* make_capsule(PyObject* owner, PyObject* description);
+%feature("nothread", "");
+
+%include "capi.i"

@@ -1,0 +1,108 @@
+"""From Python's values to the structs, arrays and handles of capi.h, and back."""
+
+import ctypes
+import dataclasses
+import operator
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+
+from . import _capi
+from .errors import InvalidArgumentError
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+RecordT = TypeVar("RecordT", bound="Record")
+
+
+def struct(name: str, /, **fields: Any) -> Any:
+    """A shunt_<name>. It only borrows the structs and arrays that it points to."""
+    native = getattr(_capi, f"shunt_{name}")()
+    for field, value in fields.items():
+        try:
+            setattr(native, field, operator.index(value) if hasattr(value, "__index__") else value)
+        except OverflowError:
+            raise InvalidArgumentError(f"{field} is {value}, which is out of range") from None
+        except TypeError:
+            raise TypeError(f"{field} cannot be {value!r}") from None
+    return native
+
+
+def host_array(values: Iterable[int] | None, keep: list[object], element: Any = ctypes.c_int64) -> int:
+    """The address of a copy of the values, which lives as long as `keep`."""
+    if values is None:
+        return 0
+    given = [operator.index(value) for value in values]
+    array = (element * len(given))(*given)
+    if list(array) != given:
+        raise InvalidArgumentError(f"{given} holds a value that is out of range")
+    keep.append(array)
+    return ctypes.addressof(array)
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """A dataclass whose fields are those of a C struct."""
+
+    _struct: ClassVar[str]
+
+    def _fields(self, keep: list[object]) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value._native(keep) if isinstance(value, Record) else value for name, value in values.items()}
+
+    def _native(self, keep: list[object]) -> Any:
+        native = struct(self._struct, **self._fields(keep))
+        keep.append(native)
+        return native
+
+    @classmethod
+    def _read(cls: type[RecordT], native: Any) -> RecordT:
+        plain = {field.name: field.type for field in dataclasses.fields(cls) if isinstance(field.type, type)}
+        return cls(**{name: kind(getattr(native, name)) for name, kind in plain.items()})
+
+    @classmethod
+    def _query(cls: type[RecordT], function: Callable[..., None], *arguments: Any) -> RecordT:
+        """Calls a function whose last argument is this struct, which it fills in."""
+        native = struct(cls._struct)
+        function(*arguments, native)
+        return cls._read(native)
+
+
+class Handle:
+    """Owns one of the library's objects, until the last reference goes."""
+
+    _handle: int
+
+    def _own(self, handle: int, destroy: Callable[[int], None]) -> None:
+        self._handle = handle
+        finalizer: Any = weakref.finalize(self, destroy, handle)
+        finalizer.atexit = False  # other threads may still be using it
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")
+
+
+def function_address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@contextmanager
+def callback(prototype: Any, function: Callable[..., None]) -> Iterator[int]:
+    """A C function that returns 1 if `function` raised. The first such exception leaves the block."""
+    raised: list[BaseException] = []
+
+    def guarded(_user_data: int, *arguments: int) -> int:
+        try:
+            function(*arguments)
+        except BaseException as error:
+            raised.append(error)
+            return 1
+        return 0
+
+    native = prototype(guarded)
+    try:
+        yield function_address(native)
+    finally:
+        if raised:
+            raise raised[0]

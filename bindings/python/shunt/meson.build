@@ -1,0 +1,52 @@
+# The build folder holds the package as the wheel does, so that it can be imported from there.
+package_files = files(
+  '__init__.py',
+  '_capi.pyi',
+  '_launch.py',
+  '_native.py',
+  '_views.py',
+  'arrays.py',
+  'blocks.py',
+  'checkpoint.py',
+  'collectives.py',
+  'context.py',
+  'descs.py',
+  'enums.py',
+  'errors.py',
+  'gemm.py',
+  'mesh.py',
+  'moe.py',
+  'operands.py',
+  'plan.py',
+  'py.typed',
+  'steps.py',
+  'streams.py',
+)
+python.install_sources(package_files, subdir: 'shunt')
+python_package = []
+foreach file : package_files
+  python_package += fs.copyfile(file)
+endforeach
+
+# A wheel cannot hold links, so the library lies in the package under the name that the loader looks for.
+python_package += custom_target(
+  input: libshunt,
+  output: 'libshunt.so.1',
+  command: ['cp', '@INPUT@', '@OUTPUT@'],
+  install: true,
+  install_dir: python.get_install_dir() / 'shunt',
+  install_tag: 'python-runtime',
+)
+
+python_package += python.extension_module(
+  '_capi',
+  python_wrapper,
+  '../exchange.c',
+  include_directories: '..',
+  dependencies: [shunt_dep, python_headers],
+  build_rpath: '$ORIGIN',
+  install_rpath: '$ORIGIN',
+  override_options: swig_output_options,
+  install: true,
+  subdir: 'shunt',
+)

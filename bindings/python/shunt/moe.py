@@ -1,0 +1,136 @@
+"""The whole layer: y = sum(weight * down(act(gate(x), up(x)))) + shared(x)."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from . import _capi
+from ._launch import Launch
+from ._native import struct
+from ._views import F32, FLOATS, I32, Tensor, View, library_of
+from .arrays import Array
+from .checkpoint import Layer, layer_shape
+from .descs import GemmConfig, MoeDesc
+from .enums import TokenMode
+from .errors import InvalidArgumentError, require
+from .operands import Router, Weights
+from .steps import DispatchingPlan, set_logits
+from .streams import AnyStream
+
+TensorT = TypeVar("TensorT", bound=Tensor)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MoeWeights:
+    """A rank's own weights. A bare tensor stands for BF16 Weights. Make this once: it is checked on first use."""
+
+    gate: Weights | Tensor | None = None  # [local slots, intermediate, hidden]
+    up: Weights | Tensor | None = None
+    down: Weights | Tensor | None = None  # [local slots, hidden, intermediate]
+    shared_gate: Weights | Tensor | None = None  # [shared_intermediate, hidden]
+    shared_up: Weights | Tensor | None = None
+    shared_down: Weights | Tensor | None = None
+    router: Router | None = None
+    _checked: dict[object, tuple[Any, Launch]] = field(default_factory=dict, init=False, repr=False)
+
+    def _native(self, plan: "Moe") -> Any:
+        key = (plan.context._device, *plan._shape.values())
+        if key not in self._checked:
+            desc = plan.desc
+            launch = Launch(plan.context, None, Weights._of(self.gate).data if self.gate is not None else None)
+            native = struct("moe_weights")
+            kinds = (("", plan.local_slots, desc.intermediate), ("shared_", 1, desc.shared_intermediate))
+            for prefix, experts, width in kinds:
+                shapes = {"gate": (width, desc.hidden), "up": (width, desc.hidden), "down": (desc.hidden, width)}
+                for projection, (n, k) in shapes.items():
+                    name = prefix + projection
+                    if (weights := getattr(self, name)) is not None:
+                        setattr(native, name, Weights._of(weights)._native(launch, name, experts, n, k))
+            if self.router is not None:
+                native.router = self.router._native(launch, desc.num_experts, desc.hidden)
+            self._checked.setdefault(key, (native, launch))
+        return self._checked[key][0]
+
+
+class Moe(DispatchingPlan[MoeDesc]):
+    """One plan serves every layer of a model, and any number of tokens up to `max_tokens`."""
+
+    _desc_type = MoeDesc
+    _create = _capi.shunt_moe_plan
+    _query_sizes = _capi.shunt_moe_query_sizes
+
+    def config(self, num_tokens: int) -> tuple[GemmConfig, GemmConfig]:
+        """The configurations of the gate and up GEMM, and of the down GEMM."""
+        gate_up, down = struct("gemm_config"), struct("gemm_config")
+        _capi.shunt_moe_get_config(self._handle, num_tokens, gate_up, down)
+        return GemmConfig._read(gate_up), GemmConfig._read(down)
+
+    def __call__(
+        self,
+        input: TensorT,
+        weights: Layer | MoeWeights,
+        *,
+        out: TensorT | None = None,
+        ids: Tensor | None = None,
+        route_weights: Tensor | None = None,
+        logits: Tensor | None = None,
+        expert_map: Tensor | None = None,
+        expert_load: Tensor | None = None,
+        workspace: Tensor | None = None,
+        stream: AnyStream | None = None,
+    ) -> TensorT:
+        """Takes tokens [..., hidden] and returns `out`, which is by default a new tensor of the input's library.
+
+        The routing is int32 `ids` and float32 `route_weights` if given, else from `logits`, else from the router.
+        """
+        desc = self.desc
+        launch = Launch(self.context, stream, input)
+        kinds = FLOATS[desc.dtype]
+        view, input_stride = launch.matrix("input", input, kinds, None, desc.hidden)
+        tokens = view.shape[0]
+        rows = self._share(tokens) if desc.token_mode == TokenMode.REPLICATED_SCATTER else tokens
+        if out is None:
+            out = self._new_output(input, view, rows)
+        output, output_stride = launch.matrix("out", out, kinds, rows, desc.hidden, written=True)
+        args = struct(
+            "moe_args",
+            num_tokens=tokens,
+            input=view.address,
+            input_stride=input_stride,
+            output=output.address,
+            output_stride=output_stride,
+            weights=self._native_weights(weights),
+            ids=launch.array("ids", ids, I32, tokens, desc.top_k),
+            route_weights=launch.array("route_weights", route_weights, F32, tokens, desc.top_k),
+            **self._balancing(launch, expert_map, expert_load),
+        )
+        if logits is not None:
+            set_logits(args, launch, logits, tokens, desc.num_experts)
+        launch.used.append((weights, None))
+        self._run(launch, _capi.shunt_moe_execute, args, *self._lend(launch, workspace))
+        return out
+
+    @cached_property
+    def _shape(self) -> dict[str, int]:
+        return layer_shape(self.desc, self._ranks.rank, self._ranks.num_ranks)
+
+    def _native_weights(self, weights: Layer | MoeWeights) -> Any:
+        if isinstance(weights, MoeWeights):
+            return weights._native(self)
+        if not isinstance(weights, Layer):
+            raise TypeError(f"weights is a {type(weights).__name__}; it must be a Layer or MoeWeights")
+        require(weights._device == self.context._device, "the layer was loaded on another device")
+        for name, value in weights._shape.items():
+            if value != self._shape[name]:
+                raise InvalidArgumentError(f"the layer's {name} is {value}, but the plan's is {self._shape[name]}")
+        return weights._weights
+
+    def _new_output(self, input: TensorT, view: View, rows: int) -> TensorT:
+        tensor: Any = input
+        shape = tuple(tensor.shape) if self.desc.token_mode != TokenMode.REPLICATED_SCATTER else (rows, view.shape[1])
+        library = library_of(input)
+        if library is None or view.device != self.context._device:
+            require(isinstance(input, Array), "out must be given with this kind of input")
+            return cast(TensorT, self.context.empty(shape, view.dtype))
+        is_torch = library.__name__ == "torch"
+        return cast(TensorT, tensor.new_empty(shape) if is_torch else library.empty(shape, tensor.dtype))

@@ -1,0 +1,165 @@
+"""Activations and weights in any format. They hold tensors, and copy nothing."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from . import _capi
+from ._launch import Launch
+from ._native import struct
+from ._views import F32, FLOATS, Kinds, Tensor, View, view_of
+from .arrays import Array, Layout
+from .enums import DType, Format
+from .errors import require
+
+_E4M3 = ("float8_e4m3fn", "uint8")
+_E8M0 = ("float8_e8m0fnu", "uint8")
+_E2M1_PAIRS = ("uint8", "float4_e2m1fn_x2")
+
+
+class _Encoding(NamedTuple):
+    codes: Kinds
+    packing: int  # codes in an element of a tensor
+    scales: Kinds = ()
+    block: int = 1
+    weight_block_rows: int = 1
+
+    def blocks(self, width: int) -> int:
+        return -(-width // self.block)
+
+    def weight_scales(self, n: int, k: int) -> tuple[int, int]:
+        return -(-n // self.weight_block_rows), self.blocks(k)
+
+
+_ENCODINGS = {
+    Format.BF16: _Encoding(FLOATS[DType.BF16], 1),
+    Format.FP8: _Encoding(_E4M3, 1, F32, 128, 128),
+    Format.MXFP8: _Encoding(_E4M3, 1, _E8M0, 32),
+    Format.MXFP4: _Encoding(_E2M1_PAIRS, 2, _E8M0, 32),
+    Format.NVFP4: _Encoding(_E2M1_PAIRS, 2, _E4M3, 16),
+}
+
+
+def activation_format(weights: Format) -> Format:
+    return Format.FP8 if weights == Format.FP8 else Format.BF16
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Activations [rows, width] and their scales [rows, blocks]. Four-bit codes come two to a byte."""
+
+    data: Tensor
+    scales: Tensor | None = None
+    tensor_scale: Tensor | None = None
+
+    @staticmethod
+    def _of(rows: "Rows | Tensor") -> "Rows":
+        return rows if isinstance(rows, Rows) else Rows(rows)
+
+    def _native(
+        self, launch: Launch, name: str, format: Format, rows: int | None, width: int, written: bool = False
+    ) -> tuple[Any, int]:
+        """The struct and its row count. What is written may have rows to spare."""
+        encoding = _ENCODINGS[format]
+        data, stride = launch.matrix(
+            name, self.data, encoding.codes, rows, width // encoding.packing, written=written, spare_rows=written
+        )
+        tensor_scale = launch.array(f"{name}.tensor_scale", self.tensor_scale, F32, 1)
+        native = struct("rows", data=data.address, row_stride=stride * encoding.packing, tensor_scale=tensor_scale)
+        if self.scales is not None:
+            require(format != Format.BF16, f"{name}.scales is set, but BF16 has none")
+            scales = launch.view(f"{name}.scales", self.scales, written=written).matrix()
+            scales.fits(encoding.scales, (data.shape[0], encoding.blocks(width)))
+            native.scales = scales.address
+            native.scale_row_stride, native.scale_block_stride = scales.steps()
+        launch.keep.append(native)
+        return native, data.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """One matrix [N, K] per expert, K contiguous. Slices of a fused or interleaved tensor will do.
+
+    `data` is [experts, N, K], or [N, K] for one expert. `tensor_scales` [experts] and `bias` [experts, N] are float32.
+    """
+
+    data: Tensor
+    format: Format = Format.BF16
+    scales: Tensor | None = None
+    tensor_scales: Tensor | None = None
+    bias: Tensor | None = None
+
+    @staticmethod
+    def _of(weights: "Weights | Tensor") -> "Weights":
+        return weights if isinstance(weights, Weights) else Weights(weights)
+
+    def _native(self, launch: Launch, name: str, experts: int, n: int, k: int) -> Any:
+        def stack(label: str, tensor: Tensor, kinds: Kinds, *shape: int) -> View:
+            view = launch.view(label, tensor)
+            if experts == 1 and len(view.shape) == len(shape):
+                view = view._replace(shape=(1, *view.shape), strides=(0, *view.strides))
+            return view.fits(kinds, (experts, *shape))
+
+        encoding = _ENCODINGS[Format(self.format)]
+        data = stack(name, self.data, encoding.codes, n, k // encoding.packing)
+        native = struct("weights", data=data.address, format=self.format)
+        native.expert_stride, native.row_stride = (step * encoding.packing for step in data.row_steps())
+        native.tensor_scales = launch.array(f"{name}.tensor_scales", self.tensor_scales, F32, experts)
+        if self.scales is not None:
+            require(self.format != Format.BF16, f"{name}.scales is set, but BF16 has none")
+            scales = stack(f"{name}.scales", self.scales, encoding.scales, *encoding.weight_scales(n, k))
+            native.scales = scales.address
+            native.scale_expert_stride, native.scale_row_stride = scales.row_steps()
+        if self.bias is not None:
+            bias = stack(f"{name}.bias", self.bias, F32, n)
+            native.bias = bias.address
+            (native.bias_expert_stride,) = bias.row_steps()
+        launch.keep.append(native)
+        return native
+
+
+@dataclass(frozen=True, eq=False)
+class Router:
+    """The matrix [experts, hidden], and float32 biases [experts]: one on the logits, one only for choosing."""
+
+    matrix: Tensor | None = None
+    logit_bias: Tensor | None = None
+    choice_bias: Tensor | None = None
+
+    def _native(self, launch: Launch, experts: int, hidden: int) -> Any:
+        native = struct(
+            "router",
+            logit_bias=launch.array("router.logit_bias", self.logit_bias, F32, experts),
+            choice_bias=launch.array("router.choice_bias", self.choice_bias, F32, experts),
+        )
+        if self.matrix is not None:
+            matrix, native.row_stride = launch.matrix("router.matrix", self.matrix, None, experts, hidden)
+            native.matrix, native.dtype = matrix.address, matrix.float_type
+        launch.keep.append(native)
+        return native
+
+
+def convert_weights(source: Tensor, format: Format) -> Weights:
+    """Converts contiguous weights [experts, N, K] or [N, K] on the host, into Arrays there."""
+    view = view_of("source", source).on_host().dense()
+    require(len(view.shape) in (2, 3), f"source has shape {view.shape}; it must be [experts, N, K] or [N, K]")
+    experts, n, k = (1, *view.shape)[-3:]
+    data_bytes, scale_bytes = _capi.shunt_weights_query_bytes(format, n, k)
+    encoding = _ENCODINGS[format]
+    data = Array._on_host(Layout((experts, n, k // encoding.packing), encoding.codes[0]))
+    scales = tensor_scales = None
+    if encoding.scales:
+        scales = Array._on_host(Layout((experts, *encoding.weight_scales(n, k)), encoding.scales[0]))
+    if format == Format.NVFP4:
+        tensor_scales = Array._on_host(Layout(experts, DType.F32))
+    for expert in range(experts):
+        _capi.shunt_weights_convert(
+            view.address + expert * n * k * view.element_bytes,
+            view.float_type,
+            n,
+            k,
+            format,
+            data.address + expert * data_bytes,
+            scales.address + expert * scale_bytes if scales else 0,
+            tensor_scales[expert:].address if tensor_scales else 0,
+        )
+    return Weights(data, format, scales, tensor_scales)

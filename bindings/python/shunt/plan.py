@@ -1,0 +1,115 @@
+"""What all plans share."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from . import _capi
+from ._launch import Launch
+from ._native import Handle, Record
+from ._views import Tensor
+from .blocks import partition
+from .context import Context
+from .descs import MeshDesc
+from .errors import require
+from .mesh import Mesh
+
+DescT = TypeVar("DescT", bound=Record)
+ONE_RANK = MeshDesc(rank=0, num_ranks=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes(Record):
+    _struct = "sizes"
+    workspace_bytes: int
+    peer_bytes: int
+
+
+class Plan(Handle, Generic[DescT]):
+    """A checked and configured operation; call it to queue the work.
+
+    A plan allocates the workspace that it needs, which serves one stream at a time. With `own_workspace=False` each
+    call is lent a `workspace`: any contiguous tensor of `sizes.workspace_bytes`.
+    """
+
+    _desc_type: ClassVar[type[Record]]
+
+    def _start(self, context: Context, desc: DescT, handle: int, own_workspace: bool) -> None:
+        self._own(handle, _capi.shunt_plan_destroy)
+        self._context = context
+        self._desc = desc
+        self.sizes = Sizes._query(_capi.shunt_plan_get_sizes, handle)
+        self._workspace = context.empty(self.sizes.workspace_bytes if own_workspace else 0, "uint8")
+
+    @classmethod
+    def _native_desc(cls, desc: DescT, ranks: MeshDesc, keep: list[object]) -> Any:
+        if not isinstance(desc, cls._desc_type):
+            raise TypeError(f"desc is a {type(desc).__name__}; it must be a {cls._desc_type.__name__}")
+        return desc._native(keep)
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    @property
+    def desc(self) -> DescT:
+        return self._desc
+
+    def poll(self) -> None:
+        """Raises the first fault that queued work has met, such as a bad expert id. Synchronise the stream first."""
+        _capi.shunt_plan_poll(self._handle)
+
+    def _lend(self, launch: Launch, workspace: Tensor | None) -> tuple[int, int]:
+        if workspace is None:
+            return self._workspace.address, self._workspace.nbytes
+        view = launch.view("workspace", workspace, written=True).dense()
+        return view.address, view.bytes
+
+    def _run(self, launch: Launch, function: Any, *arguments: Any) -> None:
+        launch.used.append((self, None))
+        launch.run(function, self._handle, *arguments)
+        if launch.waits:
+            self.poll()
+
+
+class LocalPlan(Plan[DescT]):
+    """A plan that involves no other rank."""
+
+    _create: ClassVar[Any]
+    _query_sizes: ClassVar[Any] = None
+
+    def __init__(self, context: Context, desc: DescT, *, own_workspace: bool = True) -> None:
+        keep: list[object] = []
+        handle = self._create(context._handle, self._native_desc(desc, ONE_RANK, keep))
+        self._start(context, desc, handle, own_workspace)
+
+    @classmethod
+    def query_sizes(cls, desc: DescT) -> Sizes:
+        """Needs no context."""
+        keep: list[object] = []
+        if cls._query_sizes is None:
+            return Sizes(workspace_bytes=0, peer_bytes=0)
+        return Sizes._query(cls._query_sizes, cls._native_desc(desc, ONE_RANK, keep))
+
+
+class MeshPlan(Plan[DescT]):
+    """A plan that every rank of a mesh creates, and calls, in the same order. One rank needs no mesh."""
+
+    _create: ClassVar[Any]
+    _query_sizes: ClassVar[Any]
+
+    def __init__(self, context: Context, desc: DescT, mesh: Mesh | None = None, *, own_workspace: bool = True) -> None:
+        require(mesh is None or mesh.context is context, "mesh was made on another context")
+        keep: list[object] = []
+        self._mesh = mesh
+        self._ranks = mesh.desc if mesh else ONE_RANK
+        native = self._native_desc(desc, self._ranks, keep)
+        self._start(context, desc, self._create(context._handle, mesh._handle if mesh else 0, native), own_workspace)
+
+    @classmethod
+    def query_sizes(cls, desc: DescT, mesh: MeshDesc = ONE_RANK) -> Sizes:
+        """Needs no context."""
+        keep: list[object] = []
+        return Sizes._query(cls._query_sizes, cls._native_desc(desc, mesh, keep), mesh._native(keep))
+
+    def _share(self, units: int) -> int:
+        return partition(units, self._ranks.rank, self._ranks.num_ranks).rank_units

@@ -1,0 +1,109 @@
+import copy
+import dataclasses
+import gc
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+import shunt
+from support import BF16_TOLERANCE, QWEN, hidden_states, make_ranks, worst_error
+
+CPU = shunt.Context(shunt.Backend.CPU)
+CHECKPOINT = shunt.Checkpoint(QWEN)
+DESC = CHECKPOINT.describe(max_tokens=37, dtype=shunt.DType.F32)
+MOE, LAYER = shunt.Moe(CPU, DESC), CHECKPOINT.load(CPU)
+X = hidden_states(QWEN, "input").numpy()
+EXPECTED = hidden_states(QWEN, "expected").numpy()
+SMALL = np.zeros((8, 64, 64), "uint16")
+
+BAD_CALLS: dict[str, Callable[[], object]] = {
+    "top_k": lambda: shunt.Moe(CPU, dataclasses.replace(DESC, top_k=99)),
+    "top_k is 1099511627776, which is out of range": lambda: shunt.Moe(CPU, dataclasses.replace(DESC, top_k=2**40)),
+    "num_tokens": lambda: MOE(np.tile(X, (2, 1)), LAYER),
+    "input is float64; it must be float32": lambda: MOE(X.astype("float64"), LAYER),
+    r"input has shape \(37, 64\)": lambda: MOE(X[:, :64], LAYER),
+    "last dimension must be contiguous": lambda: MOE(np.asfortranarray(X), LAYER),
+    "broadcast or reversed": lambda: MOE(X[::-1], LAYER),
+    "evenly spaced": lambda: MOE(X[:36].reshape(4, 9, 128)[:, :3], LAYER),
+    r"out has shape \(3, 128\)": lambda: MOE(X, LAYER, out=X[:3].copy()),
+    "overlap": lambda: MOE(X, LAYER, out=X),
+    "ids is int64; it must be int32": lambda: MOE(X, LAYER, ids=np.zeros((37, 2), "int64")),
+    "the layer's first slot is 4": lambda: MOE(X, CHECKPOINT.load(CPU, rank=1, num_ranks=2)),
+    r"gate has shape \(8, 64, 64\)": lambda: MOE(X, shunt.MoeWeights(gate=SMALL, up=SMALL, down=SMALL)),
+    "stream must be a shunt.Stream": lambda: MOE(X, LAYER, stream=1234),
+    "embedded null": lambda: shunt.Checkpoint(f"{QWEN}\0"),
+    "negative": lambda: CPU.empty((-1, -1), "uint8"),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_bad_argument_is_a_value_error(message: str) -> None:
+    with pytest.raises(ValueError, match=message):
+        BAD_CALLS[message]()
+
+
+def test_wrong_kind_of_object_is_a_type_error() -> None:
+    anything: Any = [1, 2]
+    for call in (lambda: MOE(anything, LAYER), lambda: MOE(X, anything), lambda: shunt.Moe(CPU, anything)):
+        with pytest.raises(TypeError, match="is a list"):
+            call()
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.copy(MOE)
+
+
+def test_missing_folder_is_an_os_error() -> None:
+    with pytest.raises(OSError, match="absent"):
+        shunt.Checkpoint(QWEN / "absent")
+
+
+def test_fault_of_queued_work_has_its_status() -> None:
+    with pytest.raises(shunt.Error) as raised:
+        MOE(X, LAYER, ids=np.full((37, 2), 8, "int32"), route_weights=np.ones((37, 2), "float32"))
+    assert raised.value.status == shunt.Status.BAD_INPUT
+
+
+def test_aborted_mesh_says_so() -> None:
+    mesh = make_ranks(shunt.Backend.CPU)[0].mesh
+    mesh.abort()
+    with pytest.raises(shunt.Error) as raised:
+        mesh.poll()
+    assert raised.value.status == shunt.Status.ABORTED
+
+
+def test_exception_in_a_callback_reaches_the_caller() -> None:
+    def fail(*_: object) -> list[bytes]:
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        make_ranks(shunt.Backend.CPU)[0].mesh.connect_with(fail)
+
+
+def test_numpy_views_are_used_in_place() -> None:
+    wide, out = np.zeros((1, 37, 256), "float32"), np.zeros((37, 384), "float32")
+    wide[0, :, 128:] = X
+    MOE(wide[:, :, 128:], LAYER, out=out[:, 128:256])
+    assert worst_error(out[:, 128:256], EXPECTED) < BF16_TOLERANCE
+    assert not out[:, :128].any() and not out[:, 256:].any()
+    assert MOE(wide[:, :0, 128:], LAYER).shape == (1, 0, 128)
+
+
+def test_array_outlives_its_owner_in_numpy() -> None:
+    shared = np.from_dlpack(CPU.upload(X))
+    gc.collect()
+    assert (shared == X).all()
+
+
+def test_stream_holds_a_temporary_until_it_is_synchronised() -> None:
+    stream, gate, temporary = shunt.Stream(CPU), threading.Event(), X.copy()
+    alive = weakref.ref(temporary)
+    stream.call_host(lambda: gate.wait(30))
+    y = MOE(temporary, LAYER, stream=stream)
+    del temporary
+    assert alive() is not None
+    gate.set()
+    stream.synchronize()
+    assert alive() is None
+    assert worst_error(y, EXPECTED) < BF16_TOLERANCE

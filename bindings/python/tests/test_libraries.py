@@ -1,0 +1,86 @@
+"""PyTorch, CuPy and transformers, where they are installed."""
+
+import runpy
+from pathlib import Path
+from typing import Any
+
+import pytest
+import shunt
+from support import BF16_TOLERANCE, CHECKPOINTS, QWEN, ROOT, hidden_states, worst_error
+
+EXPECTED = hidden_states(QWEN, "expected").numpy()
+
+
+def make_layer(context: shunt.Context, dtype: shunt.DType) -> tuple[shunt.Moe, shunt.Layer]:
+    checkpoint = shunt.Checkpoint(QWEN)
+    return shunt.Moe(context, checkpoint.describe(max_tokens=37, dtype=dtype)), checkpoint.load(context)
+
+
+def on_gpu(name: str, context: shunt.Context) -> Any:
+    if context.info.backend != shunt.Backend.CUDA:
+        pytest.skip("only CUDA has other libraries' streams")
+    return pytest.importorskip(name)
+
+
+def test_torch_tensors(context: shunt.Context) -> None:
+    torch = pytest.importorskip("torch")
+    moe, layer = make_layer(context, shunt.DType.BF16)
+    tokens = context.upload(hidden_states(QWEN, "input"))
+    x = torch.from_dlpack(tokens)
+    assert x.data_ptr() == tokens.address
+    y = moe(x[None].requires_grad_(), layer)
+    assert (y.dtype, y.device, y.shape) == (torch.bfloat16, x.device, (1, 37, 128))
+    assert worst_error(y[0].float().cpu().numpy(), EXPECTED) < BF16_TOLERANCE
+
+
+@pytest.mark.parametrize("way", ["current", "named", "graph"])
+def test_torch_stream_orders_the_layer_after_slow_work(context: shunt.Context, way: str) -> None:
+    torch = on_gpu("torch", context)
+    moe, layer = make_layer(context, shunt.DType.BF16)
+    tokens = torch.from_dlpack(hidden_states(QWEN, "input")).cuda()
+    x, side, other = torch.zeros_like(tokens), torch.cuda.Stream(), torch.cuda.Stream()
+    if way == "graph":
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            y = moe(x, layer)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+        x.copy_(tokens)
+        if way == "graph":
+            graph.replay()
+        else:
+            y = moe(x, layer, stream=other if way == "named" else None)
+    torch.cuda.synchronize()
+    assert worst_error(y.float().cpu().numpy(), EXPECTED) < BF16_TOLERANCE
+    with pytest.raises(ValueError, match="input is on the CPU"):
+        moe(x.cpu(), layer)
+
+
+def test_cupy_stream_orders_the_layer_after_slow_work(context: shunt.Context) -> None:
+    cupy = on_gpu("cupy", context)
+    moe, layer = make_layer(context, shunt.DType.F32)
+    tokens = cupy.asarray(hidden_states(QWEN, "input").numpy())
+    x, ballast = cupy.zeros_like(tokens), cupy.empty(2**30, "uint8")
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(100):
+            ballast.fill(0)
+        x.data.copy_from_device_async(tokens.data, tokens.nbytes, stream)
+        y = moe(x, layer)
+        assert worst_error(y.get(), EXPECTED) < BF16_TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "folder", [CHECKPOINTS / name for name in ("qwen3_moe", "olmoe", "mixtral")], ids=lambda p: p.name
+)
+def test_transformers_example(folder: Path) -> None:
+    pytest.importorskip("transformers", minversion="5")
+    example = runpy.run_path(str(ROOT / "examples/transformers_model.py"))
+    assert example["main"](str(folder)) == 0
+
+    def silence(block: Any, _moe: shunt.Moe) -> None:
+        block.forward = lambda hidden_states: 0 * hidden_states
+
+    example["main"].__globals__["replace_block"] = silence  # the comparison must notice a block that does nothing
+    assert example["main"](str(folder)) == 1

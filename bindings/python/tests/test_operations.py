@@ -1,0 +1,186 @@
+import queue
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shunt
+from numpy.testing import assert_allclose, assert_array_equal
+from shunt import DType, Format
+from support import Rank, bf16_bits, integers, make_ranks, run_together, upload_weights
+
+Job = Callable[[], shunt.Array]
+
+
+def job(output: shunt.Array, *calls: Callable[[], None]) -> Job:
+    def run() -> shunt.Array:
+        for call in calls:
+            call()
+        return output
+
+    return run
+
+
+@pytest.mark.parametrize("dim", [None, 0, -1])
+def test_reduce_scatter(backend: shunt.Backend, dim: int | None) -> None:
+    def prepare(rank: Rank) -> Job:
+        desc = shunt.ReduceScatterDesc(shape=(9, 7), dim=dim, dtype=DType.F32)
+        plan = shunt.ReduceScatter(rank.context, desc, rank.mesh)
+        x, y = rank.mesh.empty((5, 7), DType.F32), rank.context.empty(plan.output_shape((5, 7)), DType.F32)
+        rank.context.copy(x, integers(5, 7, seed=rank.index), stream=rank.stream)
+        return job(y, lambda: plan(x, y, stream=rank.stream))
+
+    total = integers(5, 7, seed=0) + integers(5, 7, seed=1)
+    parts = run_together(make_ranks(backend), prepare)
+    assert_array_equal(np.concatenate(parts, dim or 0), total.ravel() if dim is None else total)
+
+
+def test_all_gather_of_uneven_shards_in_each_column(backend: shunt.Backend) -> None:
+    shards = [integers(3, 2 + index // 2, seed=index) for index in range(4)]
+
+    def prepare(rank: Rank) -> Job:
+        desc = shunt.AllGatherDesc(
+            shape=shards[rank.index].shape,
+            dim=1,
+            shard_lengths=(2, 3),
+            element_bytes=4,
+            cluster_axis=shunt.ClusterAxis.AXIS_0,
+            topology=shunt.Topology.RING,
+            memory_config=shunt.MemoryConfig(memory=shunt.Memory.PINNED_HOST),
+        )
+        plan = shunt.AllGather(rank.context, desc, rank.mesh)
+        assert plan.schedule.topology == shunt.Topology.RING
+        x = rank.context.upload(shards[rank.index])
+        y = rank.context.empty(plan.output_shape(), DType.F32, shunt.Memory.PINNED_HOST)
+        return job(y, lambda: plan(x, y, stream=rank.stream))
+
+    for index, gathered in enumerate(run_together(make_ranks(backend, 4, columns=2), prepare)):
+        assert_array_equal(gathered, np.concatenate(shards[index % 2 :: 2], 1))
+
+
+def test_gemm_reduce_scatter(backend: shunt.Backend) -> None:
+    a, b = integers(2, 5, 32), integers(2, 16, 32, seed=1)
+
+    def prepare(rank: Rank) -> Job:
+        desc = shunt.GemmReduceScatterDesc(max_rows=8, n=16, k=32, c_dtype=DType.F32)
+        plan = shunt.GemmReduceScatter(rank.context, desc, rank.mesh)
+        own_a, own_b = (rank.context.upload(bf16_bits(operand[rank.index])) for operand in (a, b))
+        y = rank.context.empty(plan.output_shape(5), DType.F32)
+        return job(y, lambda: plan(own_a, own_b, y, stream=rank.stream))
+
+    assert_array_equal(np.concatenate(run_together(make_ranks(backend), prepare)), np.einsum("rmk,rnk->mn", a, b))
+
+
+def test_dispatch_in_halves_then_combine(backend: shunt.Backend) -> None:
+    x = integers(2, 3, 16)
+    ids, shares = np.array([[0, 3], [2, 1], [3, -1]], "int32"), np.array([[1, 2], [0.5, 0.25], [4, 9]], "float32")
+
+    def prepare(rank: Rank) -> Job:
+        context, stream = rank.context, rank.stream
+        desc = shunt.DispatchDesc(max_tokens=3, hidden=16, num_experts=4, top_k=2, dtype=DType.F32)
+        dispatch = shunt.Dispatch(context, desc, rank.mesh)
+        back = shunt.CombineDesc(max_tokens=3, hidden=16, num_slots=4, top_k=2, dtype=DType.F32)
+        combine = shunt.Combine(context, back, rank.mesh)
+        rows, y = context.empty((dispatch.capacity, 16), DType.BF16), context.empty((3, 16), DType.F32)
+        shapes = (dispatch.local_slots + 1, (dispatch.capacity, 3), (3, 2))
+        ledger = shunt.Ledger(*(context.empty(shape, "int32") for shape in shapes))
+        tokens, choices, weights = map(context.upload, (x[rank.index], ids, shares))
+        return job(
+            y,
+            lambda: dispatch(tokens, choices, rows, ledger, phase=shunt.Phase.SEND, stream=stream),
+            lambda: dispatch(tokens, choices, rows, ledger, phase=shunt.Phase.RECEIVE, stream=stream),
+            lambda: combine(rows, ledger, weights, y, stream=stream),
+        )
+
+    assert_array_equal(run_together(make_ranks(backend), prepare), x * np.array([[3], [0.75], [4]]))
+
+
+def test_route_from_logits_and_from_tokens(context: shunt.Context) -> None:
+    x, matrix = integers(4, 16) / 4, integers(6, 16, seed=1)
+    logits = x @ matrix.T
+    best = np.argsort(-logits, axis=1, kind="stable")[:, :2]
+    scores = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    route = shunt.Route(context, shunt.RouteDesc(max_tokens=4, hidden=16, num_experts=6, top_k=2, dtype=DType.F32))
+    for from_logits in (True, False):
+        ids, weights = context.empty((4, 2), "int32"), context.empty((4, 2), "float32")
+        if from_logits:
+            route(ids=ids, weights=weights, logits=context.upload(logits))
+        else:
+            route(ids=ids, weights=weights, input=context.upload(x), router=shunt.Router(context.upload(matrix)))
+        assert_array_equal(ids.numpy(), best)
+        assert_allclose(weights.numpy(), np.take_along_axis(scores, best, 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("format", list(Format), ids=lambda format: format.name)
+def test_ragged_gemm(context: shunt.Context, format: Format) -> None:
+    a, b = integers(5, 160), integers(2, 24, 160, seed=1)
+    rows = shunt.Rows(context.upload(bf16_bits(a)))
+    if format == Format.FP8:
+        rows = shunt.Rows(context.empty((5, 160), "uint8"), context.empty((5, 2), "float32"))
+        desc = shunt.QuantizeDesc(max_rows=5, width=160, format=format, dtype=DType.F32)
+        shunt.Quantize(context, desc)(context.upload(a), rows)
+    gemm = shunt.Gemm(context, shunt.GemmDesc(num_groups=2, max_rows=8, n=24, k=160, format=format, c_dtype=DType.F32))
+    c = context.empty((5, 24), DType.F32)
+    gemm(rows, upload_weights(context, b, format), c, offsets=context.upload(np.array([0, 2, 5], "int32")))
+    # The codes are exact. FP8's tensor cores keep about 14 bits of a sum, whose terms here reach 4 and total under 128.
+    assert_allclose(c.numpy(), np.concatenate([a[:2] @ b[0].T, a[2:] @ b[1].T]), atol=128 / 2**11)
+    assert gemm.config().tile_m > 0
+
+
+def test_masked_and_general_gemm(context: shunt.Context) -> None:
+    a, b = integers(2, 4, 16), integers(2, 8, 16, seed=1)
+    expected = np.einsum("gmk,gnk->gmn", a, b)
+    expected[0, 3:] = 0
+    a_array, b_array = context.upload(bf16_bits(a)), context.upload(bf16_bits(b))
+    c = context.empty((2, 4, 8), DType.F32)
+
+    context.fill(c, 0)
+    desc = shunt.GemmDesc(num_groups=2, max_rows=4, n=8, k=16, layout=shunt.GemmLayout.MASKED, c_dtype=DType.F32)
+    masked = shunt.Gemm(context, desc)
+    masked(a_array, b_array, c, counts=context.upload(np.array([3, 4], "int32")))
+    assert_array_equal(c.numpy(), expected)
+
+    context.fill(c, 0)
+    general = shunt.Gemm(context, shunt.GemmDesc(num_groups=2, layout=shunt.GemmLayout.GENERAL, c_dtype=DType.F32))
+    problems = context.upload(np.array([[3, 8, 16, 1], [4, 8, 16, 1]], "int32"))
+    pointers = [context.upload(np.array([array.address, array[1:].address])) for array in (a_array, b_array, c)]
+    general.general(problems, *pointers)
+    assert_array_equal(c.numpy(), expected)
+
+
+def test_connecting_by_tickets_and_by_a_callback(backend: shunt.Backend) -> None:
+    ranks = make_ranks(backend)
+    tickets = [rank.mesh.export() for rank in ranks]
+    for rank in ranks:
+        rank.mesh.connect(tickets)
+        assert rank.mesh.desc.transport == shunt.Transport.PEER
+
+    inboxes: list[queue.Queue[bytes]] = [queue.Queue(), queue.Queue()]
+
+    def connect(rank: Rank) -> shunt.Transport:
+        def all_gather(mine: bytes) -> list[bytes]:
+            inboxes[1 - rank.index].put(mine)
+            return [mine, inboxes[rank.index].get(timeout=30)][:: 1 - 2 * rank.index]
+
+        rank.mesh.connect_with(all_gather)
+        return rank.mesh.desc.transport
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(connect, make_ranks(backend))) == [shunt.Transport.PEER] * 2
+
+
+def test_building_blocks() -> None:
+    assert shunt.version() >= 10000 and shunt.device_count() >= 0
+    assert [shunt.partition(10, rank, 4).rank_units for rank in range(4)] == [3, 3, 2, 2]
+    assert shunt.RoleSplit(hidden=7168, block_size=1024, flag=True).query().n_warps == 32
+    assert shunt.epilogue_info(DType.BF16).stage_n > 0
+    scheduler = shunt.Scheduler(problems=[(200, 64, 256, 1)], tile_m=128, tile_n=128, tile_k=128, num_stages=2, grid=1)
+    assert scheduler.count_tiles() == 2
+    assert [(item.m, item.k_tile_count) for item in scheduler.walk(0)] == [(0, 2), (1, 2)]
+
+
+def test_tensor_file_round_trip(tmp_path: Path) -> None:
+    path = tmp_path / "données 🚂.safetensors"
+    shunt.write_tensor(path, "x", integers(2, 3, 4))
+    assert_array_equal(shunt.read_tensor(path, "x").numpy(), integers(2, 3, 4))
