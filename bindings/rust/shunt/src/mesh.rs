@@ -1,0 +1,148 @@
+use std::ffi::c_void;
+use std::mem::size_of;
+use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
+use std::ptr::null_mut;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{slice, thread};
+
+use crate::error::check;
+use crate::native::{filled, Field, Handle};
+use crate::{sys, Buffer, ClusterAxis, Context, Element, Result, Transport};
+
+pub const TICKET_BYTES: usize = sys::SHUNT_TICKET_BYTES as usize;
+
+record! {
+    MeshDesc = shunt_mesh_desc {
+        rank: usize,
+        num_ranks: usize,
+        columns: usize,
+        transport: Transport,
+        timeout_ms: usize,
+    }
+}
+
+impl MeshDesc {
+    /// This rank's place in its group, and the group's size.
+    pub fn group(&self, axis: ClusterAxis) -> (usize, usize) {
+        let columns = if self.columns == 0 { self.num_ranks.max(1) } else { self.columns };
+        match axis {
+            ClusterAxis::None => (self.rank, self.num_ranks),
+            ClusterAxis::Axis0 => (self.rank / columns, self.num_ranks / columns),
+            ClusterAxis::Axis1 => (self.rank % columns, columns),
+        }
+    }
+
+    pub(crate) fn one_rank() -> Self {
+        Self { num_ranks: 1, ..Self::default() }
+    }
+}
+
+/// One rank's end of a group. Create the mesh, then its plans and buffers, then connect, then execute.
+#[derive(Debug)]
+pub struct Mesh<'c> {
+    handle: Handle<sys::shunt_mesh>,
+    context: &'c Context,
+    turn: Mutex<()>,
+}
+
+impl<'c> Mesh<'c> {
+    pub fn new(context: &'c Context, desc: &MeshDesc) -> Result<Self> {
+        let create = |mesh| unsafe { sys::shunt_mesh_create(context.as_raw(), &desc.raw(), mesh) };
+        Ok(Self { handle: Handle::new(sys::shunt_mesh_destroy, create)?, context, turn: Mutex::new(()) })
+    }
+
+    /// One thread plans and connects at a time, while any may poll or abort.
+    pub(crate) fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn as_raw(&self) -> *mut sys::shunt_mesh {
+        self.handle.get()
+    }
+
+    /// The settings in force. `transport` is the one chosen, once the ranks have connected.
+    pub fn desc(&self) -> Result<MeshDesc> {
+        MeshDesc::query(|desc| unsafe { sys::shunt_mesh_get_desc(self.as_raw(), desc) })
+    }
+
+    /// Collective. A peer-visible buffer, on which collectives skip their staging copy.
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<'c, T>> {
+        let _turn = self.take_turn();
+        let bytes = len.saturating_mul(size_of::<T>());
+        let create = |buffer| unsafe { sys::shunt_buffer_create(self.as_raw(), bytes, buffer) };
+        let handle = Handle::new(sys::shunt_buffer_destroy, create)?;
+        let pointer = filled(null_mut(), |pointer| unsafe { sys::shunt_buffer_get_pointer(handle.get(), pointer) })?;
+        Buffer::cleared(self.context, pointer, len, Some(handle))
+    }
+
+    /// This rank's ticket, for every rank's [`connect`](Self::connect).
+    pub fn export(&self) -> Result<Vec<u8>> {
+        let _turn = self.take_turn();
+        let mut ticket = vec![0u8; TICKET_BYTES];
+        check(unsafe { sys::shunt_mesh_export(self.as_raw(), ticket.as_mut_ptr().cast()) })?;
+        Ok(ticket)
+    }
+
+    /// Collective. Takes all ranks' tickets, joined in rank order.
+    ///
+    /// # Safety
+    /// Tickets name memory that this rank will write, so they must be what the ranks exported.
+    pub unsafe fn connect(&self, tickets: &[u8]) -> Result<()> {
+        let _turn = self.take_turn();
+        check(unsafe { sys::shunt_mesh_connect(self.as_raw(), tickets.as_ptr().cast(), tickets.len()) })
+    }
+
+    /// Connects all the ranks of one process.
+    pub fn connect_local(meshes: &[Mesh]) -> Result<()> {
+        let _turns: Vec<_> = meshes.iter().map(Mesh::take_turn).collect();
+        let handles: Vec<_> = meshes.iter().map(Mesh::as_raw).collect();
+        check(unsafe { sys::shunt_mesh_connect_local(handles.as_ptr(), handles.len().to_raw()) })
+    }
+
+    /// Collective. `all_gather` takes this rank's bytes, fills in every rank's, and returns whether it could.
+    ///
+    /// # Safety
+    /// As for [`connect`](Self::connect): it must deliver the bytes unchanged.
+    pub unsafe fn connect_with(&self, mut all_gather: impl FnMut(&[u8], &mut [u8]) -> bool) -> Result<()> {
+        struct Call<'a> {
+            all_gather: &'a mut dyn FnMut(&[u8], &mut [u8]) -> bool,
+            num_ranks: usize,
+            outcome: thread::Result<bool>,
+        }
+        unsafe extern "C" fn gather(call: *mut c_void, mine: *const c_void, all: *mut c_void, bytes: usize) -> i32 {
+            let call = unsafe { &mut *call.cast::<Call>() };
+            let mine = unsafe { slice::from_raw_parts(mine.cast(), bytes) }.to_vec();
+            let mut gathered = vec![0; bytes * call.num_ranks];
+            if call.outcome.is_ok() {
+                call.outcome = catch_unwind(AssertUnwindSafe(|| (call.all_gather)(&mine, &mut gathered)));
+            }
+            unsafe { all.cast::<u8>().copy_from(gathered.as_ptr(), gathered.len()) };
+            i32::from(!matches!(call.outcome, Ok(true)))
+        }
+        let _turn = self.take_turn();
+        let mut call = Call { all_gather: &mut all_gather, num_ranks: self.desc()?.num_ranks, outcome: Ok(true) };
+        let status =
+            unsafe { sys::shunt_mesh_connect_with(self.as_raw(), Some(gather), (&mut call as *mut Call).cast()) };
+        call.outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        check(status)
+    }
+
+    /// Collective. Connects through a private child of the caller's communicator.
+    ///
+    /// # Safety
+    /// `comm` is a live `ncclComm_t` whose ranks are the mesh's.
+    pub unsafe fn connect_nccl(&self, comm: *mut c_void) -> Result<()> {
+        let _turn = self.take_turn();
+        check(unsafe { sys::shunt_mesh_connect_nccl(self.as_raw(), comm) })
+    }
+
+    /// Why the mesh is finished, if it is.
+    pub fn poll(&self) -> Result<()> {
+        check(unsafe { sys::shunt_mesh_poll(self.as_raw()) })
+    }
+
+    /// Ends this rank's waits and finishes the mesh. Any thread may call it.
+    pub fn abort(&self) -> Result<()> {
+        check(unsafe { sys::shunt_mesh_abort(self.as_raw()) })
+    }
+}
