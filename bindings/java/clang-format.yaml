@@ -1,0 +1,5 @@
+Language: Java
+BasedOnStyle: Google
+ColumnLimit: 120
+AllowShortIfStatementsOnASingleLine: WithoutElse
+AllowShortLoopsOnASingleLine: true

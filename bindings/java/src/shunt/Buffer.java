@@ -1,0 +1,55 @@
+package shunt;
+
+import java.nio.ByteBuffer;
+import java.nio.FloatBuffer;
+import shunt.capi.Capi;
+
+/** A context's memory, not cleared. Its reads and writes wait only for the default stream: synchronise others first. */
+public final class Buffer extends Memory implements AutoCloseable {
+  private final Lifetime lifetime;
+  private final long context;
+
+  /** The lifetime holds the context. */
+  Buffer(Lifetime lifetime, Context context, long address, long bytes, int place) {
+    super(address, bytes, place, lifetime, 0, 0);
+    this.lifetime = lifetime;
+    this.context = context.lifetime.address;
+  }
+
+  /** Copies the remaining bytes of {@code source} to the start. */
+  public Buffer write(ByteBuffer source) {
+    Call.require(source.remaining() <= bytes(), "%d bytes exceed the buffer's %d", source.remaining(), bytes());
+    try (Call call = new Call()) {
+      copyNow(call, address, call.bytes(source), source.remaining());
+    }
+    return this;
+  }
+
+  /** A direct copy, in native order. */
+  public ByteBuffer read() {
+    ByteBuffer copy = Call.allocate(bytes());
+    try (Call call = new Call()) {
+      copyNow(call, call.bytes(copy), address, bytes());
+    }
+    return copy;
+  }
+
+  public float[] readFloats() {
+    FloatBuffer floats = read().asFloatBuffer();
+    float[] values = new float[floats.remaining()];
+    floats.get(values);
+    return values;
+  }
+
+  /** Freeing may wait for all work on the device. */
+  @Override
+  public void close() {
+    lifetime.close();
+  }
+
+  private void copyNow(Call call, long destination, long source, long count) {
+    call.use(lifetime);
+    Capi.shunt_memory_copy(context, destination, source, count, 0);
+    Capi.shunt_stream_synchronize(context, 0);
+  }
+}

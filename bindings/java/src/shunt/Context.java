@@ -1,0 +1,84 @@
+package shunt;
+
+import java.nio.ByteBuffer;
+import shunt.capi.Capi;
+import shunt.capi.Struct;
+import shunt.capi.shunt_context_desc;
+import shunt.capi.shunt_context_info;
+
+/** One rank's share of a GPU or of the CPU. */
+public final class Context extends Handle {
+  public static final class Desc extends Fields {
+    public Backend backend = Backend.AUTO;
+    public int device;
+    /** Ranks that share a GPU divide its SMs. */
+    public int smBudget;
+    public int cpuThreads;
+
+    @Override
+    Struct newStruct() {
+      return new shunt_context_desc();
+    }
+  }
+
+  public record Info(String name, long memoryBytes, Backend backend, int device, int smCount, int smBudget) {}
+
+  private final Info info;
+
+  /** On a Hopper GPU if there is one, and else on the CPU. */
+  public Context() {
+    this(new Desc());
+  }
+
+  public Context(Desc desc) {
+    super(new Lifetime("context", create(desc), Capi::shunt_context_destroy));
+    info = Call.query(
+        Info.class, new shunt_context_info(), (call, out) -> Capi.shunt_context_get_info(call.use(this), out));
+  }
+
+  public Info info() {
+    return info;
+  }
+
+  /** Allocating may wait for all work on the device. */
+  public Buffer allocate(long bytes) {
+    return allocate(bytes, Memory.Kind.DEVICE);
+  }
+
+  public Buffer allocate(long bytes, Memory.Kind kind) {
+    Call.require(bytes >= 0, "bytes is %d; it must not be negative", bytes);
+    try (Call call = new Call()) {
+      long context = call.use(this);
+      long address = Call.result(out -> Capi.shunt_memory_allocate(context, kind.ordinal(), bytes, out));
+      Lifetime memory = new Lifetime("buffer", address, pointer -> Capi.shunt_memory_free(context, pointer), lifetime);
+      return new Buffer(memory, this, address, bytes, kind == Memory.Kind.DEVICE ? place() : Memory.ANYWHERE);
+    }
+  }
+
+  /** A copy of the remaining bytes in the context's memory. */
+  public Buffer upload(ByteBuffer bytes) {
+    return allocate(bytes.remaining()).write(bytes);
+  }
+
+  public Buffer upload(float... values) {
+    ByteBuffer bytes = Call.allocate(4L * values.length);
+    bytes.asFloatBuffer().put(values);
+    return upload(bytes);
+  }
+
+  public Buffer upload(int... values) {
+    ByteBuffer bytes = Call.allocate(4L * values.length);
+    bytes.asIntBuffer().put(values);
+    return upload(bytes);
+  }
+
+  int place() {
+    return info.backend == Backend.CUDA ? info.device : Memory.HOST;
+  }
+
+  private static long create(Desc desc) {
+    try (Call call = new Call()) {
+      return Call.result(out -> Capi.shunt_context_create(desc.toStruct(call), out));
+    }
+  }
+}

@@ -1,0 +1,49 @@
+package shunt;
+
+import shunt.capi.Capi;
+import shunt.capi.shunt_moe_weights;
+
+/** One rank's weights of one layer, in a context's memory. It does not need its checkpoint to stay open. */
+public final class Layer extends Handle {
+  /** Gets the bytes done and their total, on the loading thread. */
+  public interface Progress {
+    void report(long done, long total);
+  }
+
+  public static final class Desc {
+    public int layer;
+    public int rank;
+    public int numRanks = 1;
+    /** Converts the experts while loading; null keeps the stored format. */
+    public Format format;
+    /** The expert in each slot of the whole mesh; null if expert e is in slot e. */
+    public int[] slotExperts;
+    public Progress progress;
+  }
+
+  /** What a plan and a layer must agree on. */
+  record Shape(long hidden, long intermediate, long sharedIntermediate, int numExperts, long firstSlot, long localSlots,
+      int device) {
+    static Shape of(Moe.Desc desc, int rank, int numRanks, Context context) {
+      Partition.Desc slots = new Partition.Desc();
+      slots.axisSize = desc.slots();
+      slots.unitNumel = 1;
+      slots.numRanks = numRanks;
+      Partition own = Partition.of(slots, rank, 0);
+      return new Shape(desc.hidden, desc.intermediate, desc.sharedIntermediate, desc.numExperts, own.rankUnitStart(),
+          own.rankUnits(), context.place());
+    }
+  }
+
+  private final Shape shape;
+
+  Layer(long address, Shape shape) {
+    super(new Lifetime("layer", address, Capi::shunt_layer_destroy));
+    this.shape = shape;
+  }
+
+  shunt_moe_weights weightsFor(Call call, Shape plan) {
+    Call.require(shape.equals(plan), "the layer has %s, but the plan needs %s", shape, plan);
+    return new shunt_moe_weights(Call.result(out -> Capi.shunt_layer_get_weights(call.use(this), out)), false);
+  }
+}

@@ -1,0 +1,74 @@
+package shunt;
+
+import shunt.capi.Capi;
+import shunt.capi.Struct;
+import shunt.capi.shunt_route_args;
+import shunt.capi.shunt_route_desc;
+
+/** Chooses each token's experts, in F32. Among equal scores the lower id wins. */
+public final class Route extends Plan<Route.Desc> {
+  public enum Scoring { SOFTMAX, SIGMOID }
+
+  public static final class Desc extends Fields {
+    public long maxTokens;
+    public long hidden;
+    public int numExperts;
+    public int topK;
+    public DType dtype = DType.BF16;
+    public Scoring scoring = Scoring.SOFTMAX;
+    public boolean renormalize;
+    public int numGroups;
+    public int topGroups;
+    public float routedScale;
+
+    @Override
+    Struct newStruct() {
+      return new shunt_route_desc();
+    }
+  }
+
+  /** Set either the logits, or the input and the router. */
+  public static final class Args {
+    public long numTokens;
+    /** Out: [numTokens, topK] ints, best first. */
+    public Memory ids;
+    /** Out: [numTokens, topK] floats. */
+    public Memory weights;
+    public Memory logits;
+    public DType logitsDtype = DType.BF16;
+    public Memory input;
+    public Router router;
+
+    public Args(long numTokens, Memory ids, Memory weights) {
+      this.numTokens = numTokens;
+      this.ids = ids;
+      this.weights = weights;
+    }
+  }
+
+  public Route(Context context, Desc desc) {
+    super(context, null, desc,
+        (long raw, long mesh, shunt_route_desc struct, long[] out) -> Capi.shunt_route_plan(raw, struct, out));
+  }
+
+  public static Sizes querySizes(Desc desc) {
+    return Plan.<shunt_route_desc>query(desc, null, (struct, mesh, out) -> Capi.shunt_route_query_sizes(struct, out));
+  }
+
+  public void execute(Args args, Memory workspace, Stream stream) {
+    long tokens = args.numTokens;
+    try (Launch launch = new Launch(context, stream)) {
+      shunt_route_args struct = launch.call.own(new shunt_route_args());
+      struct.setNumTokens(tokens);
+      struct.setLogits(launch.matrix("logits", args.logits, false, args.logitsDtype.bits(), tokens, desc.numExperts));
+      struct.setLogitsStride(Launch.rowStride(args.logits));
+      struct.setLogitsDtype(args.logitsDtype.ordinal());
+      struct.setInput(launch.matrix("input", args.input, false, desc.dtype.bits(), tokens, desc.hidden));
+      struct.setInputStride(Launch.rowStride(args.input));
+      struct.setRouter(Router.toStruct(launch, args.router, desc.numExperts, desc.hidden));
+      struct.setIds(launch.dense("ids", args.ids, true, 32, tokens, desc.topK));
+      struct.setWeights(launch.dense("weights", args.weights, true, 32, tokens, desc.topK));
+      run(launch, Capi::shunt_route_execute, struct, workspace);
+    }
+  }
+}

@@ -1,0 +1,73 @@
+package shunt;
+
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import shunt.capi.Capi;
+import shunt.capi.shunt_weights;
+
+/** One matrix [n, k] per expert. Two of these may be slices of one fused or row-interleaved buffer. */
+public final class Weights {
+  /** Dense weights on the host, ready to upload. What their format lacks is empty. */
+  public record Converted(ByteBuffer data, ByteBuffer scales, ByteBuffer tensorScales) {}
+
+  public Format format;
+  public Memory data;
+  public Memory scales;
+  /** [experts] floats; NVFP4 only. */
+  public Memory tensorScales;
+  /** [experts, n] floats. */
+  public Memory bias;
+
+  public Weights(Memory bf16) {
+    this(Format.BF16, bf16, null);
+  }
+
+  public Weights(Format format, Memory data, Memory scales) {
+    this.format = format;
+    this.data = data;
+    this.scales = scales;
+  }
+
+  /** Converts dense matrices [experts, n, k] on the host. */
+  public static Converted convert(ByteBuffer source, DType dtype, long n, long k, Format format) {
+    long[] dataBytes = new long[1];
+    long[] scaleBytes = new long[1];
+    Capi.shunt_weights_query_bytes(format.ordinal(), n, k, dataBytes, scaleBytes);
+    long matrixBytes = n * k * dtype.bytes();
+    Call.require(matrixBytes > 0 && source.remaining() % matrixBytes == 0,
+        "source has %d bytes, which are no whole matrices of %d x %d", source.remaining(), n, k);
+    long experts = source.remaining() / matrixBytes;
+    long[] bytes = {dataBytes[0], scaleBytes[0], format == Format.NVFP4 ? 4 : 0};
+    ByteBuffer[] parts =
+        Arrays.stream(bytes).mapToObj(size -> Call.allocate(experts * size)).toArray(ByteBuffer[] ::new);
+    try (Call call = new Call()) {
+      long from = call.bytes(source);
+      for (long expert = 0; expert < experts; ++expert) {
+        long[] to = new long[parts.length];
+        for (int i = 0; i < to.length; ++i) to[i] = bytes[i] == 0 ? 0 : call.bytes(parts[i]) + expert * bytes[i];
+        Capi.shunt_weights_convert(
+            from + expert * matrixBytes, dtype.ordinal(), n, k, format.ordinal(), to[0], to[1], to[2]);
+      }
+    }
+    return new Converted(parts[0], parts[1], parts[2]);
+  }
+
+  static shunt_weights toStruct(Launch launch, String name, Weights weights, long experts, long n, long k) {
+    if (weights == null) return null;
+    Format format = weights.format;
+    long scaleRows = format == Format.FP8 ? format.blocks(n) : n;
+    shunt_weights struct = launch.call.own(new shunt_weights());
+    struct.setFormat(format.ordinal());
+    struct.setData(launch.stack(name, weights.data, false, format.codeBits, experts, n, k));
+    struct.setRowStride(Launch.rowStride(weights.data));
+    struct.setExpertStride(Launch.expertStride(weights.data));
+    struct.setScales(
+        launch.stack("scales", weights.scales, false, format.scaleBits(), experts, scaleRows, format.blocks(k)));
+    struct.setScaleRowStride(Launch.rowStride(weights.scales));
+    struct.setScaleExpertStride(Launch.expertStride(weights.scales));
+    struct.setTensorScales(launch.dense("tensorScales", weights.tensorScales, false, 32, 1, experts));
+    struct.setBias(launch.matrix("bias", weights.bias, false, 32, experts, n));
+    struct.setBiasExpertStride(Launch.rowStride(weights.bias));
+    return struct;
+  }
+}
