@@ -112,12 +112,28 @@ prepare_library() {
 }
 
 # A binding whose toolchain is absent is left out of the build.
-prepare_bindings() {
+prepare_java() {
   want_command swig swig
-  want_command bindgen bindgen
-  want_command javac default-jdk-headless
-  want_command cargo cargo
+  if ! has_version javac 17; then
+    local jdk=default-jdk-headless
+    ! grep -qE '^VERSION_CODENAME=(focal|jammy|bullseye)' /etc/os-release || jdk=openjdk-17-jdk-headless
+    missing_packages+=("$jdk")
+  fi
   install_packages
+}
+
+prepare_bindings() {
+  prepare_java || return
+  want_command bindgen bindgen
+  want_command cargo cargo
+  want_command rustfmt rustfmt
+  want_command cmake cmake
+  want_command git git
+  [[ -f /usr/share/java/junit4.jar ]] || missing_packages+=(junit4)
+  [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] || missing_packages+=(python3-dev)
+  python3 -c 'import ensurepip' 2>/dev/null || missing_packages+=(python3-venv)
+  install_packages || return
+  python3 -c 'import numpy, pytest' 2>/dev/null || pip_install numpy pytest
 }
 
 # Runs a prepare_ function for tests that can be skipped. Only CI insists on them.
