@@ -15,7 +15,7 @@ say() { echo "shunt: $*" >&2; }
 locked() {
   mkdir -p "$build"
   {
-    flock 9
+    flock --timeout 5 9 || { say "waiting for another build in $build" && flock 9; }
     "$@" 9<&-
   } 9<"$build"
 }
