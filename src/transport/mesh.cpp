@@ -207,7 +207,7 @@ void Mesh::connect(const void* tickets, size_t bytes) {
     if (!communicator_ && desc_.num_ranks > 1) make_communicator(all.front().nccl_id);
     for (Window* window : windows) window->use_nccl(communicator_.get());
   } else {
-    if (nccl_id_) nccl::give_back(*std::exchange(nccl_id_, std::nullopt));
+    if (const auto unused = std::exchange(nccl_id_, std::nullopt)) nccl::give_back(*unused);
     for (const Ticket& ticket : all) {
       if (ticket.process == process_identity()) memory_->enable_access(ticket.location);
     }

@@ -1,6 +1,5 @@
 #include "transport/post.h"
 
-#include <optional>
 #include <utility>
 
 #include "transport/window.h"
@@ -68,7 +67,7 @@ Mailbox open_mailbox(const Window& window, const Layout& layout) {
 struct Post::State {
   Layout layout;
   Mailbox mailbox;
-  std::optional<Window> window;
+  std::unique_ptr<Window> window;
 };
 
 size_t Post::bytes(const PostSpec& spec, const shunt_mesh_desc& mesh) {
@@ -83,7 +82,7 @@ Post::Post(std::shared_ptr<Mesh> mesh, const char* operation, const PostSpec& sp
                     .nccl_bytes = Layout{spec, state.layout.num_ranks, true}.bytes(),
                     .first_words = state.layout.first_words()};
   window.terms = {operation, std::move(settings)};
-  state.window.emplace(std::move(mesh), std::move(window), [&state](const Window& connected) {
+  state.window = std::make_unique<Window>(std::move(mesh), std::move(window), [&state](const Window& connected) {
     state.layout.over_nccl = connected.is_over_nccl();
     state.mailbox = open_mailbox(connected, state.layout);
   });

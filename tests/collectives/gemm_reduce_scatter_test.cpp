@@ -23,9 +23,7 @@ BACKEND_CASES(GemmReduceScatterRanks, IsTheSumOfTheProducts, rank_counts({1, 2, 
        .c_dtype = SHUNT_DTYPE_F16},
       {.name = "clusters", .rows = {270}, .n = 520, .config = {.tile_m = 32, .cta_group = 2}, .rounds = 1},
       {.name = "mxfp4", .rows = {40}, .format = SHUNT_FORMAT_MXFP4, .rounds = 1}};
-  std::vector<TrialCase> trials;
-  for (const FusedCase& each : cases) trials.push_back(trial(each));
-  run_trials(Ranks(backend, param.count), trials);
+  run_trials(Ranks(backend, param.count), trials_of(cases));
 }
 
 BACKEND_TEST(GemmReduceScatterRanks, AlongEachAxisOfAMesh) {

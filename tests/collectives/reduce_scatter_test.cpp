@@ -61,9 +61,7 @@ BACKEND_CASES(ReduceScatterRanks, OddShapes, rank_counts({1, 3, 8})) {
        .where = Where::kBuffer,
        .call_shapes = {{300, 256}, {1, 256}, {0, 256}, {299, 248}, {17, 3}, {300, 256}},
        .rounds = 6}};
-  std::vector<TrialCase> trials;
-  for (const ScatterCase& each : cases) trials.push_back(trial(each));
-  run_trials(Ranks(backend, param.count), trials);
+  run_trials(Ranks(backend, param.count), trials_of(cases));
 }
 
 BACKEND_TEST(ReduceScatterRanks, StreamsThroughItsStaging) {

@@ -38,6 +38,14 @@ TrialCase trial_of(const Case& param) {
   return {param.name, [param](const Rank& rank) { return std::make_unique<Kind>(rank, param); }, param.rounds};
 }
 
+template <class Case>
+std::vector<TrialCase> trials_of(const std::vector<Case>& cases) {
+  std::vector<TrialCase> trials;
+  trials.reserve(cases.size());
+  for (const Case& param : cases) trials.push_back(trial(param));
+  return trials;
+}
+
 // `ranks` are those of this process. `connect` is called for each batch of plans.
 void run_trials(const std::vector<const Rank*>& ranks, const std::function<void()>& connect,
                 const std::vector<TrialCase>& cases);

@@ -1,7 +1,6 @@
 #include "mesh/workloads.h"
 
 #include <numeric>
-#include <optional>
 
 #include "collectives/fused_trial.h"
 #include "collectives/gather_trial.h"
@@ -47,7 +46,7 @@ class MoeTrial : public Trial {
         expected_.push_back(value * value * (first + second + 2) / 2.0);
       }
     }
-    call_.emplace(moe_, batch);
+    call_ = std::make_unique<MoeCall>(moe_, batch);
   }
 
   shunt_status try_queue() const override { return moe_.try_execute(call_->args); }
@@ -58,7 +57,7 @@ class MoeTrial : public Trial {
  private:
   Model model_;
   MoeRank moe_;
-  std::optional<MoeCall> call_;
+  std::unique_ptr<MoeCall> call_;
   std::vector<double> expected_;
 };
 

@@ -15,7 +15,7 @@ shunt_sizes AllGatherPlan::query_sizes(const shunt_all_gather_desc& desc, const 
   return link_sizes(Gathering(desc, mesh).link_spec(), mesh);
 }
 
-AllGatherPlan::AllGatherPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh,
+AllGatherPlan::AllGatherPlan(const std::shared_ptr<Device>& device, std::shared_ptr<Mesh> mesh,
                              const shunt_all_gather_desc& desc)
     : Plan(device, std::move(mesh)),
       gathering_(desc, ranks()),

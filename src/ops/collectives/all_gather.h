@@ -16,7 +16,7 @@ class AllGatherPlan : public Plan {
 
   static shunt_sizes query_sizes(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh);
 
-  AllGatherPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_all_gather_desc& desc);
+  AllGatherPlan(const std::shared_ptr<Device>& device, std::shared_ptr<Mesh> mesh, const shunt_all_gather_desc& desc);
 
   shunt_sizes sizes() const override { return links_.sizes(); }
   shunt_all_gather_schedule schedule() const;

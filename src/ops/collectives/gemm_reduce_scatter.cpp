@@ -62,7 +62,7 @@ shunt_sizes GemmReduceScatterPlan::query_sizes(const Desc& desc, const shunt_mes
   return link_sizes(link_spec(desc, mesh), mesh);
 }
 
-GemmReduceScatterPlan::GemmReduceScatterPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh,
+GemmReduceScatterPlan::GemmReduceScatterPlan(const std::shared_ptr<Device>& device, std::shared_ptr<Mesh> mesh,
                                              const Desc& desc)
     : Plan(device, std::move(mesh)),
       override_(check(desc, *device)),

@@ -16,7 +16,7 @@ class GemmReduceScatterPlan : public Plan {
 
   static shunt_sizes query_sizes(const shunt_gemm_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh);
 
-  GemmReduceScatterPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh,
+  GemmReduceScatterPlan(const std::shared_ptr<Device>& device, std::shared_ptr<Mesh> mesh,
                         const shunt_gemm_reduce_scatter_desc& desc);
 
   shunt_sizes sizes() const override { return links_.sizes(); }

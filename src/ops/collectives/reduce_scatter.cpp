@@ -109,7 +109,7 @@ shunt_sizes ReduceScatterPlan::query_sizes(const shunt_reduce_scatter_desc& desc
   return link_sizes(Problem(desc, mesh).link_spec(), mesh);
 }
 
-ReduceScatterPlan::ReduceScatterPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh,
+ReduceScatterPlan::ReduceScatterPlan(const std::shared_ptr<Device>& device, std::shared_ptr<Mesh> mesh,
                                      const shunt_reduce_scatter_desc& desc)
     : Plan(device, std::move(mesh)),
       problem_(desc, ranks()),

@@ -20,7 +20,8 @@ class ReduceScatterPlan : public Plan {
 
   static shunt_sizes query_sizes(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh);
 
-  ReduceScatterPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_reduce_scatter_desc& desc);
+  ReduceScatterPlan(const std::shared_ptr<Device>& device, std::shared_ptr<Mesh> mesh,
+                    const shunt_reduce_scatter_desc& desc);
 
   shunt_sizes sizes() const override { return links_.sizes(); }
   void execute(const shunt_reduce_scatter_args& args, Stream stream) const;
