@@ -48,5 +48,6 @@ python_package += python.extension_module(
   install_rpath: '$ORIGIN',
   override_options: swig_output_options,
   install: true,
+  install_tag: 'python-runtime',
   subdir: 'shunt',
 )
