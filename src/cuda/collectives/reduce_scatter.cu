@@ -96,9 +96,9 @@ struct SummingTeam : BlockTeam {
       }
     }
 #pragma unroll
-    for (int t = 0; t < kTermsInFlight; ++t) {
+    for (const auto& term : loaded) {
 #pragma unroll
-      for (int v = 0; v < kVectorsInFlight; ++v) sums[v].add(loaded[t][v]);
+      for (int v = 0; v < kVectorsInFlight; ++v) sums[v].add(term[v]);
     }
   }
 
