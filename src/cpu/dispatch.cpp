@@ -119,9 +119,8 @@ void launch(Device& device, Stream stream, const SignalStage& stage) {
       for (int peer = 0; peer < signals.num_ranks; ++peer) signals.publish(peer);
     }
     if (!stage.await) return;
-    for (int peer = 0; peer < signals.num_ranks; ++peer) {
-      if (!signals.await(peer)) break;
-    }
+    // After one wait has failed the rest return at once, but still acquire what the live peers have sent.
+    for (int peer = 0; peer < signals.num_ranks; ++peer) signals.await(peer);
     signals.finish();
   });
 }
