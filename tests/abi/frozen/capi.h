@@ -552,7 +552,7 @@ typedef struct shunt_dispatch_desc {
   shunt_format format;  /* of the rows */
   shunt_toggle role_split;
   int32_t block_size; /* this and n_trips: 0 is the planner's choice */
-  int32_t n_trips;
+  int32_t n_trips;    /* setting it asks for the split */
   int32_t reserved;
 } shunt_dispatch_desc;
 
@@ -688,7 +688,7 @@ typedef struct shunt_moe_args {
   int64_t num_tokens; /* may be 0; sharded, it may differ between ranks */
   const void* input;  /* [num_tokens, hidden] */
   int64_t input_stride;
-  void* output; /* [num_tokens, hidden], or this rank's rows of it; apart from the input */
+  void* output; /* [num_tokens, hidden], apart from the input; scattering, this rank's rows of it, dense */
   int64_t output_stride;
   const shunt_moe_weights* weights;
   const int32_t* ids;         /* [num_tokens, top_k] */
