@@ -76,7 +76,13 @@ java_sources = files(
   'src/shunt/capi/Struct.java',
   'src/shunt/package-info.java',
 )
-pom = configure_file(input: 'pom.xml.in', output: 'pom.xml', configuration: {'version': meson.project_version()})
+pom = configure_file(
+  input: 'pom.xml.in',
+  output: 'shunt.pom',
+  configuration: {'version': meson.project_version()},
+  install_dir: get_option('datadir') / 'java',
+  install_tag: 'java',
+)
 shunt_jar = custom_target(
   input: [pom, libshunt, java_glue],
   output: 'shunt.jar',

@@ -46,7 +46,7 @@ static PyObject* tuple_of(const int64_t* values, int32_t count) {
 }
 
 static PyObject* describe(const Tensor* tensor, uint64_t flags) {
-  return Py_BuildValue("K(ii)(iii)NNN", (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
+  return Py_BuildValue("K(ii)(iii)NNN", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
                        tensor->device_type, tensor->device, tensor->code, tensor->bits, tensor->lanes,
                        tuple_of(tensor->shape, tensor->num_dims),
                        tensor->strides != NULL ? tuple_of(tensor->strides, tensor->num_dims) : Py_NewRef(Py_None),

@@ -34,6 +34,18 @@ static PyObject* add_result(PyObject* results, PyObject* result) {
   $result = SWIG_Py_Void();
 }
 
+// Unlike SWIG's own, these take NumPy's and PyTorch's scalars too.
+%typemap(in) int32_t, int64_t {
+  const long long given = PyLong_AsLongLong($input);
+  if (PyErr_Occurred()) SWIG_fail;
+  $1 = ($1_ltype)given;
+  if ($1 != given) SWIG_exception_fail(SWIG_OverflowError, "an argument of $symname is out of range");
+}
+%typemap(in) float {
+  $1 = (float)PyFloat_AsDouble($input);
+  if (PyErr_Occurred()) SWIG_fail;
+}
+
 %typemap(in) const char* {
   if (PyBytes_AsStringAndSize($input, &$1, NULL) != 0) SWIG_fail;
 }

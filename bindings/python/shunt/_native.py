@@ -21,7 +21,7 @@ def struct(name: str, /, **fields: Any) -> Any:
     native = getattr(_capi, f"shunt_{name}")()
     for field, value in fields.items():
         try:
-            setattr(native, field, operator.index(value) if hasattr(value, "__index__") else value)
+            setattr(native, field, value)
         except OverflowError:
             raise InvalidArgumentError(f"{field} is {value}, which is out of range") from None
         except TypeError:

@@ -34,6 +34,7 @@ BAD_CALLS: dict[str, Callable[[], object]] = {
     "the layer's first slot is 4": lambda: MOE(X, CHECKPOINT.load(CPU, rank=1, num_ranks=2)),
     r"gate has shape \(8, 64, 64\)": lambda: MOE(X, shunt.MoeWeights(gate=SMALL, up=SMALL, down=SMALL)),
     "stream must be a shunt.Stream": lambda: MOE(X, LAYER, stream=1234),
+    "nccl_comm is null": lambda: make_ranks(shunt.Backend.CPU)[0].mesh.connect_nccl(0),
     "embedded null": lambda: shunt.Checkpoint(f"{QWEN}\0"),
     "negative": lambda: CPU.empty((-1, -1), "uint8"),
 }
@@ -52,6 +53,14 @@ def test_wrong_kind_of_object_is_a_type_error() -> None:
             call()
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.copy(MOE)
+
+
+def test_numpy_scalars_are_numbers() -> None:
+    three: Any = np.int64(3)
+    two: Any = np.float32(2)
+    doubled = shunt.Moe(CPU, dataclasses.replace(DESC, max_tokens=three, routed_scale=two))
+    assert doubled.config(three) == doubled.config(3)
+    assert worst_error(doubled(X[:3], LAYER), 2 * EXPECTED[:3]) < BF16_TOLERANCE
 
 
 def test_missing_folder_is_an_os_error() -> None:
