@@ -91,6 +91,7 @@ macro_rules! record {
     ) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq)]
+        #[allow(clippy::derive_partial_eq_without_eq)] // some hold floats
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)*
             $($($(#[$extra_doc])* pub $extra: $extra_type,)*)?
