@@ -1,7 +1,6 @@
 // The grouped GEMM.
 #include "ops/gemm.h"
-#include "api/guard.h"
-#include "api/handles.h"
+#include "api/execute.h"
 
 using namespace shunt;
 using namespace shunt::api;
@@ -17,8 +16,7 @@ shunt_status shunt_gemm_plan(shunt_context* context, const shunt_gemm_desc* desc
 
 shunt_status shunt_gemm_execute(shunt_plan* plan, const shunt_gemm_args* args, void* workspace, size_t workspace_bytes,
                                 void* stream) {
-  return guarded(
-      [&] { plan_as<GemmPlan>(plan).execute(read_struct(args, "args"), {workspace, workspace_bytes}, stream); });
+  return execute<GemmPlan>(plan, args, Workspace{workspace, workspace_bytes}, stream);
 }
 
 shunt_status shunt_gemm_get_config(const shunt_plan* plan, int64_t expected_rows, shunt_gemm_config* config) {

@@ -1,7 +1,6 @@
 // The MoE layer.
 #include "ops/moe.h"
-#include "api/guard.h"
-#include "api/handles.h"
+#include "api/execute.h"
 
 using namespace shunt;
 using namespace shunt::api;
@@ -19,8 +18,7 @@ shunt_status shunt_moe_plan(shunt_context* context, shunt_mesh* mesh, const shun
 
 shunt_status shunt_moe_execute(shunt_plan* plan, const shunt_moe_args* args, void* workspace, size_t workspace_bytes,
                                void* stream) {
-  return guarded(
-      [&] { plan_as<MoePlan>(plan).execute(read_struct(args, "args"), {workspace, workspace_bytes}, stream); });
+  return execute<MoePlan>(plan, args, Workspace{workspace, workspace_bytes}, stream);
 }
 
 shunt_status shunt_moe_get_config(const shunt_plan* plan, int64_t num_tokens, shunt_gemm_config* gate_up,

@@ -1,6 +1,5 @@
 // The layer's steps, for engines that bring their own experts.
-#include "api/guard.h"
-#include "api/handles.h"
+#include "api/execute.h"
 #include "ops/combine.h"
 #include "ops/dispatch.h"
 #include "ops/quantize.h"
@@ -20,8 +19,7 @@ shunt_status shunt_route_plan(shunt_context* context, const shunt_route_desc* de
 
 shunt_status shunt_route_execute(shunt_plan* plan, const shunt_route_args* args, void* workspace,
                                  size_t workspace_bytes, void* stream) {
-  return guarded(
-      [&] { plan_as<RoutePlan>(plan).execute(read_struct(args, "args"), {workspace, workspace_bytes}, stream); });
+  return execute<RoutePlan>(plan, args, Workspace{workspace, workspace_bytes}, stream);
 }
 
 shunt_status shunt_quantize_plan(shunt_context* context, const shunt_quantize_desc* desc, shunt_plan** plan) {
@@ -30,7 +28,7 @@ shunt_status shunt_quantize_plan(shunt_context* context, const shunt_quantize_de
 }
 
 shunt_status shunt_quantize_execute(shunt_plan* plan, const shunt_quantize_args* args, void* stream) {
-  return guarded([&] { plan_as<QuantizePlan>(plan).execute(read_struct(args, "args"), stream); });
+  return execute<QuantizePlan>(plan, args, stream);
 }
 
 shunt_status shunt_dispatch_query_sizes(const shunt_dispatch_desc* desc, const shunt_mesh_desc* mesh,
@@ -48,8 +46,7 @@ shunt_status shunt_dispatch_plan(shunt_context* context, shunt_mesh* mesh, const
 
 shunt_status shunt_dispatch_execute(shunt_plan* plan, const shunt_dispatch_args* args, void* workspace,
                                     size_t workspace_bytes, void* stream) {
-  return guarded(
-      [&] { plan_as<DispatchPlan>(plan).execute(read_struct(args, "args"), {workspace, workspace_bytes}, stream); });
+  return execute<DispatchPlan>(plan, args, Workspace{workspace, workspace_bytes}, stream);
 }
 
 shunt_status shunt_combine_query_sizes(const shunt_combine_desc* desc, const shunt_mesh_desc* mesh,
@@ -66,5 +63,5 @@ shunt_status shunt_combine_plan(shunt_context* context, shunt_mesh* mesh, const 
 }
 
 shunt_status shunt_combine_execute(shunt_plan* plan, const shunt_combine_args* args, void* stream) {
-  return guarded([&] { plan_as<CombinePlan>(plan).execute(read_struct(args, "args"), stream); });
+  return execute<CombinePlan>(plan, args, stream);
 }

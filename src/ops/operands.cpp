@@ -148,35 +148,4 @@ Weights checked_weights(const shunt_weights* argument, int64_t experts, int64_t 
   return view;
 }
 
-Region region_of(const Matrix& matrix, int64_t rows, int64_t width, std::string_view name) {
-  return {name, matrix.data, width * bytes_of(matrix.dtype), rows, matrix.stride_bytes};
-}
-
-Region region_of(const EncodedRows& encoded, int64_t rows, int64_t width, std::string_view name) {
-  return {name, encoded.data, encoded.format.code_bytes(width), rows, encoded.stride_bytes};
-}
-
-Region scales_of(const EncodedRows& encoded, int64_t rows, int64_t width, std::string_view name) {
-  const int64_t blocks = encoded.format.blocks(width);
-  if (rows == 0 || blocks == 0) return {};
-  const int bytes = encoded.format.scale_bytes();
-  if (encoded.scale_row_bytes >= encoded.scale_block_bytes) {
-    return {name, encoded.scales, (blocks - 1) * encoded.scale_block_bytes + bytes, rows, encoded.scale_row_bytes};
-  }
-  return {name, encoded.scales, (rows - 1) * encoded.scale_row_bytes + bytes, blocks, encoded.scale_block_bytes};
-}
-
-Region region_of(const Weights& weights, int64_t experts, int64_t n, int64_t k, std::string_view name) {
-  if (k == 0) return {};
-  return {name, weights.data, (n - 1) * weights.row_stride + weights.format.code_bytes(k), experts,
-          weights.expert_stride};
-}
-
-void check_all_apart(std::initializer_list<Region> written, std::initializer_list<Region> read) {
-  for (const Region* output = written.begin(); output != written.end(); ++output) {
-    for (const Region* other = output + 1; other != written.end(); ++other) check_apart(*output, *other);
-    for (const Region& input : read) check_apart(*output, input);
-  }
-}
-
 }  // namespace shunt

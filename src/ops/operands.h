@@ -33,18 +33,4 @@ T* checked_array(T* pointer, int64_t count, std::string_view name) {
   return pointer;
 }
 
-Region region_of(const Matrix& matrix, int64_t rows, int64_t width, std::string_view name);
-Region region_of(const EncodedRows& encoded, int64_t rows, int64_t width, std::string_view name);
-Region scales_of(const EncodedRows& encoded, int64_t rows, int64_t width, std::string_view name);
-// From the first expert's first row to the last one's last.
-Region region_of(const Weights& weights, int64_t experts, int64_t n, int64_t k, std::string_view name);
-
-template <class T>
-Region region_of(const T* array, int64_t count, std::string_view name) {
-  return {.name = name, .data = array, .row_bytes = count * static_cast<int64_t>(sizeof(T))};
-}
-
-// What a call writes must overlap neither what it reads nor anything else that it writes.
-void check_all_apart(std::initializer_list<Region> written, std::initializer_list<Region> read);
-
 }  // namespace shunt

@@ -1,12 +1,12 @@
 #include <memory>
 
-#include "api/guard.h"
-#include "api/handles.h"
+#include "api/execute.h"
 #include "ops/collectives/all_gather.h"
 #include "ops/collectives/gemm_reduce_scatter.h"
 #include "ops/collectives/reduce_scatter.h"
 
 using namespace shunt;
+using api::execute;
 using api::guarded;
 
 namespace {
@@ -25,11 +25,6 @@ shunt_status make_plan(shunt_context* context, shunt_mesh* mesh, const Desc* des
     const auto& device = api::device_of(context);
     return std::make_unique<Kind>(device, api::optional_mesh(mesh), read_struct(desc, "desc"));
   });
-}
-
-template <class Kind, class Args>
-shunt_status execute(shunt_plan* plan, const Args* args, void* stream) {
-  return guarded([&] { api::plan_as<Kind>(plan).execute(read_struct(args, "args"), stream); });
 }
 
 }  // namespace
