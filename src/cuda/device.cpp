@@ -202,9 +202,9 @@ class CudaDevice final : public Device {
     if (bytes == 0) return;
     const CurrentDevice current(info_.device);
     const OutsideCapture outside;
-    const OwnedStream stream = open_stream();
-    copy(destination, source, bytes, stream.get());
-    check(cudaStreamSynchronize(native(stream.get())), "cudaStreamSynchronize");
+    std::call_once(upload_stream_made_, [&] { upload_stream_ = create_stream(); });
+    copy(destination, source, bytes, upload_stream_);
+    check(cudaStreamSynchronize(native(upload_stream_)), "cudaStreamSynchronize");
   }
 
   Stream create_stream() override {
@@ -269,6 +269,10 @@ class CudaDevice final : public Device {
   Ledger ledger_{free_block};
   std::mutex mutex_;
   std::set<Stream> streams_;
+  // One for all uploads. The driver deals its hardware queues out to streams, and a stream for each upload would bring
+  // it round again; two ranks whose streams share a queue wait for each other.
+  Stream upload_stream_ = nullptr;
+  std::once_flag upload_stream_made_;
 };
 
 cudaDeviceProp properties(int ordinal) {
