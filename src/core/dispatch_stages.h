@@ -45,9 +45,15 @@ struct SortStage {
   std::byte** row_addresses = nullptr;  // [capacity], by `results`
   float* row_weights = nullptr;         // [capacity]
   ResultLayout results;
+  uint32_t* tile_counters = nullptr;  // [2], zeroed for the GPU's GEMMs; may be null
 
   SHUNT_HD int32_t first_slot() const { return static_cast<int32_t>(slots.rank_unit_start(rank)); }
   SHUNT_HD int32_t local_slots() const { return static_cast<int32_t>(slots.rank_units(rank)); }
+
+  // -1 unless the route is one of this rank's slots.
+  SHUNT_HD int32_t local_slot(int32_t route) const {
+    return route >= first_slot() && route < first_slot() + local_slots() ? route - first_slot() : -1;
+  }
 
   // Writes all that is known of one choice. `row` is -1 if it is not served here.
   SHUNT_HD void record(int source, int32_t token, int choice, int32_t row) const {
@@ -65,12 +71,6 @@ struct SortStage {
   }
 };
 
-// Both, in one launch where the batch is small.
-struct RouteAndSortStage {
-  RouteStage route;
-  SortStage sort;
-};
-
 // Encodes each token once, and writes it to the rows of its choices.
 struct EncodeStage {
   Matrix input;
@@ -79,6 +79,22 @@ struct EncodeStage {
   const int32_t* choice_rows = nullptr;  // [num_tokens, top_k]; null writes token t to row t
   int32_t top_k = 1;
   EncodedRows rows;
+};
+
+// All three in one launch, for a batch so small that each block can route and sort the whole of it.
+struct SmallDispatchStage {
+  static constexpr int kMaxTokens = 32;
+  static constexpr int kMaxChoices = 256;
+  static constexpr int kMaxExperts = 512;
+
+  RouteStage route;
+  SortStage sort;
+  EncodeStage encode;
+
+  bool is_possible() const {
+    return route.num_tokens <= kMaxTokens && route.num_tokens * encode.top_k <= kMaxChoices &&
+           route.rule.num_experts <= kMaxExperts && !sort.may_overflow && !encode.roles.enabled();
+  }
 };
 
 // Fills this rank's segment at every peer, and publishes it.

@@ -56,12 +56,9 @@ struct Groups {
   SHUNT_HD Problem operator[](int group) const {
     Problem problem{.n = n, .k = k, .l = 1};
     bool valid = true;
-    if (layout == GroupLayout::kRagged) {
-      valid = sizes[group] >= 0 && sizes[group] <= sizes[group + 1] && sizes[group + 1] <= rows;
-      problem.m = valid ? sizes[group + 1] - sizes[group] : 0;
-    } else if (layout == GroupLayout::kMasked) {
-      problem.m = sizes[group];
-      valid = problem.m >= 0 && problem.m <= rows;
+    if (is_counted()) {
+      problem.m = counted_rows(group);
+      valid = problem.m >= 0;
     } else if (layout == GroupLayout::kGeneral) {
       problem = ProblemTable{sizes, num_groups}[group];
       valid = is_within_limits(problem);
@@ -74,6 +71,18 @@ struct Groups {
     }
     problem.l = larger(problem.l, 1) * split_k;
     return problem;
+  }
+
+  // Ragged or masked: the groups differ only in their rows, which lie in device memory.
+  SHUNT_HD bool is_counted() const { return layout == GroupLayout::kRagged || layout == GroupLayout::kMasked; }
+
+  // -1 if they are invalid.
+  SHUNT_HD int32_t counted_rows(int group) const {
+    const bool ragged = layout == GroupLayout::kRagged;
+    const int32_t first = sizes[group];
+    const int32_t end = sizes[group + (ragged ? 1 : 0)];
+    const int32_t begin = ragged ? first : 0;
+    return begin >= 0 && begin <= end && end <= rows ? end - begin : -1;
   }
 
   SHUNT_HD int part(int group) const { return (group + first_part) % num_groups; }
@@ -125,6 +134,8 @@ struct GemmStage {
   std::byte* tensor_maps = nullptr;  // general: kGeneralGroupBytes of workspace for each group
   // The sizes and B were complete before the previous stage began, so B may be loaded while that stage still runs.
   bool early_weights = false;
+  // If set, and 0, GPU blocks claim each tile after their first from it, in the scheduler's order. cta_group is then 1.
+  uint32_t* tile_counter = nullptr;
 
   SHUNT_HD bool is_gated() const { return gated.rows.data != nullptr; }
 

@@ -65,6 +65,10 @@ class TileScheduler {
     return item;
   }
 
+  // Makes the next item the one `tiles` after the last, instead of one grid's worth after it: for blocks that claim
+  // tiles.
+  SHUNT_HD void step_by(uint32_t tiles) { tile_ += tiles - step_; }
+
  private:
   static constexpr int kGroupsPerLane = 8;
 
@@ -107,8 +111,10 @@ class TileScheduler {
   template <int kSpan>
   SHUNT_HD uint32_t tiles_in(int first_group) const {
     uint32_t tiles = 0;
-    for (int group = first_group; group < smaller(first_group + kSpan, num_groups()); ++group) {
-      tiles += static_cast<uint32_t>(tiling_.tiles(problems_[group]));
+    // No branch, so that a lane's loads overlap.
+    for (int i = 0; i < kSpan; ++i) {
+      const auto count = static_cast<uint32_t>(tiling_.tiles(problems_[smaller(first_group + i, num_groups() - 1)]));
+      tiles += first_group + i < num_groups() ? count : 0;
     }
     return tiles;
   }

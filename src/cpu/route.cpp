@@ -153,9 +153,10 @@ void launch(Device& device, Stream stream, const RouteStage& stage) {
   enqueue_loop(device, stream, stage, stage.num_tokens, route_token);
 }
 
-void launch(Device& device, Stream stream, const RouteAndSortStage& stage) {
+void launch(Device& device, Stream stream, const SmallDispatchStage& stage) {
   launch(device, stream, stage.route);
   launch(device, stream, stage.sort);
+  launch(device, stream, stage.encode);
 }
 
 }  // namespace shunt::cpu

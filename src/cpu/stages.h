@@ -14,7 +14,7 @@ namespace shunt::cpu {
 void launch(Device& device, Stream stream, const LogitsStage& stage);
 void launch(Device& device, Stream stream, const RouteStage& stage);
 void launch(Device& device, Stream stream, const SortStage& stage);
-void launch(Device& device, Stream stream, const RouteAndSortStage& stage);
+void launch(Device& device, Stream stream, const SmallDispatchStage& stage);
 void launch(Device& device, Stream stream, const EncodeStage& stage);
 void launch(Device& device, Stream stream, const SendStage& stage);
 void launch(Device& device, Stream stream, const SignalStage& stage);

@@ -85,7 +85,7 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
   sort.slots = slots_;
   sort.rank = rank_;
   sort.capacity = capacity_;
-  sort.may_overflow = capacity_ < num_sources_ * desc_.max_tokens * desc_.top_k;
+  sort.may_overflow = capacity_ < (exchanges() ? num_sources_ * desc_.max_tokens : route.num_tokens) * desc_.top_k;
   sort.expected_tokens = route.num_tokens;
   sort.fault = fault;
   if (sort.choice_rows == nullptr) sort.choice_rows = choice_rows_.in(workspace);
@@ -108,15 +108,25 @@ void Dispatcher::send(const Queue& queue, const Step& step) const {
                          .mailbox = step.sort.choices.mailbox});
     return;
   }
-  queue.push(RouteAndSortStage{step.route, step.sort});
-  if (num_tokens == 0 || local_slots() == 0) return;
-  queue.push(EncodeStage{.input = step.input,
-                         .num_tokens = num_tokens,
-                         .roles = roles_,
-                         .choice_rows = step.sort.choice_rows,
-                         .top_k = desc_.top_k,
-                         .rows = step.rows});
+  const SmallDispatchStage stages = local_stages(step);
+  if (stages.is_possible()) return queue.push(stages);
+  if (num_tokens > 0) queue.push(stages.route);
+  queue.push(stages.sort);
+  if (num_tokens > 0 && local_slots() > 0) queue.push(stages.encode);
 }
+
+SmallDispatchStage Dispatcher::local_stages(const Step& step) const {
+  return {step.route,
+          step.sort,
+          {.input = step.input,
+           .num_tokens = step.route.num_tokens,
+           .roles = roles_,
+           .choice_rows = step.sort.choice_rows,
+           .top_k = desc_.top_k,
+           .rows = step.rows}};
+}
+
+bool Dispatcher::sorts_early(const Step& step) const { return exchanges() || !local_stages(step).is_possible(); }
 
 void Dispatcher::receive(const Queue& queue, const Step& step, const Post* post) const {
   if (!exchanges()) return;

@@ -47,8 +47,12 @@ class Dispatcher {
   // Without an exchange, send does it all.
   void send(const Queue& queue, const Step& step) const;
   void receive(const Queue& queue, const Step& step, const Post* post) const;
+  // Whether the offsets come from a stage before the one that writes the rows.
+  bool sorts_early(const Step& step) const;
 
  private:
+  SmallDispatchStage local_stages(const Step& step) const;
+
   shunt_dispatch_desc desc_;
   int32_t rank_;
   int32_t num_sources_;

@@ -34,17 +34,24 @@ Experts::Matrices Experts::checked_matrices(Named gate, Named up, Named down, Fo
           checked(down, shape_.hidden, shape_.intermediate)};
 }
 
-void Experts::run(const Queue& queue, const Configs& configs, Groups groups, const Matrices& matrices,
-                  const EncodedRows& input, const LinearOutput& output, const Workspace& workspace) const {
+void Experts::run(const Queue& queue, const Configs& configs, const Input& input, const Matrices& matrices,
+                  const LinearOutput& output, const Workspace& workspace) const {
+  Groups groups = input.groups;
   const EncodedRows activated = activations(groups.rows).at(activations_.in(workspace));
+  // Only tall groups have tiles of unequal cost, and tiles that share weights.
+  const auto counter = [&](const GemmConfig& config, int index) {
+    const bool claims = input.tile_counters != nullptr && config.cta_group == 1 && config.tile_m == kMaxTileM;
+    return claims ? input.tile_counters + index : nullptr;
+  };
   groups.n = shape_.intermediate;
   groups.k = shape_.hidden;
   queue.push(GemmStage{.config = configs.gate_up,
                        .groups = groups,
-                       .a = input,
+                       .a = input.rows,
                        .b = matrices.gate,
                        .gated = {matrices.up, shape_.activation, activated},
-                       .early_weights = true});
+                       .early_weights = input.sizes_come_early,
+                       .tile_counter = counter(configs.gate_up, 0)});
   groups.n = shape_.hidden;
   groups.k = shape_.intermediate;
   groups.split_k = configs.down.split_k;
@@ -53,7 +60,8 @@ void Experts::run(const Queue& queue, const Configs& configs, Groups groups, con
                        .a = activated,
                        .b = matrices.down,
                        .linear = output,
-                       .early_weights = true});
+                       .early_weights = true,
+                       .tile_counter = counter(configs.down, 1)});
 }
 
 }  // namespace shunt

@@ -52,9 +52,16 @@ class Experts {
   Configs configure(const Load& load, const shunt_context_info& device) const;
   Matrices checked_matrices(Named gate, Named up, Named down, Footprint& footprint) const;
 
-  // `groups` has the layout and the rows. The stage just queued must be the one that writes `input`.
-  void run(const Queue& queue, const Configs& configs, Groups groups, const Matrices& matrices,
-           const EncodedRows& input, const LinearOutput& output, const Workspace& workspace) const;
+  struct Input {
+    Groups groups;  // the layout and the rows
+    EncodedRows rows;
+    bool sizes_come_early = true;       // from before the stage just queued
+    uint32_t* tile_counters = nullptr;  // [2], zeroed; may be null
+  };
+
+  // A stage of this execution must have been queued already, so that the caller's weights are known to be complete.
+  void run(const Queue& queue, const Configs& configs, const Input& input, const Matrices& matrices,
+           const LinearOutput& output, const Workspace& workspace) const;
 
  private:
   PackedRows activations(int64_t rows) const { return {shape_.format.activations(), rows, shape_.intermediate}; }

@@ -10,10 +10,9 @@ namespace shunt {
 namespace {
 
 // Rates of a Hopper SM, per clock cycle. They only rank configurations, so they need not be exact.
-constexpr double kSmLoadBytes = 48;       // that one SM can take in
+constexpr double kSmLoadBytes = 20;       // of weights that one SM streams, held back by HBM's latency
 constexpr double kMemoryBytesPerSm = 14;  // of HBM's rate
 constexpr double kTileCycles = 2000;      // a tile's epilogue, and refilling the pipeline after it
-constexpr int kBand = 16;                 // 16 x 8 tiles at a time load the least: they are about square
 constexpr int kMaxGrid = 1024;
 
 // The tiles of a typical launch, if rows fall on groups at random.
@@ -39,8 +38,7 @@ double estimate_cycles(const GemmShape& shape, const Workload& work, const shunt
   const Ring ring{shape.format, kMaxTileM};
   const double rows = work.rows_per_group / work.m_tiles;
   const double weight_bytes = 2.0 * ring.half_bytes();
-  const double alone =
-      std::max(8 * rows * ring.a_spans(), (weight_bytes + rows * ring.a_spans() * kSwizzleBytes) / kSmLoadBytes);
+  const double alone = std::max(12 * rows * ring.a_spans(), weight_bytes / kSmLoadBytes);
   const double memory_rate = kMemoryBytesPerSm * device.sm_budget;
   const auto k_tiles = static_cast<double>(ceil_div(ceil_div(shape.k, tile_k(shape.format)), split_k));
   const auto wave = [&](double tiles) {
@@ -71,10 +69,19 @@ int choose_split_k(const GemmShape& shape, const Workload& work, const shunt_con
   return best;
 }
 
-// Sharing A pays once it is a good part of the loads, unless an odd n-tile would leave many a second block idle.
-int choose_cta_group(const Workload& work, int blocks) {
-  const bool pairs_up = std::fmod(work.n_tiles, 2) == 0 || work.n_tiles > 32;
-  return work.rows_per_group > kMaxTileM / 2 && pairs_up && blocks % 2 == 0 ? 2 : 1;
+// Pairs cannot claim tiles, so sharing A pays only where tiles are nearly all full; and only where L2 is the limit, in
+// BF16 or when several ranks read different operands through it. An odd n-tile would leave many a second block idle.
+int choose_cta_group(const GemmShape& shape, const Workload& work, const shunt_context_info& device, int blocks) {
+  const bool pairs_up = blocks % 2 == 0 && (std::fmod(work.n_tiles, 2) == 0 || work.n_tiles > 32);
+  const bool strains_l2 = shape.format.id == SHUNT_FORMAT_BF16 || device.sm_budget < device.sm_count;
+  return strains_l2 && work.m_tiles >= 8 && pairs_up ? 2 : 1;
+}
+
+// B is read again for each band, so a band is as much of A as stays in L2; but 16 x 8 tiles at a time are about square.
+int32_t choose_band(const GemmShape& shape) {
+  constexpr int64_t kBandBytes = int64_t{14} << 20;
+  const int64_t tile_bytes = std::max<int64_t>(kMaxTileM * shape.format.activations().code_bytes(shape.k), 1);
+  return static_cast<int32_t>(std::clamp<int64_t>(kBandBytes / tile_bytes, 16, 64));
 }
 
 int32_t or_else(int32_t given, int32_t chosen) { return given != 0 ? given : chosen; }
@@ -119,8 +126,8 @@ GemmConfig choose_gemm_config(const GemmShape& shape, const shunt_context_info& 
   const Workload work(shape, config.tile_m);
   const int blocks = or_else(override.grid, device.sm_budget);
   config.split_k = override.split_k != 0 ? override.split_k : choose_split_k(shape, work, device);
-  config.cta_group = or_else(override.cta_group, choose_cta_group(work, blocks));
-  config.band = or_else(override.band, kBand);
+  config.cta_group = or_else(override.cta_group, choose_cta_group(shape, work, device, blocks));
+  config.band = or_else(override.band, choose_band(shape));
   config.grid = std::max(blocks / config.cta_group, 1) * config.cta_group;
   return config;
 }

@@ -125,6 +125,7 @@ void MoePlan::prepare_results(Call& call) const {
   const int32_t split_k = call.configs.down.split_k;
   SortStage& sort = call.dispatch.sort;
   sort.offsets = layout_.offsets.in(workspace);
+  sort.tile_counters = layout_.tile_counters.in(workspace);
   call.results.c = dense_matrix(layout_.rows.in(workspace), layout_.desc.hidden, layout_.result_dtype(split_k));
   if (layout_.has_shared()) {
     call.shared_results = dense_matrix(layout_.shared_results.in(workspace), layout_.desc.hidden, SHUNT_DTYPE_BF16);
@@ -191,7 +192,7 @@ void MoePlan::run_shared_experts(const Queue& queue, const Call& call) const {
                          .roles = unsplit_roles(shared.shape().hidden),
                          .rows = inputs});
   shared.run(queue, shared.configure({call.num_tokens, call.num_tokens}, device().info()),
-             Groups::dense(call.num_tokens), call.shared, inputs, {.c = call.shared_results}, call.workspace);
+             {Groups::dense(call.num_tokens), inputs}, call.shared, {.c = call.shared_results}, call.workspace);
 }
 
 void MoePlan::run_routed_experts(const Queue& queue, const Call& call) const {
@@ -200,7 +201,10 @@ void MoePlan::run_routed_experts(const Queue& queue, const Call& call) const {
                       .sizes = call.dispatch.sort.offsets,
                       .rows = call.rows,
                       .fault = fault()};
-  layout_.routed.run(queue, call.configs, groups, call.routed, call.dispatch.rows, call.results, call.workspace);
+  layout_.routed.run(
+      queue, call.configs,
+      {groups, call.dispatch.rows, layout_.dispatcher.sorts_early(call.dispatch), call.dispatch.sort.tile_counters},
+      call.routed, call.results, call.workspace);
 }
 
 void MoePlan::combine(const Queue& queue, const Call& call) const {

@@ -96,6 +96,7 @@ MoeLayout::MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh)
 
   route_weights = workspace.add<float>(desc.max_tokens * desc.top_k);
   offsets = workspace.add<int32_t>(dispatcher.local_slots() + 1);
+  tile_counters = workspace.add<uint32_t>(2);
   row_addresses = workspace.add<std::byte*>(reduces() || dispatcher.exchanges() ? capacity : 0);
   row_weights = workspace.add<float>(reduces() ? capacity : 0);
   rows_bytes = routed.inputs(capacity).bytes();

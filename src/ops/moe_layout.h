@@ -14,7 +14,7 @@ struct MoeLayout {
   // Replicated ranks send no tokens, but their partial sums add up only if a post has compared their settings.
   static constexpr PostSpec kAgreementSpec{InboxLayout::kAlignment};
 
-  MoeLayout(const shunt_moe_desc& desc, const shunt_mesh_desc& ranks);
+  MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh);
 
   bool reduces() const { return desc.combine == SHUNT_COMBINE_REDUCE; }
   bool has_shared() const { return shared.shape().count > 0; }
@@ -45,6 +45,7 @@ struct MoeLayout {
 
   Place<float> route_weights;
   Place<int32_t> offsets;
+  Place<uint32_t> tile_counters;
   Place<std::byte*> row_addresses;
   Place<float> row_weights;
   Place<std::byte> rows;  // the experts' inputs and then, once the first GEMM has read those, their results

@@ -121,6 +121,7 @@ struct EncodeKernels {
       shape.blocks = std::clamp(job.num_tokens(), 1, device.info().sm_budget * blocks_per_sm);
       shape.shared_bytes = RoleSplit::kPublisherWarps * layout.message_bytes();
     }
+    shape.overlaps_previous = !std::is_same_v<Job, SendJob>;  // see exchange_signals
     launch_on(device, stream, (roles.enabled() ? split : direct)[job.format().id], shape, job);
   }
 };

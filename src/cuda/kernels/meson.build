@@ -10,4 +10,5 @@ library_sources += files(
   'logits.cu',
   'route_and_sort.cu',
   'signal.cu',
+  'small_dispatch.cu',
 )

@@ -14,8 +14,9 @@ class TokenRouter {
   SHUNT_DEVICE TokenRouter(const RouteStage& stage, int token, uint32_t* keys)
       : stage_(stage), rule_(stage.rule), token_(token), keys_(keys) {}
 
-  // Lane j ends up with the token's choice j.
-  SHUNT_DEVICE void run() {
+  // Gives lane j the route of the token's choice j, if the stage asks for routes. The stage's outputs are written only
+  // if it `records`.
+  SHUNT_DEVICE int32_t run(bool records) {
     const int choice = token_ * rule_.top_k + lane_index();
     const bool has_choice = lane_index() < rule_.top_k;
     int32_t id = -1;
@@ -23,17 +24,19 @@ class TokenRouter {
       rank_experts();
       if (rule_.top_groups < rule_.num_groups) drop_groups();
       id = choose();
-      const float weight = weigh(id);
-      if (has_choice && stage_.ids != nullptr) stage_.ids[choice] = id;
-      if (has_choice && stage_.weights != nullptr) stage_.weights[choice] = weight;
+      const float weight = records ? weigh(id) : 0.0F;
+      if (records && has_choice && stage_.ids != nullptr) stage_.ids[choice] = id;
+      if (records && has_choice && stage_.weights != nullptr) stage_.weights[choice] = weight;
     } else if (has_choice) {
       id = stage_.given_ids[choice];
     }
-    if (!has_choice) return;
-    if (stage_.routes != nullptr) stage_.routes[choice] = stage_.map.route(id, stage_.first_turn + token_);
-    if (stage_.expert_load != nullptr && stage_.map.is_expert(id)) {
+    if (stage_.routes == nullptr) return -1;
+    const int32_t route = stage_.map.route(id, stage_.first_turn + token_);
+    if (records && has_choice) stage_.routes[choice] = route;
+    if (records && stage_.expert_load != nullptr && stage_.map.is_expert(id)) {
       atomicAdd(reinterpret_cast<unsigned long long*>(stage_.expert_load + id), 1ULL);
     }
+    return route;
   }
 
  private:
@@ -149,13 +152,5 @@ class TokenRouter {
   float largest_ = 0.0F;
   float sum_ = 0.0F;
 };
-
-SHUNT_DEVICE void route_tokens(const RouteStage& stage, uint32_t* shared) {
-  uint32_t* keys = shared + warp_index() * TokenRouter::shared_words(stage.rule);
-  for (int token = grid_warp_index(); token < stage.num_tokens; token += grid_warps()) {
-    TokenRouter(stage, token, keys).run();
-    __syncwarp();
-  }
-}
 
 }  // namespace shunt::cuda

@@ -1,4 +1,4 @@
-// The routing and sorting kernels, and the one that does both for a batch that one block can route at once.
+// The routing and sorting kernels.
 #include "cuda/kernels/launch.h"
 #include "cuda/kernels/route.cuh"
 #include "cuda/kernels/sort.cuh"
@@ -18,35 +18,22 @@ struct SortParameters {
   int placers;
 };
 
-struct FusedParameters {
-  RouteStage route;
-  SortParameters sort;
-};
-
-SHUNT_DEVICE void sort_choices(const SortParameters& parameters) {
-  ChoiceSorter(parameters.stage, parameters.placers, reinterpret_cast<int32_t*>(shared_words)).run();
-}
-
 __global__ void __launch_bounds__(kWideBlock) route(const __grid_constant__ RouteStage stage) {
   follow_previous_kernel();
-  route_tokens(stage, shared_words);
+  uint32_t* keys = shared_words + warp_index() * TokenRouter::shared_words(stage.rule);
+  for (int token = grid_warp_index(); token < stage.num_tokens; token += grid_warps()) {
+    TokenRouter(stage, token, keys).run(/*records=*/true);
+    __syncwarp();
+  }
 }
 
 __global__ void __launch_bounds__(kWideBlock) sort(const __grid_constant__ SortParameters parameters) {
   follow_previous_kernel();
-  sort_choices(parameters);
-}
-
-__global__ void __launch_bounds__(kWideBlock) route_and_sort(const __grid_constant__ FusedParameters parameters) {
-  follow_previous_kernel();
-  route_tokens(parameters.route, shared_words);
-  __syncthreads();
-  sort_choices(parameters.sort);
+  ChoiceSorter(parameters.stage, parameters.placers, reinterpret_cast<int32_t*>(shared_words)).run();
 }
 
 const KernelEntry kRoute(route, kMaxSharedBytes);
 const KernelEntry kSort(sort, kMaxSharedBytes);
-const KernelEntry kRouteAndSort(route_and_sort, kMaxSharedBytes);
 
 int most_routing_warps(const RoutingRule& rule) {
   return std::min(kMaxSharedWords / TokenRouter::shared_words(rule), kMaxWarps);
@@ -83,21 +70,6 @@ void launch(Device& device, Stream stream, const SortStage& stage) {
              .threads = kWideBlock,
              .shared_bytes = ChoiceSorter::shared_words(stage, placers) * sizeof(uint32_t)},
             SortParameters{stage, placers});
-}
-
-void launch(Device& device, Stream stream, const RouteAndSortStage& stage) {
-  constexpr int kLeastWarps = 8;  // for the sort's passes over the slots
-  const int warps = std::max(stage.route.num_tokens, kLeastWarps);
-  if (warps > most_routing_warps(stage.route.rule)) {
-    launch(device, stream, stage.route);
-    launch(device, stream, stage.sort);
-    return;
-  }
-  const int placers = std::min(choose_placers(stage.sort), warps);
-  const int words =
-      std::max(warps * TokenRouter::shared_words(stage.route.rule), ChoiceSorter::shared_words(stage.sort, placers));
-  launch_on(device, stream, kRouteAndSort, {.threads = warps * kWarpSize, .shared_bytes = words * sizeof(uint32_t)},
-            FusedParameters{stage.route, {stage.sort, placers}});
 }
 
 }  // namespace shunt::cuda

@@ -8,7 +8,9 @@ namespace shunt::cuda {
 namespace {
 
 // Earlier kernels' writes happen before this one's release, since they have ended; and its acquires happen before the
-// next kernel's reads, since that waits for this one to end.
+// next kernel's reads, since that waits for this one to end. An early launch is promised only that earlier writes are
+// visible to its own grid, not that it can release them to another GPU; so a kernel that publishes is not launched
+// early.
 __global__ void exchange_signals(const __grid_constant__ SignalStage stage) {
   wait_for_previous_kernel();
   const Signals& signals = stage.signals;
@@ -29,7 +31,7 @@ const KernelEntry kExchangeSignals(exchange_signals);
 }  // namespace
 
 void launch(Device& device, Stream stream, const SignalStage& stage) {
-  launch_on(device, stream, kExchangeSignals, {.threads = kWarpSize}, stage);
+  launch_on(device, stream, kExchangeSignals, {.threads = kWarpSize, .overlaps_previous = !stage.publish}, stage);
 }
 
 }  // namespace shunt::cuda

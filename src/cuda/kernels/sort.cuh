@@ -55,14 +55,10 @@ class ChoiceSorter {
     return choice < source.num_tokens * stage_.choices.layout.top_k ? source.routes[choice] : -1;
   }
 
-  // -1 unless the route is one of this rank's slots.
-  SHUNT_DEVICE int local_slot(int32_t route) const {
-    return route >= stage_.first_slot() && route < stage_.first_slot() + slots_ ? route - stage_.first_slot() : -1;
-  }
-
   SHUNT_DEVICE void count() const {
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = 16;
     const int batches_per_source = ceil_div(rounds_per_source_, kInFlight);
+    const uint32_t first_slot = stage_.first_slot();
     const bool counts_ranks = stage_.may_overflow && block_index() == 0;
     for (int batch = warp_index(); batch < stage_.choices.num_sources() * batches_per_source; batch += block_warps()) {
       const int rank = batch / batches_per_source;
@@ -71,13 +67,24 @@ class ChoiceSorter {
       int32_t routes[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) routes[i] = route_at(source, (first + i) * kWarpSize + lane_index());
+      // Nearly every batch lies wholly before or after this block's rounds, and then costs a few instructions a round.
+      const int round = rank * rounds_per_source_ + first;
+      const int first_part = part_of(round);
+      const auto add = [&](int part, int32_t route) {
+        const uint32_t slot = static_cast<uint32_t>(route) - first_slot;
+        if (slot < static_cast<uint32_t>(slots_)) atomicAdd(counts(part) + slot, 1);
+      };
+      if (first_part == part_of(round + kInFlight - 1)) {
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        const int slot = local_slot(routes[i]);
-        if (slot >= 0) atomicAdd(counts(part_of(rank * rounds_per_source_ + first + i)) + slot, 1);
-        if (counts_ranks && routes[i] >= 0 && routes[i] < stage_.slots.axis_size()) {
-          atomicAdd(rank_rows() + stage_.slots.owner(routes[i]), 1);
-        }
+        for (const int32_t route : routes) add(first_part, route);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) add(part_of(round + i), routes[i]);
+      }
+      if (!counts_ranks) continue;
+#pragma unroll
+      for (const int32_t route : routes) {
+        if (route >= 0 && route < stage_.slots.axis_size()) atomicAdd(rank_rows() + stage_.slots.owner(route), 1);
       }
     }
   }
@@ -129,7 +136,7 @@ class ChoiceSorter {
       const int rank = round / rounds_per_source_;
       const int choice = round % rounds_per_source_ * kWarpSize + lane_index();
       const Choices::Source source = stage_.choices.source(rank);
-      const int slot = local_slot(route_at(source, choice));
+      const int slot = stage_.local_slot(route_at(source, choice));
       const uint32_t alike = __match_any_sync(kAllLanes, slot);
       const int ahead = __popc(alike & ((1U << lane_index()) - 1));
       const int32_t row = slot >= 0 ? slot_starts()[slot] + counts(placer)[slot] + ahead : -1;
@@ -144,6 +151,7 @@ class ChoiceSorter {
     for (int slot = thread_index(); slot < slots_; slot += block_threads()) {
       stage_.offsets[slot] = smaller(slot_starts()[slot], stage_.capacity);
     }
+    if (stage_.tile_counters != nullptr && thread_index() < 2) stage_.tile_counters[thread_index()] = 0;
     if (!stage_.may_overflow || thread_index() != 0) return;
     for (int rank = 0; rank < stage_.slots.num_ranks(); ++rank) {
       if (rank_rows()[rank] > stage_.capacity) return stage_.fault.report(FaultKind::kOverflow, rank);

@@ -17,6 +17,7 @@ constexpr int kBlockThreads = kMathThreads + kWarpgroupSize;
 constexpr int kSchedulerWarp = kMathWarps;
 constexpr int kWeightWarp = kMathWarps + 1;
 constexpr int kTokenWarp = kMathWarps + 2;
+constexpr int kCheckerWarp = kMathWarps + 3;
 
 struct alignas(256) PreparedGroup {
   CUtensorMap a_map;
@@ -38,7 +39,6 @@ struct Parameters {
   int32_t a_box_rows;
   int32_t a_span_bytes;
   bool has_c_map;
-  int32_t tune[8];
 };
 
 // One tile, as the scheduler hands it to the other warps. Math warps read it as they need it: they have no registers
@@ -70,6 +70,7 @@ struct Control {
   Barrier empty[Ring::kMaxStages];
   Barrier job_full[kSchedulerStages];
   Barrier job_empty[kSchedulerStages];
+  Barrier nearly_loaded;  // the B loader is about to need another job
   Job jobs[kSchedulerStages];
 };
 static_assert(sizeof(Control) <= Ring::kControlBytes);
@@ -135,27 +136,5 @@ SHUNT_DEVICE void for_each_job(const Work& work) {
     if (lane_index() == 0) control.job_empty[cursor.slot].arrive();
   }
 }
-
-// A math thread's share of its warpgroup's half: two blocks of 64 rows of B, by up to 128 rows of A.
-struct Accumulators {
-  static constexpr int kBlocks = 2;
-  static constexpr int kPerQuantum = kRowQuantum / 2;
-
-  float blocks[kBlocks][kMaxTileM / 2];
-
-  // The column of the half, that is the row of B, which a thread's element belongs to.
-  SHUNT_DEVICE static int column(int block, int element) {
-    return block * 64 + thread_index() / kWarpSize % 4 * 16 + element / 2 % 2 * 8 + lane_index() / 4;
-  }
-
-  // The row of the tile, that is of A.
-  SHUNT_DEVICE static int row(int element) { return element / 4 * 8 + lane_index() % 4 * 2 + element % 2; }
-
-  template <int kRows>
-  SHUNT_DEVICE void clear() {
-#pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) blocks[0][i] = blocks[1][i] = 0.0F;
-  }
-};
 
 }  // namespace shunt::cuda::gemm

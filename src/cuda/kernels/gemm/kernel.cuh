@@ -13,7 +13,7 @@
 
 namespace shunt::cuda::gemm {
 
-// The block starts with 168 registers a thread, and shares them out. FP8 needs 224 for its sums and scales alone.
+// The block starts with 168 registers a thread, and shares them out. FP8 keeps two sets of sums.
 template <shunt_format kFormat>
 constexpr int kMathRegisters = kFormat == SHUNT_FORMAT_FP8 ? 232 : 216;
 template <shunt_format kFormat>
@@ -30,6 +30,7 @@ SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
       control.job_full[thread_index()].init(1);
       control.job_empty[thread_index()].init(kMathWarps + 2);
     }
+    if (thread_index() == 0) control.nearly_loaded.init(1);
     Barrier::publish_inits();
   } else if (thread_index() == kWarpSize) {
     prefetch_map(parameters.b_maps[0]);
@@ -45,15 +46,18 @@ SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
   }
 }
 
+// A swapped FP8 row costs about a fifth more than an upright one, so the tallest tiles are padded instead.
+template <shunt_format kFormat>
+constexpr int kMostSwappedRows = kFormat == SHUNT_FORMAT_FP8 ? 96 : kMaxTileM;
+
 // Runs the mainloop of the least height that holds the job's rows.
 template <int kLeast, int kMost, shunt_format kFormat>
 SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
                                 int half, Accumulators& sums) {
   if constexpr (kLeast == kMost) {
-    sums.clear<kMost>();
     multiply<kMost>(pipeline, parameters, job, half, sums);
   } else {
-    constexpr int kMiddle = (kLeast + kMost - kRowQuantum) / 2;
+    constexpr int kMiddle = (kLeast + kMost) / 2 / kRowQuantum * kRowQuantum;
     if (rows <= kMiddle) {
       multiply_rows<kLeast, kMiddle>(pipeline, parameters, job, rows, half, sums);
     } else {
@@ -68,18 +72,29 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
   const int warp = warp_index();
   if (warp < kMathWarps) {
     grow_registers<kMathRegisters<kFormat>>();
-    follow_previous_kernel();
+    wait_for_previous_kernel();
     const int half = warp / 4;
     Pipeline<kFormat> pipeline(parameters);
+    if constexpr (kFormat == SHUNT_FORMAT_FP8) Turns<true>{half}.open();
     for_each_job([&](const Job& job) {
+      const int rows = uniform(job.rows);
+      if constexpr (kMostSwappedRows<kFormat> < kMaxTileM) {
+        if (rows > kMostSwappedRows<kFormat>) {
+          UprightAccumulators sums;
+          multiply_upright(pipeline, job, half, sums);
+          return Epilogue::run(parameters, job, half, sums);
+        }
+      }
       Accumulators sums;
-      multiply_rows<kRowQuantum, kMaxTileM>(pipeline, parameters, job, uniform(job.rows), half, sums);
+      multiply_rows<kRowQuantum, kMostSwappedRows<kFormat>>(pipeline, parameters, job, rows, half, sums);
       Epilogue::run(parameters, job, half, sums);
     });
     Epilogue::drain();
   } else {
     shrink_registers<kProducerRegisters<kFormat>>();
-    if (warp == kTokenWarp || !parameters.stage.early_weights) {
+    if (warp == kCheckerWarp) {
+      follow_previous_kernel();
+    } else if (warp == kTokenWarp || !parameters.stage.early_weights) {
       wait_for_previous_kernel();
     } else {
       // Without the wait, nothing else promises that L1 holds no older copy of the sizes or the scales.
@@ -91,6 +106,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
       load_weights<kFormat>(parameters);
     } else if (warp == kTokenWarp) {
       load_tokens<kFormat>(parameters);
+    } else if (warp == kCheckerWarp) {
+      report_bad_groups(parameters.stage.groups);
     }
   }
 }

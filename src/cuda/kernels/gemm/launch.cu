@@ -1,8 +1,6 @@
 // Launches the grouped GEMM: encodes its tensor maps, on the host or, for the general layout, in a kernel before it.
 #include <array>
-#include <cstdlib>
 #include <cuda/ptx>
-#include <string>
 
 #include "cuda/kernels/gemm/block.cuh"
 #include "cuda/kernels/gemm/kernels.h"
@@ -26,9 +24,7 @@ CUtensorMap encode_map(CUtensorMapDataType type, const void* data, const std::ar
   CUtensorMap map;
   check(encode(&map, type, kDims, const_cast<void*>(data), reinterpret_cast<const cuuint64_t*>(extents.data()),
                reinterpret_cast<const cuuint64_t*>(strides.data()), reinterpret_cast<const cuuint32_t*>(box.data()),
-               kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-               getenv("TUNE_PROMO") ? CUtensorMapL2promotion(atoi(getenv("TUNE_PROMO")))
-                                    : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+               kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "cuTensorMapEncodeTiled");
   return map;
@@ -95,10 +91,9 @@ __global__ void prepare_general_groups(const __grid_constant__ Parameters parame
 
 const KernelEntry kPrepareGeneralGroups(prepare_general_groups);
 
-// Maps for prepare_general_groups to copy. They are never read through, but must look large: the driver encodes a map
-// of a small tensor differently, and patching its extents does not undo that.
+// Maps for prepare_general_groups to copy and patch. Nothing is read through them.
 void encode_templates(const GemmStage& stage, const Ring& ring, Parameters& parameters) {
-  constexpr int32_t kExtent = 1 << 14;
+  constexpr int32_t kExtent = 256;
   EncodedRows a = stage.a;
   a.data = stage.tensor_maps;
   a.stride_bytes = a.format.code_bytes(kExtent);
@@ -120,8 +115,7 @@ void encode_maps(const GemmStage& stage, const Ring& ring, Parameters& parameter
         stage.is_gated() ? map_weights(stage.gated.up, experts, groups.n, groups.k, ring) : parameters.b_maps[0];
   }
   const LinearOutput& output = stage.linear;
-  parameters.has_c_map =
-      !stage.is_gated() && output.row_addresses == nullptr && output.part_addresses == nullptr && !parameters.tune[3];
+  parameters.has_c_map = !stage.is_gated() && output.row_addresses == nullptr && output.part_addresses == nullptr;
   if (parameters.has_c_map) {
     const int64_t rows = groups.total_rows() + int64_t{groups.split_k - 1} * output.part_rows;
     parameters.c_map = map_output(output.c, rows, groups.n);
@@ -150,8 +144,6 @@ void launch(Device& device, Stream stream, const GemmStage& stage) {
                         .scales_offset = config.pipeline_stages * ring.stage_bytes(),
                         .a_box_rows = ring.a_box_rows(),
                         .a_span_bytes = ring.a_span_bytes()};
-  for (int i = 0; i < 8; ++i)
-    if (const char* v = getenv(("TUNE" + std::to_string(i)).c_str())) parameters.tune[i] = atoi(v);
   const CurrentDevice current(device.info().device);  // the driver encodes only with a current context
   if (stage.groups.layout == GroupLayout::kGeneral) {
     constexpr int kThreads = 64;

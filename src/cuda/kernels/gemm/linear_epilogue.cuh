@@ -6,21 +6,8 @@
 
 namespace shunt::cuda::gemm {
 
-SHUNT_DEVICE void weigh_rows(const float* weights, int rows, Accumulators& sums) {
-#pragma unroll
-  for (int i = 0; i < kMaxTileM / 2; ++i) {
-    if (i / 2 % 2 == 1) continue;  // the same row as element i - 2
-    const float weight = Accumulators::row(i) < rows ? weights[Accumulators::row(i)] : 0.0F;
-#pragma unroll
-    for (auto& block : sums.blocks) {
-      block[i] *= weight;
-      block[i + 2] *= weight;
-    }
-  }
-}
-
-template <shunt_dtype kDtype>
-SHUNT_DEVICE void send_half(const Parameters& parameters, const Job& job, int half, const Accumulators& sums) {
+template <shunt_dtype kDtype, bool kUpright>
+SHUNT_DEVICE void send_half(const Parameters& parameters, const Job& job, int half, const Sums<kUpright>& sums) {
   using Chunk = StagedChunk<kDtype>;
   constexpr Staging kStaging = Chunk::kStaging;
   const LinearOutput& output = parameters.stage.linear;
@@ -40,6 +27,7 @@ SHUNT_DEVICE void send_half(const Parameters& parameters, const Job& job, int ha
 #pragma unroll
   for (int index = 0; index < Chunk::kPerTile; ++index) {
     if (index * Chunk::kRows >= rows) break;
+    // Peers' rows never get a map: only the form without one adds at system scope.
     // The hardware clips a box only at the tensor's edge, so a chunk that a tile's end cuts goes row by row.
     const Chunk chunk = Chunk::of(half, index, parameters.has_c_map && (index + 1) * Chunk::kRows <= rows);
     if (index == 0) wait_for_store_reads<0>();
@@ -72,11 +60,17 @@ SHUNT_DEVICE void send_half(const Parameters& parameters, const Job& job, int ha
 }
 
 struct LinearEpilogue {
-  SHUNT_DEVICE static void run(const Parameters& parameters, const Job& job, int half, Accumulators& sums) {
+  template <bool kUpright>
+  SHUNT_DEVICE static void run(const Parameters& parameters, const Job& job, int half, Sums<kUpright>& sums) {
     const LinearOutput& output = parameters.stage.linear;
     if (uniform(job.columns[half] >= job.n)) return;
     finish_products(parameters.stage.b, job, half, sums);
-    if (output.row_weights != nullptr) weigh_rows(output.row_weights + job.first_row, job.rows, sums);
+    if (output.row_weights != nullptr) {
+      const float* weights = output.row_weights + job.first_row;
+      const int rows = job.rows;
+      sums.template transform</*kByRow=*/true>([&](int row) { return row < rows ? weights[row] : 0.0F; },
+                                               [](float sum, float weight) { return sum * weight; });
+    }
     with_dtype(output.c.dtype, [&]<shunt_dtype kDtype> { send_half<kDtype>(parameters, job, half, sums); });
   }
 

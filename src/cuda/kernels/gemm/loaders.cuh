@@ -18,8 +18,7 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
     const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : parameters.b_maps;
     const int second_map = job.general != nullptr ? 0 : 1;
     if (job.general != nullptr && job.group_changed) acquire_map(*maps);
-    const L2Policy policy =
-        job.reads_weights_once && !parameters.tune[0] ? L2Policy::evict_first() : L2Policy::normal();
+    const L2Policy policy = job.reads_weights_once ? L2Policy::evict_first() : L2Policy::normal();
     WeightScales<kFormat> scales(parameters, job);
 
     const int end = job.k_tiles.first + job.k_tiles.count;
@@ -27,19 +26,15 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
       pipeline.wait_until_empty();
       if (elect_one()) {
         const int x = k_tile * kRing.b_row_bytes();
+        if (k_tile == larger(end - 2, job.k_tiles.first)) shared_memory().control.nearly_loaded.arrive();
         pipeline.full().arrive_expecting(2 * kRing.half_bytes());
         load_box(pipeline.b_half(0), maps[0], x, job.columns[0], job.expert, pipeline.full(), policy);
         load_box(pipeline.b_half(1), maps[second_map], x, job.columns[1], job.expert, pipeline.full(), policy);
-        if (parameters.tune[1] > 0 && k_tile % parameters.tune[2] == 0) {
-          for (int half = 0; half < 2; ++half)
-            for (int ahead = k_tile + parameters.tune[1];
-                 ahead < smaller(end, k_tile + parameters.tune[1] + parameters.tune[2]); ++ahead)
-              prefetch_box(maps[half], ahead * kRing.b_row_bytes(), job.columns[half], job.expert);
-        }
       }
       scales.copy(pipeline.scales(), pipeline.full());
       __syncwarp();
     }
+    if (job.k_tiles.count == 0 && lane_index() == 0) shared_memory().control.nearly_loaded.arrive();
   });
 
   // The other block of a pair arrives on these barriers, so this block must outlive its last arrival.

@@ -24,9 +24,9 @@ class JobQueue {
   RingCursor cursor_;
 };
 
-SHUNT_DEVICE void describe(const Parameters& parameters, const WorkItem& item, const PreparedGroup* general, Job& job) {
+SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem, const WorkItem& item,
+                           const PreparedGroup* general, Job& job) {
   const GemmStage& stage = parameters.stage;
-  const Problem problem = stage.groups[item.group];
   const Tile tile = make_tile(parameters.tiling, problem, stage.groups.split_k, item, block_in_cluster());
   job.general = general;
   job.rows = tile.rows.count;
@@ -52,17 +52,55 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const WorkItem& item, c
               : c.row(c_row);
 }
 
-SHUNT_DEVICE void schedule_jobs(const Parameters& parameters) {
+// Ragged or masked groups, read with no branch: finding the first tile is on a small batch's critical path.
+struct CountedGroups {
+  const Groups& groups;
+
+  SHUNT_DEVICE int32_t size() const { return groups.size(); }
+  SHUNT_DEVICE Problem operator[](int group) const {
+    return {larger(groups.counted_rows(group), 0), groups.n, groups.k, groups.split_k};
+  }
+};
+
+// So the faults that CountedGroups passes over are reported by a warp of their own.
+SHUNT_DEVICE void report_bad_groups(const Groups& groups) {
+  if (!groups.is_counted() || block_index() != grid_blocks() - 1) return;
+  for (int group = lane_index(); group < groups.size(); group += kWarpSize) {
+    if (groups.counted_rows(group) < 0) groups.fault.report(FaultKind::kBadGroup, group);
+  }
+}
+
+template <class Problems>
+SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& problems) {
   const GemmStage& stage = parameters.stage;
   const auto* prepared = reinterpret_cast<const PreparedGroup*>(stage.tensor_maps);
-  TileScheduler scheduler(parameters.tiling, stage.groups, block_index(), grid_blocks());
+  TileScheduler scheduler(parameters.tiling, problems, block_index(), grid_blocks());
   JobQueue queue;
+  uint32_t tile = block_index();
+  uint32_t parity = 0;
   for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
     const PreparedGroup* general = prepared != nullptr ? prepared + item.group : nullptr;
     if (general != nullptr && !general->operands.valid) continue;
-    queue.push([&](Job& job) { describe(parameters, item, general, job); });
+    queue.push([&](Job& job) { describe(parameters, problems[item.group], item, general, job); });
+    if (stage.tile_counter == nullptr) continue;
+    // Claimed at the last moment, tiles that share weights start together, however unequal the tiles before them were;
+    // so the weights come from HBM once.
+    shared_memory().control.nearly_loaded.wait(parity);
+    parity ^= 1;
+    const uint32_t claimed = grid_blocks() + uniform(lane_index() == 0 ? atomicAdd(stage.tile_counter, 1) : 0);
+    scheduler.step_by(claimed - tile);
+    tile = claimed;
   }
   queue.push([](Job& job) { job.rows = 0; });
+}
+
+SHUNT_DEVICE void schedule_jobs(const Parameters& parameters) {
+  const Groups& groups = parameters.stage.groups;
+  if (groups.is_counted()) {
+    schedule_jobs(parameters, CountedGroups{groups});
+  } else {
+    schedule_jobs(parameters, groups);
+  }
 }
 
 }  // namespace shunt::cuda::gemm

@@ -2,6 +2,7 @@
 // each thread widens its own to BF16, exactly, 32 of K at a time while the last 32 are being multiplied.
 #pragma once
 
+#include "cuda/kernels/gemm/accumulators.cuh"
 #include "cuda/kernels/gemm/scales.cuh"
 #include "cuda/kernels/hardware/numbers.cuh"
 #include "cuda/kernels/hardware/wgmma.cuh"

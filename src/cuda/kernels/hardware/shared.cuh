@@ -38,10 +38,16 @@ SHUNT_DEVICE void store_shared(SharedAddress address, float value) {
   asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value));
 }
 
-// Stores four 8 x 8 matrices of 16-bit elements, transposed. Lane l gives the address of row l % 8 of matrix l / 8.
-SHUNT_DEVICE void store_matrices_transposed(SharedAddress address, const uint4& fragments) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-               "r"(fragments.x), "r"(fragments.y), "r"(fragments.z), "r"(fragments.w));
+// Stores four 8 x 8 matrices of 16-bit elements. Lane l gives the address of stored row l % 8 of matrix l / 8.
+template <bool kTransposed>
+SHUNT_DEVICE void store_matrices(SharedAddress address, const uint4& fragments) {
+  if constexpr (kTransposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+                 "r"(fragments.x), "r"(fragments.y), "r"(fragments.z), "r"(fragments.w));
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(fragments.x),
+                 "r"(fragments.y), "r"(fragments.z), "r"(fragments.w));
+  }
 }
 
 class Barrier {

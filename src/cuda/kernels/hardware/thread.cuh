@@ -54,15 +54,24 @@ SHUNT_DEVICE void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+SHUNT_DEVICE void arrive_threads(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 SHUNT_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 // Programmatic dependent launch: returns once the previous kernel has ended and its writes are visible.
 SHUNT_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// The next kernel may start only after this one's wait, so it can rely on all before this one without waiting itself.
+// Also lets the next kernel start, which can then rely on all before this one without waiting itself: the fence hands
+// on what the wait made visible, to an acquire fence there. One thread speaks for the block; the last has the least to
+// do.
 SHUNT_DEVICE void follow_previous_kernel() {
   wait_for_previous_kernel();
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+  if (thread_index() == block_threads() - 1) {
+    asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
+  }
+  __syncwarp();
 }
 
 template <int kRegisters>

@@ -61,10 +61,6 @@ SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, i
       : "memory");
 }
 
-SHUNT_DEVICE void prefetch_box(const CUtensorMap& map, int x, int y, int z) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z));
-}
-
 SHUNT_DEVICE void prefetch_bytes(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }

@@ -1,0 +1,103 @@
+// Routes, sorts and encodes a decoding batch in one kernel. Every block routes and sorts all of it, which is quicker
+// than handing the result on; then block t encodes token t, and one more block writes the tables.
+#include <array>
+#include <climits>
+
+#include "cuda/kernels/encode.cuh"
+#include "cuda/kernels/launch.h"
+#include "cuda/kernels/route.cuh"
+#include "cuda/stages.h"
+
+namespace shunt::cuda {
+namespace {
+
+constexpr int kMaxChoices = SmallDispatchStage::kMaxChoices;
+
+// With so few choices, a choice's row is simply the number of those that sort before it.
+struct ChoiceKeys {
+  static constexpr int32_t kElsewhere = INT_MAX;
+
+  alignas(kVectorBytes) int32_t keys[kMaxChoices];
+
+  SHUNT_DEVICE static int32_t key(int slot, int choice) { return slot >= 0 ? slot * kMaxChoices + choice : kElsewhere; }
+
+  SHUNT_DEVICE int32_t count_below(int32_t key, int choices) const {
+    int32_t count = 0;
+#pragma unroll 4
+    for (int i = 0; i < ceil_div(choices, 4); ++i) {
+      const int4 four = reinterpret_cast<const int4*>(keys)[i];
+      count += (four.x < key) + (four.y < key) + (four.z < key) + (four.w < key);
+    }
+    return count;
+  }
+
+  SHUNT_DEVICE int32_t row(int choice, int choices) const {
+    return keys[choice] != kElsewhere ? count_below(keys[choice], choices) : -1;
+  }
+};
+
+template <shunt_format kFormat>
+__global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_constant__ SmallDispatchStage stage) {
+  extern __shared__ uint32_t router_words[];
+  __shared__ ChoiceKeys sorted;
+  const EncodeStage& encode = stage.encode;
+  const int top_k = encode.top_k;
+  const int choices = encode.num_tokens * top_k;
+  const int token = block_index();
+  const bool records = token == encode.num_tokens;
+  if (thread_index() >= choices && thread_index() < kMaxChoices) sorted.keys[thread_index()] = ChoiceKeys::kElsewhere;
+  follow_previous_kernel();
+
+  if (!records && thread_index() == 0) {
+    prefetch_bytes(encode.input.row(token), encode.roles.hidden * bytes_of(encode.input.dtype));
+  }
+  if (const int warp = warp_index(); warp < encode.num_tokens) {
+    uint32_t* words = router_words + warp * TokenRouter::shared_words(stage.route.rule);
+    const int32_t route = TokenRouter(stage.route, warp, words).run(records);
+    const int choice = warp * top_k + lane_index();
+    if (lane_index() < top_k) sorted.keys[choice] = ChoiceKeys::key(stage.sort.local_slot(route), choice);
+  }
+  __syncthreads();
+
+  if (records) {
+    for (int slot = thread_index(); slot <= stage.sort.local_slots(); slot += block_threads()) {
+      stage.sort.offsets[slot] = sorted.count_below(ChoiceKeys::key(slot, 0), choices);
+    }
+    if (stage.sort.tile_counters != nullptr && thread_index() < 2) stage.sort.tile_counters[thread_index()] = 0;
+    const int choice = thread_index();
+    if (choice < choices) stage.sort.record(0, choice / top_k, choice % top_k, sorted.row(choice, choices));
+    return;
+  }
+  const int n_items = encode.roles.n_items();
+  const float tensor_scale = encode.rows.tensor_scale != nullptr ? *encode.rows.tensor_scale : 1.0F;
+  for (int first = warp_index() * kItemsPerTask; first < n_items; first += block_warps() * kItemsPerTask) {
+    const EncodedItems<kFormat> items(encode.input, token, first + lane_index(), kWarpSize, n_items, tensor_scale);
+    const int32_t row = lane_index() < top_k ? sorted.row(token * top_k + lane_index(), choices) : -1;
+    for_each_target(Target::of(encode.rows, row),
+                    [&](const Target& target) { items.store(target, encode.rows.scale_block_bytes); });
+  }
+}
+
+// A key for each expert and each group, for each token.
+constexpr int kMaxSharedBytes = SmallDispatchStage::kMaxTokens * 2 * SmallDispatchStage::kMaxExperts * sizeof(uint32_t);
+
+const std::array kSmallDispatch = {KernelEntry(small_dispatch<SHUNT_FORMAT_BF16>, kMaxSharedBytes),
+                                   KernelEntry(small_dispatch<SHUNT_FORMAT_FP8>, kMaxSharedBytes),
+                                   KernelEntry(small_dispatch<SHUNT_FORMAT_MXFP8>, kMaxSharedBytes),
+                                   KernelEntry(small_dispatch<SHUNT_FORMAT_MXFP4>, kMaxSharedBytes),
+                                   KernelEntry(small_dispatch<SHUNT_FORMAT_NVFP4>, kMaxSharedBytes)};
+
+}  // namespace
+
+void launch(Device& device, Stream stream, const SmallDispatchStage& stage) {
+  // A thread for each choice, and a spare warp to let the next kernel start.
+  const int tokens = stage.route.num_tokens;
+  const int warps = std::clamp(tokens + 1, kMaxChoices / kWarpSize + 1, kWideBlock / kWarpSize);
+  launch_on(device, stream, kSmallDispatch[stage.encode.rows.format.id],
+            {.blocks = tokens + 1,
+             .threads = warps * kWarpSize,
+             .shared_bytes = tokens * TokenRouter::shared_words(stage.route.rule) * sizeof(uint32_t)},
+            stage);
+}
+
+}  // namespace shunt::cuda
