@@ -1,5 +1,6 @@
 """Timing by graph replay, with the contenders interleaved so that they share the card's drift."""
 
+import itertools
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 
@@ -50,5 +51,5 @@ def microseconds(contenders: Mapping[str, Recording]) -> dict[str, float]:
                 recording.replay()
                 mark.record()
             torch.cuda.synchronize()
-            samples[name] += [a.elapsed_time(b) * 1e3 / recording.steps for a, b in zip(marks, marks[1:], strict=False)]
+            samples[name] += [a.elapsed_time(b) * 1e3 / recording.steps for a, b in itertools.pairwise(marks)]
     return {name: statistics.median(times) for name, times in samples.items()}

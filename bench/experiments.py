@@ -10,7 +10,18 @@ import torch
 from capi import Library
 from clock import Recording, Step, microseconds
 from plans import Layer, gemm_step
-from workload import BLOCK, FP8, Matrices, Model, distance, random_bf16, random_logits, random_mxfp4, random_rows, to_fp8
+from workload import (
+    BLOCK,
+    FP8,
+    Matrices,
+    Model,
+    distance,
+    random_bf16,
+    random_logits,
+    random_mxfp4,
+    random_rows,
+    to_fp8,
+)
 
 Row = dict[str, Any]
 
@@ -61,7 +72,9 @@ class ModelBench:
     def _pytorch(self, batch: Batch) -> list[Step]:
         return [peers.pytorch_stack(self._model, batch.x, *self._bf16, choices) for choices in batch.choices]
 
-    def _shunt_layer(self, batch: Batch, weights: tuple[Matrices, Matrices], reference: object, **options: Any) -> Recording:
+    def _shunt_layer(
+        self, batch: Batch, weights: tuple[Matrices, Matrices], reference: object, **options: Any
+    ) -> Recording:
         options.setdefault("max_tokens", len(batch.x))
         layer = Layer(self._shunt, self._model, *weights, **options)
         return batch.record(layer, reference, TOLERANCE[weights[0].format])
@@ -91,7 +104,9 @@ class ModelBench:
             longest = max(int(choices.counts.max()) for choices in batch.choices)
             if masked and longest * self._model.experts > max(8 * batch.choices[0].weights.numel(), 1 << 16):
                 continue
-            steps = [peers.deep_gemm_stack(self._model, batch.x, *self._fp8, choices, masked) for choices in batch.choices]
+            steps = [
+                peers.deep_gemm_stack(self._model, batch.x, *self._fp8, choices, masked) for choices in batch.choices
+            ]
             check("DeepGEMM", steps[-1](), reference, TOLERANCE["fp8"])
             recordings[f"deepgemm:{masked}"] = Recording(steps)
         return recordings
@@ -102,7 +117,12 @@ class ModelBench:
         return microseconds(
             {
                 f"ranks_{ranks}_split_{split}": self._shunt_layer(
-                    batch, self._fp8, reference, max_tokens=tokens // ranks, ranks=ranks, role_split=self._shunt[f"toggle_{split}"]
+                    batch,
+                    self._fp8,
+                    reference,
+                    max_tokens=tokens // ranks,
+                    ranks=ranks,
+                    role_split=self._shunt[f"toggle_{split}"],
                 )
                 for ranks in (1, 8)
                 for split in ("off", "on")
@@ -123,7 +143,10 @@ class ModelBench:
 
         step = layer.step(batch.x, batch.logits[0], batch.y)
         idle = layer.step(batch.x[:0], batch.logits[0][:0], batch.y[:0])
-        return {"execute": statistics.median(cost(step) for _ in range(15)), "no_tokens": min(cost(idle) for _ in range(5))}
+        return {
+            "execute": statistics.median(cost(step) for _ in range(15)),
+            "no_tokens": min(cost(idle) for _ in range(5)),
+        }
 
 
 def best_layout(row: Row) -> Row:

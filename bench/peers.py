@@ -92,7 +92,9 @@ def deep_gemm_stack(
     def step() -> torch.Tensor:
         kernels.spread[_grid(*x.shape)](x, rows, *inputs, layout.height, model.hidden, model.top_k)
         layout.multiply(inputs, gate_up, both)
-        kernels.activate[_grid(len(rows), model.intermediate)](both, rows, *activations, layout.height, model.intermediate)
+        kernels.activate[_grid(len(rows), model.intermediate)](
+            both, rows, *activations, layout.height, model.intermediate
+        )
         layout.multiply(activations, down, results)
         kernels.weighted_sum[_grid(*x.shape)](results, rows, choices.weights, y, model.hidden, model.top_k)
         return y
@@ -125,12 +127,14 @@ class Ceilings:
     fp8_flop: float
 
     def floor(self, model: Model, batches: list[Choices], weight_bytes: int) -> float:
-        """Reading the experts in use and moving the tokens once, or the products at cuBLAS's rate: whichever is longer."""
+        """The longer of moving the tokens and the experts in use once, and of the products at cuBLAS's rate."""
         tokens = len(batches[0].weights)
         parameters = 3 * model.hidden * model.intermediate
         in_use = sum(int(choices.counts.count_nonzero()) for choices in batches) / len(batches)
         moving = (in_use * parameters * weight_bytes + 4 * tokens * model.hidden) / self.read_bytes
-        return max(moving, 2 * tokens * model.top_k * parameters / (self.fp8_flop if weight_bytes == 1 else self.bf16_flop))
+        return max(
+            moving, 2 * tokens * model.top_k * parameters / (self.fp8_flop if weight_bytes == 1 else self.bf16_flop)
+        )
 
 
 def measure_ceilings() -> Ceilings:
@@ -143,7 +147,7 @@ def measure_ceilings() -> Ceilings:
         "bf16": lambda: torch.mm(a, b.T),
         "fp8": lambda: torch._scaled_mm(a8, b8.T, unit, unit, out_dtype=torch.bfloat16),
     }
-    times = {}
+    times: dict[str, float] = {}
     for name, step in steps.items():
         step()
         times |= microseconds({name: Recording([step] * 2)})

@@ -34,13 +34,15 @@ class Plan:
     def __del__(self) -> None:
         self._shunt.destroy("plan", self.handle)
 
-    def step(self, output: torch.Tensor, **fields: Any) -> Step:
+    def step(self, result: torch.Tensor, /, **fields: Any) -> Step:
         args = self._shunt.struct(f"{self._operation}_args", **fields)
 
         def execute() -> torch.Tensor:
             stream = torch.cuda.current_stream().cuda_stream
-            self._shunt.call(f"{self._operation}_execute", self.handle, args, self.workspace, len(self.workspace), stream)
-            return output
+            self._shunt.call(
+                f"{self._operation}_execute", self.handle, args, self.workspace, len(self.workspace), stream
+            )
+            return result
 
         return execute
 
@@ -103,7 +105,9 @@ def gemm_step(shunt: Library, a: torch.Tensor, a_scales: torch.Tensor, b: Matric
     """A ragged FP8 GEMM whose groups have equal shares of A's rows."""
     groups, n, k = b.codes.shape
     context = shunt.create("context_create", shunt.struct("context_desc", backend=shunt["backend_cuda"]))
-    desc = shunt.struct("gemm_desc", max_rows=len(a), n=n, k=k, num_groups=groups, format=shunt["format_fp8"], **options)
+    desc = shunt.struct(
+        "gemm_desc", max_rows=len(a), n=n, k=k, num_groups=groups, format=shunt["format_fp8"], **options
+    )
     plan = Plan(shunt, "gemm", context, desc)
     shunt.destroy("context", context)
     c = torch.empty(len(a), n, device="cuda", dtype=torch.bfloat16)

@@ -11,7 +11,9 @@ TITLES = {"fp8": "FP8, against the DeepGEMM stack", "bf16": "BF16, against the P
 
 
 def line(row: dict[str, Any]) -> str:
-    return "  ".join(f"{key} {value:.1f}" if isinstance(value, float) else f"{key} {value}" for key, value in row.items())
+    return "  ".join(
+        f"{key} {value:.1f}" if isinstance(value, float) else f"{key} {value}" for key, value in row.items()
+    )
 
 
 def summarise(rows: Rows) -> dict[str, float]:
