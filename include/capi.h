@@ -3,12 +3,13 @@
  * Conventions
  * - Zero a struct, set `struct_size` to its sizeof, and fill in what you need: zero always means the default. Structs
  *   that Shunt fills in need `struct_size` too. No call keeps a pointer to a struct.
- * - Strides count elements, and a stride of 0 means dense. Pointers in `_args` structs, `shunt_weights` and `shunt_rows`
- *   are borrowed until the queued work has run, and point to the context's memory (device memory under CUDA).
+ * - Strides count elements, and a stride of 0 means dense. Pointers in `_args` structs, `shunt_weights` and
+ *   `shunt_rows` are borrowed until the queued work has run, and point to memory that the context's work can address.
  * - The rows of tokens, weights and outputs start on 16-byte boundaries. Everything else has its natural alignment.
  * - A `stream` is a cudaStream_t under CUDA and comes from shunt_stream_create on the CPU. Null is the default stream.
  * - A call that takes a `stream` only queues work: it does not allocate or synchronise, and can be captured in a graph.
- *   Its `workspace` is 256-byte aligned, may be dirty, and is free again once the work has run.
+ *   Its `workspace` is 256-byte aligned, may be dirty, and is free again once the work has run. NCCL, where it is the
+ *   transport, does allocate on the host.
  * - Every rank makes the calls marked "Collective", in the same order.
  * - Nothing here exits, aborts, throws or prints. Every `_destroy` accepts null. */
 #ifndef SHUNT_CAPI_H
@@ -111,8 +112,8 @@ typedef struct shunt_weights {
 shunt_status shunt_weights_query_bytes(shunt_format format, int64_t n, int64_t k, size_t* data_bytes,
                                        size_t* scale_bytes);
 
-/* Converts one dense [n, k] matrix to `format`, on the host. `scales` is null for BF16. `tensor_scale` receives NVFP4's,
- * and is null otherwise. */
+/* Converts one dense [n, k] matrix to `format`, on the host. `scales` is null for BF16. `tensor_scale` receives
+ * NVFP4's, and is null otherwise. */
 shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_t n, int64_t k, shunt_format format,
                                    void* data, void* scales, float* tensor_scale);
 
@@ -271,17 +272,17 @@ typedef struct shunt_sizes {
   size_t peer_bytes;      /* that the plan allocates, for peers to touch */
 } shunt_sizes;
 
-/* The `_query_sizes` functions give the same with no context. Their `mesh` is null for one rank; AUTO counts as PEER. */
+/* `_query_sizes` gives the same with no context. Its `mesh` is null for one rank, and AUTO counts as PEER. */
 shunt_status shunt_plan_get_sizes(const shunt_plan* plan, shunt_sizes* sizes);
-/* Returns, and forgets, the first fault that the plan's queued work has met so far; or why its mesh is finished. It does
- * not synchronise, so call it once the stream has. */
+/* Returns, and forgets, the first fault that the plan's queued work has met so far; or why its mesh is finished. It
+ * does not synchronise, so call it once the stream has. */
 shunt_status shunt_plan_poll(shunt_plan* plan);
 void shunt_plan_destroy(shunt_plan* plan);
 
-/* ---- Building blocks: the kernels' own index arithmetic, readable with no GPU ------------------------------------- */
+/* ---- Building blocks: the kernels' own index arithmetic, readable with no GPU ------------------------------------ */
 
-/* Divides `axis_size` units of `unit_numel` elements among the ranks. With `unit_numel` 0 it is flat: `axis_size` counts
- * elements, a unit is 16 bytes, and the last rank also owns the tail. Experts are placed with `unit_numel` 1. */
+/* Divides `axis_size` units of `unit_numel` elements among the ranks. With `unit_numel` 0 it is flat: `axis_size`
+ * counts elements, a unit is 16 bytes, and the last rank also owns the tail. Experts are placed with `unit_numel` 1. */
 typedef struct shunt_partition_desc {
   size_t struct_size;
   int64_t axis_size;
@@ -388,7 +389,7 @@ typedef struct shunt_epilogue_info {
 
 shunt_status shunt_epilogue_query(shunt_dtype c_dtype, shunt_epilogue_info* info);
 
-/* ---- Grouped GEMM: C[g] = A[g] * B[g]^T, accumulated in F32 ------------------------------------------------------- */
+/* ---- Grouped GEMM: C[g] = A[g] * B[g]^T, accumulated in F32 ------------------------------------------------------ */
 
 typedef int32_t shunt_gemm_layout;
 enum {
@@ -458,7 +459,7 @@ shunt_status shunt_gemm_get_config(const shunt_plan* plan, int64_t expected_rows
 shunt_status shunt_gemm_execute(shunt_plan* plan, const shunt_gemm_args* args, void* workspace, size_t workspace_bytes,
                                 void* stream);
 
-/* ---- Routing: in F32; among equal scores the lower id wins -------------------------------------------------------- */
+/* ---- Routing: in F32; among equal scores the lower id wins ------------------------------------------------------- */
 
 typedef int32_t shunt_scoring;
 enum { SHUNT_SCORING_SOFTMAX = 0, SHUNT_SCORING_SIGMOID = 1 };
@@ -506,7 +507,7 @@ shunt_status shunt_route_plan(shunt_context* context, const shunt_route_desc* de
 shunt_status shunt_route_execute(shunt_plan* plan, const shunt_route_args* args, void* workspace,
                                  size_t workspace_bytes, void* stream);
 
-/* ---- Quantising: needs no workspace ------------------------------------------------------------------------------- */
+/* ---- Quantising: needs no workspace ------------------------------------------------------------------------------ */
 
 typedef struct shunt_quantize_desc {
   size_t struct_size;
@@ -529,8 +530,8 @@ shunt_status shunt_quantize_execute(shunt_plan* plan, const shunt_quantize_args*
 
 /* ---- Dispatch and combine, for engines that bring their own experts ------------------------------------------------
  *
- * Experts live in slots, which the partition spreads over the ranks. Without an expert map, expert e is in slot e. A map
- * is [num_experts, max_replicas] of slots, each row padded with -1; an expert's tokens take turns among its slots.
+ * Experts live in slots, which the partition spreads over the ranks. Without an expert map, expert e is in slot e. A
+ * map is [num_experts, max_replicas] of slots, each row padded with -1; an expert's tokens take turns among its slots.
  * An id of -1 is unused, whatever its weight. A token may name an expert twice. Any other bad id counts as unused, and
  * shunt_plan_poll reports it. */
 
@@ -614,7 +615,7 @@ shunt_status shunt_combine_plan(shunt_context* context, shunt_mesh* mesh, const 
 /* Collective. Needs no workspace. */
 shunt_status shunt_combine_execute(shunt_plan* plan, const shunt_combine_args* args, void* stream);
 
-/* ---- The MoE layer: y = sum(weight * down(act(gate(x), up(x)))) + shared(x) --------------------------------------- */
+/* ---- The MoE layer: y = sum(weight * down(act(gate(x), up(x)))) + shared(x) -------------------------------------- */
 
 /* With a limit, g is first capped at it and u clamped to plus or minus it. */
 typedef int32_t shunt_activation;
@@ -710,7 +711,7 @@ shunt_status shunt_moe_get_config(const shunt_plan* plan, int64_t num_tokens, sh
 shunt_status shunt_moe_execute(shunt_plan* plan, const shunt_moe_args* args, void* workspace, size_t workspace_bytes,
                                void* stream);
 
-/* ---- Collectives: all ranks of a mesh take part, and none needs a workspace --------------------------------------- */
+/* ---- Collectives: all ranks of a mesh take part, and none needs a workspace -------------------------------------- */
 
 /* Which ranks form a group. */
 typedef int32_t shunt_cluster_axis;
@@ -806,8 +807,8 @@ shunt_status shunt_all_gather_get_schedule(const shunt_plan* plan, shunt_all_gat
 /* Collective. */
 shunt_status shunt_all_gather_execute(shunt_plan* plan, const shunt_all_gather_args* args, void* stream);
 
-/* Sums A * B^T over the group and leaves each rank its partition of the rows. Each tile is added into its owner's memory
- * in `c_dtype`, in arrival order, so the bits may differ between runs. */
+/* Sums A * B^T over the group and leaves each rank its partition of the rows. Each tile is added into its owner's
+ * memory in `c_dtype`, in arrival order, so the bits may differ between runs. */
 typedef struct shunt_gemm_reduce_scatter_desc {
   size_t struct_size;
   int64_t max_rows;
@@ -836,7 +837,7 @@ shunt_status shunt_gemm_reduce_scatter_plan(shunt_context* context, shunt_mesh* 
 shunt_status shunt_gemm_reduce_scatter_execute(shunt_plan* plan, const shunt_gemm_reduce_scatter_args* args,
                                                void* stream);
 
-/* ---- Checkpoints -------------------------------------------------------------------------------------------------- */
+/* ---- Checkpoints ------------------------------------------------------------------------------------------------- */
 
 /* A Hugging Face folder: config.json and single or sharded safetensors, memory-mapped. */
 typedef struct shunt_checkpoint shunt_checkpoint;
@@ -850,7 +851,8 @@ typedef struct shunt_checkpoint_info {
 
 shunt_status shunt_checkpoint_open(const char* folder, shunt_checkpoint** checkpoint);
 shunt_status shunt_checkpoint_get_info(const shunt_checkpoint* checkpoint, shunt_checkpoint_info* info);
-/* Fills in what the model fixes, with the stored format (BF16 for F16 and F32), and zeroes the rest. Set `max_tokens`. */
+/* Fills in what the model fixes, with the stored format (BF16 for F16 and F32), and zeroes the rest. The caller then
+ * sets `max_tokens`. */
 shunt_status shunt_checkpoint_describe(const shunt_checkpoint* checkpoint, int32_t layer, shunt_moe_desc* desc);
 void shunt_checkpoint_destroy(shunt_checkpoint* checkpoint);
 
@@ -866,8 +868,8 @@ typedef struct shunt_layer_desc {
   void* user_data;
   int32_t layer;
   int32_t rank;
-  int32_t num_ranks; /* 0 is 1 */
-  int32_t num_slots; /* with slot_experts */
+  int32_t num_ranks;  /* 0 is 1 */
+  int32_t num_slots;  /* with slot_experts */
   int32_t has_format; /* non-zero converts the experts to `format` while loading */
   shunt_format format;
 } shunt_layer_desc;
