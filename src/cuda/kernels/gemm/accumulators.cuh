@@ -11,6 +11,7 @@ struct Sums {
   static constexpr bool kUpright = kIsUpright;
   static constexpr int kBlocks = 2;
   static constexpr int kPerBlock = kMaxTileM / 2;
+  static constexpr int kBlockBytes = 64 * kSwizzleBytes;  // of a block's rows in a stage
 
   // All cleared, even for a short tile: ptxas keeps a register that is read but never written alive from the kernel's
   // start.

@@ -104,13 +104,15 @@ class Pipeline {
 
   SHUNT_DEVICE int slot() const { return cursor_.slot; }
   SHUNT_DEVICE Barrier& full() const { return shared_memory().control.full[cursor_.slot]; }
+  SHUNT_DEVICE bool is_full() const { return full().has_completed(cursor_.full_parity()); }
   SHUNT_DEVICE void wait_until_full() const { full().wait(cursor_.full_parity()); }
   SHUNT_DEVICE void wait_until_empty() const {
     shared_memory().control.empty[cursor_.slot].wait(cursor_.empty_parity());
   }
   SHUNT_DEVICE void advance() { cursor_.advance(parameters_.stage.config.pipeline_stages); }
 
-  // A math warp has read all it needs of a stage. Each block of a pair loads A for both, so both are told.
+  // A math warp has read all it needs of a stage. Each block of a pair loads A for both, so both are told. One lane
+  // arrives for all, so a __syncwarp must follow whatever the lanes read for themselves.
   SHUNT_DEVICE void release(int slot) const {
     if (lane_index() < parameters_.stage.config.cta_group) shared_memory().control.empty[slot].arrive_in(lane_index());
   }

@@ -3,11 +3,12 @@
 //   scheduler --jobs--> B loader, A loader --stages--> two math warpgroups --> epilogue
 #pragma once
 
+#include "cuda/kernels/gemm/bf16_mainloop.cuh"
+#include "cuda/kernels/gemm/fp8_mainloop.cuh"
 #include "cuda/kernels/gemm/gated_epilogue.cuh"
 #include "cuda/kernels/gemm/kernels.h"
 #include "cuda/kernels/gemm/linear_epilogue.cuh"
 #include "cuda/kernels/gemm/loaders.cuh"
-#include "cuda/kernels/gemm/mainloop.cuh"
 #include "cuda/kernels/gemm/scheduler.cuh"
 #include "cuda/kernels/gemm/widening_mainloop.cuh"
 
@@ -75,13 +76,12 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
     wait_for_previous_kernel();
     const int half = warp / 4;
     Pipeline<kFormat> pipeline(parameters);
-    if constexpr (kFormat == SHUNT_FORMAT_FP8) Turns<true>{half}.open();
     for_each_job([&](const Job& job) {
       const int rows = uniform(job.rows);
       if constexpr (kMostSwappedRows<kFormat> < kMaxTileM) {
         if (rows > kMostSwappedRows<kFormat>) {
           UprightAccumulators sums;
-          multiply_upright(pipeline, job, half, sums);
+          multiply<kMaxTileM>(pipeline, parameters, job, half, sums);
           return Epilogue::run(parameters, job, half, sums);
         }
       }

@@ -20,11 +20,13 @@ SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint16_t codes) {
   return pack_pair<SHUNT_DTYPE_BF16>(pair.x, pair.y);
 }
 
-// Sign and magnitude, moved to the ends of a BF16's exponent field, make 2^-126 times the value, subnormals included.
-SHUNT_DEVICE uint32_t e2m1_pair_to_bf16(uint32_t byte) {
+// Byte `index` of a word. Sign and magnitude, moved to the ends of a BF16's exponent field, make 2^-126 times the
+// value, subnormals included.
+SHUNT_DEVICE uint32_t e2m1_pair_to_bf16(uint32_t word, uint32_t index) {
   constexpr uint32_t kTwoTo126 = 0x7E807E80;
-  const uint32_t nibbles = byte * 0x1001 & 0x000F000F;
-  return multiply_pairs(nibbles * (1 << 6 | 1 << 12) & 0x81C081C0, kTwoTo126);
+  uint32_t extended;  // in each half a nibble at bits 4 to 7, and above it copies of its sign
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(extended) : "r"(word << 4), "r"(word), "r"(0xC480 + 0x1111 * index));
+  return multiply_pairs(extended << 2 & 0x81C081C0, kTwoTo126);
 }
 
 // One row of a stage of B. Of each 32 elements a thread needs the pairs 2 (lane % 4) + 0, 8, 16 and 24.
@@ -44,22 +46,27 @@ class WideningRow {
     }
   }
 
-  SHUNT_DEVICE void widen(SharedAddress half, int row, int chunk, uint32_t (&pairs)[kPairs]) const {
-    const uint32_t quarter = lane_index() % 4;
+  SHUNT_DEVICE void load_codes(SharedAddress rows, int row, int chunk) {
     if constexpr (kFormat == SHUNT_FORMAT_MXFP8) {
 #pragma unroll
       for (int i = 0; i < kPairs; ++i) {
         const int vector = (2 * chunk + i / 2) ^ row % 8;
-        pairs[i] = e4m3_pair_to_bf16(load_shared_half(half + row * 128 + vector * 16 + i % 2 * 8 + quarter * 2));
+        codes_[i] = load_shared_half(rows + row * 128 + vector * 16 + i % 2 * 8 + lane_index() % 4 * 2);
       }
     } else {
-      const uint4 codes = load_shared_vector(half + row * 64 + (chunk ^ row / 2 % 4) * 16);  // the 64-byte swizzle
-      const uint32_t words[kPairs] = {codes.x, codes.y, codes.z, codes.w};
-#pragma unroll
-      for (int i = 0; i < kPairs; ++i) pairs[i] = e2m1_pair_to_bf16(__byte_perm(words[i], 0, 0x4440 + quarter));
+      const uint4 words = load_shared_vector(rows + row * 64 + (chunk ^ row / 2 % 4) * 16);  // the 64-byte swizzle
+      codes_[0] = words.x;
+      codes_[1] = words.y;
+      codes_[2] = words.z;
+      codes_[3] = words.w;
     }
+  }
+
+  SHUNT_DEVICE void widen(int chunk, uint32_t (&pairs)[kPairs]) const {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
+      pairs[i] =
+          kFormat == SHUNT_FORMAT_MXFP8 ? e4m3_pair_to_bf16(codes_[i]) : e2m1_pair_to_bf16(codes_[i], lane_index() % 4);
       pairs[i] = multiply_pairs(pairs[i], scale((chunk * kChunkElements + i * 8) / Format{kFormat}.block()));
     }
   }
@@ -79,9 +86,11 @@ class WideningRow {
   }
 
   uint32_t scales_[kScaleWords];
+  uint32_t codes_[kPairs];
 };
 
 template <int kRows, shunt_format kFormat>
+  requires(kFormat != SHUNT_FORMAT_BF16 && kFormat != SHUNT_FORMAT_FP8)
 SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int half,
                            Accumulators& sums) {
   using Instruction = typename wgmma::Instructions<kRows>::Bf16FromRegisters;
@@ -90,22 +99,34 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
   constexpr int kChunks = tile_k({kFormat}) / Row::kChunkElements;
   constexpr int kChunkBytes = Row::kChunkElements * bytes_of(SHUNT_DTYPE_BF16);  // of A
   constexpr int kOwnRows = 2 * Accumulators::kBlocks;
-  const auto own_row = [](int i) { return Accumulators::column(i / 2, i % 2 * 2); };
-  const int misalignment = Scales::misalignment(Scales::of_row(parameters, job, half, own_row(0)));
+  // A thread's rows lie multiples of 8 apart, so they share one swizzle, and their addresses differ by constants.
+  const int first_row = Accumulators::column(0, 0);
+  const auto rows_on = [](int i) { return i / 2 * wgmma::kM + i % 2 * 8; };
+  const int misalignment = Scales::misalignment(Scales::of_row(parameters, job, half, first_row));
 
   uint32_t pairs[2][kOwnRows][Row::kPairs];  // a wgmma reads its registers until it has completed
 #pragma unroll 1
   for (int left = uniform(job.k_tiles.count); left > 0; --left, pipeline.advance()) {
     Row rows[kOwnRows];
-    pipeline.wait_until_full();
+    const auto load_codes = [&](int chunk) {
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i)
-      rows[i].load_scales(pipeline.scales() + Scales::offset(half, own_row(i)), misalignment);
+      for (int i = 0; i < kOwnRows; ++i) {
+        rows[i].load_codes(pipeline.b_half(half) + rows_on(i) * Pipeline<kFormat>::kRing.b_row_bytes(), first_row,
+                           chunk);
+      }
+    };
+    pipeline.wait_until_full();
+    load_codes(0);
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) {
+      rows[i].load_scales(pipeline.scales() + Scales::offset(half, first_row + rows_on(i)), misalignment);
+    }
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       auto& own = pairs[chunk % 2];
 #pragma unroll
-      for (int i = 0; i < kOwnRows; ++i) rows[i].widen(pipeline.b_half(half), own_row(i), chunk, own[i]);
+      for (int i = 0; i < kOwnRows; ++i) rows[i].widen(chunk, own[i]);
+      if (chunk + 1 < kChunks) load_codes(chunk + 1);
 #pragma unroll
       for (auto& row : own) wgmma::pin<Row::kPairs>(row);
       const wgmma::Operand tokens(pipeline.a_span(chunk * kChunkBytes / kSwizzleBytes));
@@ -125,6 +146,7 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
     }
     // ptxas serialises every wgmma of the kernel if register operands stay in flight across the loop's back edge.
     wgmma::wait<0>();
+    __syncwarp();
     pipeline.release(pipeline.slot());
   }
   wgmma::pin<kRows / 2>(sums.blocks[0]);

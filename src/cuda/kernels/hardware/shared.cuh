@@ -82,6 +82,16 @@ class Barrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
   }
 
+  // Like wait() if it says true, but it never waits.
+  SHUNT_DEVICE bool has_completed(uint32_t parity) {
+    uint32_t done;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(address()), "r"(parity)
+                 : "memory");
+    return done != 0;
+  }
+
   // Until the phase of this parity has completed. On a fresh barrier, parity 1 passes at once.
   SHUNT_DEVICE void wait(uint32_t parity) {
     asm volatile(

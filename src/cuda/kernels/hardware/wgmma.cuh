@@ -49,6 +49,9 @@ class Operand {
     return kSwizzle128 | kEightRowStride | (start_ + offset_bytes / 16);
   }
 
+  // Has the start worked out here, and not where it is first used.
+  SHUNT_DEVICE void pin() { asm volatile("" : "+r"(start_)); }
+
  private:
   uint32_t start_;
 };

@@ -1,0 +1,41 @@
+// A math warpgroup's walk along K in BF16, for a tile of kRows rows.
+#pragma once
+
+#include "cuda/kernels/gemm/accumulators.cuh"
+#include "cuda/kernels/hardware/wgmma.cuh"
+
+namespace shunt::cuda::gemm {
+
+// One stage's products stay in flight while the next stage's are issued.
+template <int kRows>
+SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_BF16>& pipeline, const Parameters&, const Job& job, int half,
+                           Accumulators& sums) {
+  using Instruction = typename wgmma::Instructions<kRows>::Bf16;
+  int in_flight = -1;
+#pragma unroll 1
+  for (int left = uniform(job.k_tiles.count); left > 0; --left, pipeline.advance()) {
+    const wgmma::Operand weights(pipeline.b_half(half));
+    const wgmma::Operand tokens(pipeline.a_span(0));
+    pipeline.wait_until_full();
+    wgmma::begin();
+#pragma unroll
+    for (int offset = 0; offset < kSwizzleBytes; offset += wgmma::kStepBytes) {
+#pragma unroll
+      for (int block = 0; block < Accumulators::kBlocks; ++block) {
+        wgmma::issue<Instruction>(sums.blocks[block], true,
+                                  weights.descriptor(block * Accumulators::kBlockBytes + offset),
+                                  tokens.descriptor(offset));
+      }
+    }
+    wgmma::commit();
+    wgmma::wait<1>();
+    if (in_flight >= 0) pipeline.release(in_flight);
+    in_flight = pipeline.slot();
+  }
+  wgmma::wait<0>();
+  if (in_flight >= 0) pipeline.release(in_flight);
+  wgmma::pin<kRows / 2>(sums.blocks[0]);
+  wgmma::pin<kRows / 2>(sums.blocks[1]);
+}
+
+}  // namespace shunt::cuda::gemm
