@@ -84,6 +84,15 @@ int32_t choose_band(const GemmShape& shape) {
   return static_cast<int32_t>(std::clamp<int64_t>(kBandBytes / tile_bytes, 16, 64));
 }
 
+// Room for tall tiles leaves four-bit weights three thin stages, too few bytes in flight to hide HBM's latency.
+int32_t choose_tile_m(const GemmShape& shape) {
+  constexpr int kShortTile = kMaxTileM / 2;
+  constexpr double kSkew = 4;  // of a busy group's rows to the mean
+  const bool streams = shape.format.code_bits() == 4 && Workload(shape, kMaxTileM).rows_per_group * kSkew <= kShortTile;
+  return static_cast<int32_t>(
+      std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, streams ? kShortTile : kMaxTileM));
+}
+
 int32_t or_else(int32_t given, int32_t chosen) { return given != 0 ? given : chosen; }
 
 }  // namespace
@@ -118,8 +127,7 @@ void check_gemm_grid(const shunt_gemm_config& override, const shunt_context_info
 GemmConfig choose_gemm_config(const GemmShape& shape, const shunt_context_info& device,
                               const shunt_gemm_config& override) {
   GemmConfig config;
-  const int64_t tallest = std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, kMaxTileM);
-  config.tile_m = or_else(override.tile_m, static_cast<int32_t>(tallest));
+  config.tile_m = or_else(override.tile_m, choose_tile_m(shape));
   while (Ring{shape.format, config.tile_m}.max_stages() < override.pipeline_stages) config.tile_m -= kRowQuantum;
   config.pipeline_stages = or_else(override.pipeline_stages, Ring{shape.format, config.tile_m}.max_stages());
 
