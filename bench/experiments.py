@@ -40,6 +40,7 @@ class Batch:
     """Tokens under several routings, so that a small batch's weights come from HBM and not from L2."""
 
     def __init__(self, model: Model, tokens: int, zipf: float = 0.0) -> None:
+        torch.manual_seed(tokens)  # a point has the same routings whichever others are run
         self.x = random_rows(tokens, model.hidden)
         self.y = torch.empty_like(self.x)
         self.logits = [random_logits(model, tokens, zipf) for _ in range(8 if tokens <= 16 else 2)]

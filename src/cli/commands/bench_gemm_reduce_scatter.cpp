@@ -13,6 +13,7 @@ namespace shunt::cli {
 namespace {
 
 constexpr int64_t kSampledRows = 3;  // of each rank's part
+constexpr int kRounds = 3;
 
 struct Problem {
   int64_t m;
@@ -152,8 +153,17 @@ void bench_gemm_reduce_scatter(const Options& options) {
   Fields settings = mesh_fields(team, options, mnk);
   settings.emplace_back("format", kFormatNames[problem.format]);
   Report report = start_report(team, options, "gemm-reduce-scatter", settings);
-  const double fused_microseconds = measure(fused);
-  const double unfused_microseconds = measure(unfused);
+  // In turns, since the card's clock falls as it warms.
+  std::array<double, kRounds> fused_times{};
+  std::array<double, kRounds> unfused_times{};
+  for (int round = 0; round < kRounds; ++round) {
+    fused_times[round] = measure(fused);
+    unfused_times[round] = measure(unfused);
+  }
+  std::ranges::sort(fused_times);
+  std::ranges::sort(unfused_times);
+  const double fused_microseconds = fused_times[kRounds / 2];
+  const double unfused_microseconds = unfused_times[kRounds / 2];
   const double operations =
       2.0 * team.size() * static_cast<double>(problem.m) * static_cast<double>(problem.n * problem.k);
   report.add({{"us", fused_microseconds, 1},
