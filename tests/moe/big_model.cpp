@@ -29,14 +29,6 @@ std::pair<size_t, size_t> matrix_bytes(shunt_format format, int64_t n, int64_t k
   return {n * shape.row_bytes(), shape.scale_rows() * shape.scale_row_bytes()};
 }
 
-Event record_event(const Rank& rank) {
-  shunt_event* event = nullptr;
-  REQUIRE_OK(shunt_event_create(rank.context(), &event));
-  Event owned(event);
-  REQUIRE_OK(shunt_event_record(event, rank.stream()));
-  return owned;
-}
-
 }  // namespace
 
 void fill_periodically(const Rank& rank, const DeviceArray& array, const Bytes& pattern) {
@@ -101,12 +93,11 @@ Expert BigModel::read_expert(int64_t id) const {
   return {stacks_[0].read(id), stacks_[1].read(id), stacks_[2].read(id)};
 }
 
-std::vector<double> BigModel::run_and_check(const Run& run) const {
+void BigModel::run_and_check(const Run& run) const {
   Model model = model_;
   model.desc.max_tokens = std::ranges::max(run.tokens);
   model.desc.combine = run.combine;
   const Layer layer(owner_.backend(), run.ranks, model);
-  std::vector<double> times;
   for (const int64_t tokens : run.tokens) {
     SCOPED_TRACE(std::to_string(tokens) + " tokens on each of " + std::to_string(run.ranks) + " ranks, " +
                  (run.combine == SHUNT_COMBINE_ORDERED ? "ordered" : "reduce"));
@@ -116,7 +107,6 @@ std::vector<double> BigModel::run_and_check(const Run& run) const {
       call.output = DeviceMatrix(call.moe.rank(), tokens, model.desc.hidden, SHUNT_DTYPE_BF16);
       fill_periodically(call.moe.rank(), call.input.array(), token_pattern_);
     }
-    const Event start = record_event(layer.ranks()[0]);
     for (const MoeCall& call : calls) {
       const int64_t first = part_start(model.desc.num_experts, run.ranks, call.moe.rank().index());
       std::array<shunt_weights, 6> views{};
@@ -132,12 +122,9 @@ std::vector<double> BigModel::run_and_check(const Run& run) const {
       REQUIRE_OK(call.moe.try_execute(sized<shunt_moe_args>(
           {.num_tokens = tokens, .input = call.input.data(), .output = call.output.data(), .weights = &weights})));
     }
-    const Event end = record_event(layer.ranks()[0]);
     layer.finish();
-    REQUIRE_OK(shunt_event_get_elapsed(start.get(), end.get(), &times.emplace_back()));
     for (const MoeCall& call : calls) check(call, run.combine);
   }
-  return times;
 }
 
 void BigModel::check(const MoeCall& call, shunt_combine_mode combine) const {

@@ -24,8 +24,7 @@ class BigModel {
   };
 
   // Checks every repeat of the computed tokens; and that the other rows are finite and, if ordered, repeat bit for bit.
-  // Returns the microseconds of each call on rank 0.
-  std::vector<double> run_and_check(const Run& run) const;
+  void run_and_check(const Run& run) const;
 
  private:
   // One of gate, up and down, for all experts and then the shared one.

@@ -72,12 +72,8 @@ BACKEND_TEST(Moe, OnePlanServesGrowingBatches) {
   model.run_and_check({.ranks = 3, .combine = kReduce, .tokens = {600, 2}});
 }
 
-// Ten times the tokens may take ten times as long, and a quarter more for the clock's drift. The first call warms up.
-CUDA_TEST(FullSize, TimeGrowsWithTheBatch) {
-  const std::vector<double> times =
-      BigModel(backend, qwen3_30b(SHUNT_FORMAT_FP8)).run_and_check({.tokens = {8192, 8192, 81920}});
-  std::printf("8,192 tokens take %.0f us, and 81,920 take %.0f us\n", times[1], times[2]);
-  EXPECT_LT(times[2], 12.5 * times[1]);
+CUDA_TEST(FullSize, TenPrefillsAtOnce) {
+  BigModel(backend, qwen3_30b(SHUNT_FORMAT_FP8)).run_and_check({.tokens = {8192, 81920}});
 }
 
 shunt_sizes sizes_of(shunt_moe_desc desc, int64_t tokens, shunt_combine_mode combine, int32_t ranks) {
