@@ -55,6 +55,12 @@ struct SortStage {
     return route >= first_slot() && route < first_slot() + local_slots() ? route - first_slot() : -1;
   }
 
+  // What `offsets` says of the first `rows` rows. After a failed wait a late peer may write its routes while they are
+  // being sorted, which leaves rows with no record; so then there are no rows, lest a GEMM store through such a one.
+  SHUNT_HD int32_t offset_of(int32_t rows) const {
+    return choices.mailbox.exists() && choices.mailbox.signals.watchdog.has_given_up() ? 0 : smaller(rows, capacity);
+  }
+
   // Writes all that is known of one choice. `row` is -1 if it is not served here.
   SHUNT_HD void record(int source, int32_t token, int choice, int32_t row) const {
     choice_rows[choices.table_index(source, token) + choice] = row < capacity ? row : -1;

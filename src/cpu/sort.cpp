@@ -46,10 +46,10 @@ void sort_choices(const SortStage& stage) {
   int32_t rows = 0;
   for (int local = 0; local < stage.local_slots(); ++local) {
     next_rows[local] = rows;
-    stage.offsets[local] = smaller(rows, stage.capacity);
+    stage.offsets[local] = stage.offset_of(rows);
     rows += counts[stage.first_slot() + local];
   }
-  stage.offsets[stage.local_slots()] = smaller(rows, stage.capacity);
+  stage.offsets[stage.local_slots()] = stage.offset_of(rows);
 
   for_each_choice(stage, [&](int source, int32_t token, int choice, int32_t slot) {
     const int32_t local = slot - stage.first_slot();

@@ -154,6 +154,16 @@ BACKEND_CASES(Dispatch, SendDoesNotWaitForPeers, mesh_cases()) {
   }
 }
 
+// Whatever a late peer then writes, the experts must not be sent to rows that were never placed.
+BACKEND_TEST(Dispatch, GivesNoRowsAfterATimeOut) {
+  Random random;
+  const Exchange exchange(backend, {.tokens = {40, 40}}, {.timeout_ms = 100});
+  const Step step(exchange, random, exchange.random_ids(random));
+  step.dispatch(0);
+  EXPECT_STATUS(exchange.dispatch_plans[0].finish(), SHUNT_ERROR_TIMEOUT, "rank 1");
+  EXPECT_EQ(step.offsets(0), std::vector<int32_t>(7));
+}
+
 // Many steps are queued at once, some with no combine and some in halves, while each rank stalls at random.
 BACKEND_CASES(DispatchRanks, RunAheadOfEachOther, mesh_cases()) {
   Random random;

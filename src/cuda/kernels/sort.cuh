@@ -126,7 +126,7 @@ class ChoiceSorter {
       slot_starts()[slot] = start;
       start += total;
     }
-    if (block_index() == 0 && lane_index() == kWarpSize - 1) stage_.offsets[slots_] = smaller(through, stage_.capacity);
+    if (block_index() == 0 && lane_index() == kWarpSize - 1) stage_.offsets[slots_] = stage_.offset_of(through);
   }
 
   SHUNT_DEVICE void place(int placer) const {
@@ -149,7 +149,7 @@ class ChoiceSorter {
 
   SHUNT_DEVICE void report() const {
     for (int slot = thread_index(); slot < slots_; slot += block_threads()) {
-      stage_.offsets[slot] = smaller(slot_starts()[slot], stage_.capacity);
+      stage_.offsets[slot] = stage_.offset_of(slot_starts()[slot]);
     }
     if (stage_.tile_counters != nullptr && thread_index() < 2) stage_.tile_counters[thread_index()] = 0;
     if (!stage_.may_overflow || thread_index() != 0) return;
