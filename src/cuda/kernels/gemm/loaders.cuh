@@ -14,6 +14,10 @@ template <shunt_format kFormat>
 SHUNT_DEVICE void load_weights(const Parameters& parameters) {
   constexpr Ring kRing = Pipeline<kFormat>::kRing;
   Pipeline<kFormat> pipeline(parameters);
+  // Only a scheduler that claims tiles waits for this, and a barrier's phase may not pass unobserved.
+  const auto ask_for_a_job = [&] {
+    if (parameters.stage.tile_counter != nullptr) shared_memory().control.nearly_loaded.arrive();
+  };
   for_each_job([&](const Job& job) {
     const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : parameters.b_maps;
     const int second_map = job.general != nullptr ? 0 : 1;
@@ -26,7 +30,7 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
       pipeline.wait_until_empty();
       if (elect_one()) {
         const int x = k_tile * kRing.b_row_bytes();
-        if (k_tile == larger(end - 2, job.k_tiles.first)) shared_memory().control.nearly_loaded.arrive();
+        if (k_tile == larger(end - 2, job.k_tiles.first)) ask_for_a_job();
         pipeline.full().arrive_expecting(2 * kRing.half_bytes());
         load_box(pipeline.b_half(0), maps[0], x, job.columns[0], job.expert, pipeline.full(), policy);
         load_box(pipeline.b_half(1), maps[second_map], x, job.columns[1], job.expert, pipeline.full(), policy);
@@ -34,7 +38,7 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
       scales.copy(pipeline.scales(), pipeline.full());
       __syncwarp();
     }
-    if (job.k_tiles.count == 0 && lane_index() == 0) shared_memory().control.nearly_loaded.arrive();
+    if (job.k_tiles.count == 0 && lane_index() == 0) ask_for_a_job();
   });
 
   // The other block of a pair arrives on these barriers, so this block must outlive its last arrival.
