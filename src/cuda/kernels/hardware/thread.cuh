@@ -59,9 +59,9 @@ SHUNT_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier
 // Programmatic dependent launch: returns once the previous kernel has ended and its writes are visible.
 SHUNT_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// Also lets the next kernel start, which can then rely on all before this one without waiting itself: the fence hands
-// on what the wait made visible, to an acquire fence there. One thread speaks for the block; the last has the least to
-// do.
+// Also lets the next kernel start, which can then read what all before this one wrote behind an acquire fence alone.
+// That holds on Hopper, where those kernels have ended; PTX promises it only to a kernel that waits. One thread speaks
+// for the block; the last has the least to do.
 SHUNT_DEVICE void follow_previous_kernel() {
   wait_for_previous_kernel();
   if (thread_index() == block_threads() - 1) {
