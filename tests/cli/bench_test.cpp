@@ -59,6 +59,7 @@ BACKEND_CASES(Tool, Benchmarks, benches()) {
   const std::vector<double> times = numbers_after(json, "\"us\":");
   EXPECT_EQ(times.size(), param.rows);
   for (const double time : times) EXPECT_GT(time, 0);
+  EXPECT_EQ(numbers_after(json, "\"host_us\":").size(), param.line.starts_with("moe") ? param.rows : 0);
 }
 
 TEST(Tool, BenchmarksNoticeWrongResults) {

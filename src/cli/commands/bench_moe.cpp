@@ -64,6 +64,7 @@ void bench_moe(const Options& options) {
     report.add(
         {{"tokens", tokens},
          {"us", microseconds, 1},
+         {"host_us", job.host_time(microseconds), 1},
          {"tflops", 6 * static_cast<double>(tokens * desc.hidden) * static_cast<double>(width) / microseconds / 1e6, 3},
          {"weights_gb_per_s", touched_weight_bytes(desc, routings) / microseconds / 1e3, 1},
          {"busiest_rank_rows", busiest},

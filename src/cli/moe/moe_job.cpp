@@ -99,4 +99,10 @@ double MoeJob::time() {
   return microseconds;
 }
 
+double MoeJob::host_time(double microseconds) {
+  const double on_host = time_queueing(team_, microseconds, [&](const Rank& rank) { queue(rank, 0, false); });
+  team_.each([&](const Rank& rank) { rank.finish(parts_[rank.index()].plan); });
+  return on_host;
+}
+
 }  // namespace shunt::cli

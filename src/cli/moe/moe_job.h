@@ -25,7 +25,10 @@ class MoeJob {
   void set_input(const Bytes& tokens, const std::vector<Routing>& routings);
   // Executes the first routing.
   Result run();
+  // The microseconds of one execution.
   double time();
+  // The microseconds that the host spends queueing one, given time().
+  double host_time(double microseconds);
 
   // The tokens that a rank is given.
   Range tokens_of(int rank) const;

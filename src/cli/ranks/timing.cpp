@@ -1,6 +1,7 @@
 #include "ranks/timing.h"
 
 #include <algorithm>
+#include <chrono>
 #include <vector>
 
 namespace shunt::cli {
@@ -8,6 +9,16 @@ namespace {
 
 constexpr int kMostReplays = 11;
 constexpr double kBudgetMicroseconds = 5e5;  // slow graphs get fewer replays
+
+double median_of(std::vector<double> times) {
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+// Odd, so that there is a median.
+int repeats_for(double microseconds) {
+  return static_cast<int>(std::clamp(kBudgetMicroseconds / microseconds, 1.0, double{kMostReplays})) | 1;
+}
 
 struct Recording {
   Graph graph;
@@ -38,8 +49,7 @@ double median_time(const Rank& rank, const std::vector<Event>& marks, int replay
   }
   std::vector<double> times(replays);
   for (int at = 0; at < replays; ++at) check(shunt_event_get_elapsed(marks[at].get(), marks[at + 1].get(), &times[at]));
-  std::sort(times.begin(), times.end());
-  return times[replays / 2];
+  return median_of(times);
 }
 
 double median_replay(const Rank& rank, const Recording& recording, int replays) {
@@ -55,13 +65,25 @@ double time_calls(Team& team, int calls, const std::function<void(const Rank&, i
   team.barrier();
   const double trial = team.largest([&](const Rank& rank) { return median_replay(rank, recordings[rank.index()], 1); });
   if (trial > 2 * kBudgetMicroseconds) return trial / calls;  // so long that a cold start is lost in it
-  const int replays = static_cast<int>(std::clamp(kBudgetMicroseconds / trial, 1.0, double{kMostReplays})) | 1;
+  const int replays = repeats_for(trial);
   const double median = team.largest([&](const Rank& rank) {
     // Off the clock: in this replay early ranks wait for late ones, and the host gets ahead of the device.
     check(shunt_graph_launch(recordings[rank.index()].graph.get(), rank.stream()));
     return median_replay(rank, recordings[rank.index()], replays);
   });
   return median / calls;
+}
+
+double time_queueing(Team& team, double microseconds, const std::function<void(const Rank&)>& queue) {
+  return team.largest([&](const Rank& rank) {
+    std::vector<double> times(repeats_for(microseconds));
+    for (double& time : times) {
+      const auto start = std::chrono::steady_clock::now();
+      queue(rank);
+      time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    }
+    return median_of(times);
+  });
 }
 
 double copy_rate(Team& team) {

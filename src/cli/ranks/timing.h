@@ -11,6 +11,10 @@ namespace shunt::cli {
 // its own stream. Returns the microseconds of one call: the median over the replays, on the slowest rank.
 double time_calls(Team& team, int calls, const std::function<void(const Rank&, int call)>& queue);
 
+// Collective. The microseconds that queue(rank) takes on the host, outside a graph: the median of a burst of calls, on
+// the slowest rank. `microseconds` is what a call's work takes.
+double time_queueing(Team& team, double microseconds, const std::function<void(const Rank&)>& queue);
+
 // Collective. Bytes read plus written per microsecond by a large copy within rank 0's device, while the others rest.
 double copy_rate(Team& team);
 
