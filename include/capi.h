@@ -9,7 +9,7 @@
  * - A `stream` is a cudaStream_t under CUDA and comes from shunt_stream_create on the CPU. Null is the default stream.
  * - A call that takes a `stream` only queues work: it does not allocate or synchronise, and can be captured in a graph.
  *   Its `workspace` is 256-byte aligned, may be dirty, and is free again once the work has run. NCCL, where it is the
- *   transport, does allocate on the host.
+ *   transport, does allocate on the host, and wants a call captured on all ranks or on none.
  * - Every rank makes the calls marked "Collective", in the same order.
  * - Nothing here exits, aborts, throws or prints. Every `_destroy` accepts null. */
 #ifndef SHUNT_CAPI_H
@@ -186,7 +186,8 @@ typedef struct shunt_event shunt_event;
 
 shunt_status shunt_event_create(shunt_context* context, shunt_event** event);
 shunt_status shunt_event_record(shunt_event* event, void* stream);
-/* Holds back `stream`, which may be another context's on the same backend, until the last record has happened. */
+/* Holds back `stream`, which may be another context's on the same backend, until the last record has happened.
+ * Null is the default stream of the event's own context. */
 shunt_status shunt_event_wait(shunt_event* event, void* stream);
 /* Waits for both events. */
 shunt_status shunt_event_get_elapsed(shunt_event* start, shunt_event* end, double* microseconds);
@@ -240,7 +241,8 @@ shunt_status shunt_mesh_connect(shunt_mesh* mesh, const void* tickets, size_t by
 shunt_status shunt_mesh_connect_local(shunt_mesh* const* meshes, int32_t num_ranks);
 /* Collective. Export and connect through the caller's all-gather. */
 shunt_status shunt_mesh_connect_with(shunt_mesh* mesh, shunt_all_gather_function all_gather, void* user_data);
-/* Collective. Export and connect through a private child of the caller's ncclComm_t, whose ranks are the mesh's. */
+/* Collective. Export and connect through a private child of the caller's ncclComm_t, whose ranks are the mesh's. It
+ * waits for them, whatever the transport, so each needs its own thread. */
 shunt_status shunt_mesh_connect_nccl(shunt_mesh* mesh, void* nccl_comm);
 
 /* The settings in force. `transport` is the one chosen, once the ranks have connected. */

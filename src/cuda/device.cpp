@@ -29,6 +29,7 @@ bool is_capturing(Stream stream) {
 }
 
 // For a scope, lets this thread allocate and wait without invalidating a capture that has nothing to do with it.
+// It goes after CurrentDevice: on a thread with no context, it would make one on device 0.
 class OutsideCapture {
  public:
   OutsideCapture() noexcept { ignore(cudaThreadExchangeStreamCaptureMode(&mode_)); }
@@ -46,7 +47,9 @@ class CudaEvent final : public Event {
     const CurrentDevice current(device_);
     check(cudaEventCreate(&event_), "cudaEventCreate");
   }
-  ~CudaEvent() override { ignore(cudaEventDestroy(event_)); }
+  ~CudaEvent() override {
+    clean_up_on(device_, [&] { ignore(cudaEventDestroy(event_)); });
+  }
   CudaEvent(const CudaEvent&) = delete;
   CudaEvent& operator=(const CudaEvent&) = delete;
 
@@ -90,7 +93,9 @@ class CudaGraph final : public Graph {
   CudaGraph(int device, cudaGraph_t graph) : device_(device) {
     check(cudaGraphInstantiate(&executable_, graph), "cudaGraphInstantiate");
   }
-  ~CudaGraph() override { ignore(cudaGraphExecDestroy(executable_)); }
+  ~CudaGraph() override {
+    clean_up_on(device_, [&] { ignore(cudaGraphExecDestroy(executable_)); });
+  }
   CudaGraph(const CudaGraph&) = delete;
   CudaGraph& operator=(const CudaGraph&) = delete;
 
@@ -134,18 +139,16 @@ class CudaDevice final : public Device {
               .device = desc.device,
               .sm_count = card.multiProcessorCount,
               .sm_budget = desc.sm_budget > 0 ? desc.sm_budget : card.multiProcessorCount} {
-    const OutsideCapture outside;
     const CurrentDevice current(info_.device);
+    const OutsideCapture outside;
     KernelEntry::load_all();
   }
 
   ~CudaDevice() override {
-    try {
-      const CurrentDevice current(info_.device);
+    clean_up_on(info_.device, [&] {
       for (Stream stream : streams_) close_stream(stream);
       ledger_.free_all();
-    } catch (...) {  // NOLINT(bugprone-empty-catch): the driver is shutting down, and takes everything with it
-    }
+    });
   }
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
@@ -196,8 +199,6 @@ class CudaDevice final : public Device {
     check(cudaMemsetAsync(destination, byte, bytes, native(stream)), "cudaMemsetAsync");
   }
 
-  // The stream lives only as long as the copy: streams share a few hardware queues, and an idle one would push two
-  // ranks that wait for each other into the same queue.
   void upload(void* destination, const void* source, size_t bytes) override {
     if (bytes == 0) return;
     const CurrentDevice current(info_.device);

@@ -28,6 +28,16 @@ class CurrentDevice {
   decltype(cuCtxSetCurrent)* restore_ = nullptr;  // null if there is nothing to restore
 };
 
+// For destructors. Even a call that only destroys would make a context on device 0, if the thread has none.
+template <class Body>
+void clean_up_on(int device, const Body& body) noexcept {
+  try {
+    const CurrentDevice current(device);
+    body();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): there is nobody to tell; mostly, the driver is shutting down
+  }
+}
+
 // Lists a kernel for loading when a context is made: loading on first launch can wait for a kernel that spins on a
 // peer. Define one at namespace scope for each kernel.
 class KernelEntry {

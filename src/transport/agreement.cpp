@@ -56,8 +56,16 @@ int ranks_on_gpu_of(const Ticket& ticket, Tickets tickets) {
       tickets, [&](const Ticket& other) { return other.process == ticket.process && share_gpu(ticket, other); }));
 }
 
+bool can_export(const Ticket& ticket) {
+  return std::ranges::none_of(std::span(ticket.windows).first(ticket.num_windows),
+                              [](const WindowRecord& window) { return window.handle == BlockHandle{}; });
+}
+
 std::optional<std::string> obstacle_to_peer_memory(Tickets tickets) {
+  const bool in_one_process = std::ranges::count(tickets, tickets[0].process, &Ticket::process) == std::ssize(tickets);
   for (const Ticket& from : tickets) {
+    if (!in_one_process && !can_export(from))
+      return text("rank {} cannot share memory with other processes", from.rank);
     for (const Ticket& to : tickets) {
       if (from.process != to.process && from.location.host != to.location.host) {
         return text("ranks {} and {} are on different hosts", from.rank, to.rank);

@@ -57,6 +57,10 @@ Communicator::Communicator(Endpoint endpoint, const nccl::UniqueId& id) : endpoi
                 "ncclCommInitRankConfig");
     adopt(comm);
   });
+  // NCCL connects two ranks, allocating and waiting as it does, at the first message between them.
+  const uint8_t mine = 0;
+  std::vector<uint8_t> all(endpoint_.desc.num_ranks);
+  all_gather(&mine, all.data(), 1);
 }
 
 Communicator::Communicator(Endpoint endpoint, nccl::Comm parent) : endpoint_(std::move(endpoint)) {
@@ -75,12 +79,9 @@ std::chrono::milliseconds Communicator::host_limit() const {
 }
 
 void Communicator::adopt(nccl::Comm comm) {
-  warden_ = std::make_unique<Warden>(comm, endpoint_.health, std::chrono::milliseconds(endpoint_.desc.timeout_ms));
+  warden_ = std::make_unique<Warden>(comm, endpoint_.memory, endpoint_.health,
+                                     std::chrono::milliseconds(endpoint_.desc.timeout_ms));
   warden_->use([&](nccl::Comm held) { complete(held, Result::kInProgress, "making the NCCL communicator"); });
-  // NCCL connects two ranks, allocating and waiting as it does, at the first message between them.
-  const uint8_t mine = 0;
-  std::vector<uint8_t> all(endpoint_.desc.num_ranks);
-  all_gather(&mine, all.data(), 1);
 }
 
 void Communicator::complete(nccl::Comm comm, Result result, const char* call) const {

@@ -47,11 +47,13 @@ class Messages {
 
 class Communicator {
  public:
-  // Both are collective, and leave every pair of ranks connected, so that no later exchange waits on the host.
+  // Collective. It leaves every pair of ranks connected, so that no later exchange waits on the host.
   Communicator(Endpoint endpoint, const nccl::UniqueId& id);
+  // Collective. The pairs are connected by the all_gather that must follow.
   Communicator(Endpoint endpoint, nccl::Comm parent);
 
-  // Collective. Between host memory, and complete on return.
+  // Collective. Between host memory, and complete on return. It frees pinned memory, which waits for the kernels of the
+  // whole process: two in a row would deadlock ranks that are threads.
   void all_gather(const void* mine, void* all, size_t bytes);
 
  private:

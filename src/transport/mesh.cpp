@@ -228,10 +228,10 @@ void Mesh::connect_through(nccl::Comm parent) {
   if (device_->backend() != SHUNT_BACKEND_CUDA) {
     fail(SHUNT_ERROR_UNSUPPORTED, "nccl_comm needs a CUDA context; this mesh is on the CPU");
   }
-  if (!communicator_) communicator_ = std::make_unique<Communicator>(endpoint(), parent);
   std::vector<std::byte> mine(SHUNT_TICKET_BYTES);
   std::vector<std::byte> all(mine.size() * desc_.num_ranks);
   export_ticket(mine.data(), Offer::kNoId);
+  if (!communicator_) communicator_ = std::make_unique<Communicator>(endpoint(), parent);
   communicator_->all_gather(mine.data(), all.data(), mine.size());
   connect(all.data(), all.size());
   if (desc_.transport == SHUNT_TRANSPORT_PEER) communicator_.reset();  // its buffers would only take up room

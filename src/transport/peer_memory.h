@@ -11,7 +11,7 @@
 
 namespace shunt {
 
-// Names a block to other processes. Only the backend that wrote it reads it.
+// Names a block to other processes. Only the backend that wrote it reads it. All zero if the block cannot be shared.
 using BlockHandle = std::array<std::byte, 64>;
 
 // Where a rank's memory is. The numbers are digests, and mean the same in every process.
@@ -51,6 +51,8 @@ class PeerMemory {
 
   // Calls `body` with this rank's GPU current, as NCCL expects.
   virtual void with_device(const std::function<void()>& body) = 0;
+  // Makes it current for good, on a thread of Shunt's own. NCCL would otherwise make a context on device 0 there.
+  virtual void bind_thread() noexcept = 0;
 };
 
 }  // namespace shunt

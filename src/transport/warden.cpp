@@ -96,12 +96,16 @@ struct Warden::State {
   }
 };
 
-Warden::Warden(nccl::Comm comm, std::shared_ptr<Health> health, std::chrono::milliseconds timeout)
+Warden::Warden(nccl::Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
+               std::chrono::milliseconds timeout)
     : state_(std::make_shared<State>()) {
   state_->timeout = timeout;
   state_->comm = comm;
   state_->health = std::move(health);
-  thread_ = std::thread([state = state_] { state->run(); });
+  thread_ = std::thread([state = state_, memory = std::move(memory)]() mutable {
+    std::exchange(memory, nullptr)->bind_thread();  // the thread may outlive the mesh, and must not keep its context
+    state->run();
+  });
 }
 
 Warden::~Warden() {

@@ -8,6 +8,7 @@
 
 #include "transport/health.h"
 #include "transport/nccl_library.h"
+#include "transport/peer_memory.h"
 #include "transport/pulse.h"
 
 namespace shunt {
@@ -17,7 +18,8 @@ nccl::Result settle(nccl::Comm comm, const std::function<bool()>& give_up);
 
 class Warden {
  public:
-  Warden(nccl::Comm comm, std::shared_ptr<Health> health, std::chrono::milliseconds timeout);
+  Warden(nccl::Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
+         std::chrono::milliseconds timeout);
   // NCCL keeps a communicator until every graph that captured it is gone, so this waits only for a while, and then
   // leaves the rest to the thread.
   ~Warden();

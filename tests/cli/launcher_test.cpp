@@ -121,6 +121,7 @@ TEST(ToolProcesses, CheckTheLaunchersVariables) {
   const Folder meeting;
   EXPECT_TRUE(failed(run_tool(words("run --ranks 3"), torchrun(0, 2, meeting)), 2, "the launcher started 2"));
   EXPECT_TRUE(failed(run_tool({"run"}, torchrun(2, 2, meeting)), 2, "RANK is 2"));
+  EXPECT_TRUE(failed(run_tool({"run"}, words("PMI_RANK=0 PMI_SIZE=2 SLURM_LOCALID=5")), 2, "SLURM_LOCALID is 5"));
   EXPECT_TRUE(succeeded(run_tool(words("run --ranks 2"), torchrun(0, 1, meeting)), "2 ranks"));
   EXPECT_TRUE(succeeded(run_tool({"run"}, words("SLURM_PROCID=0 SLURM_NTASKS=8 ENVIRONMENT=BATCH")), "1 rank\n"));
 }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
@@ -16,7 +17,7 @@ namespace {
 struct Launcher {
   const char* rank;
   const char* size;
-  const char* local_rank;
+  std::array<const char*, 2> local_rank;
   std::array<const char*, 4> job;
 };
 
@@ -24,15 +25,15 @@ struct Launcher {
 constexpr std::array<Launcher, 5> kLaunchers = {{
     {"RANK",
      "WORLD_SIZE",
-     "LOCAL_RANK",
+     {"LOCAL_RANK"},
      {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}},
     {"OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_RANK",
+     {"OMPI_COMM_WORLD_LOCAL_RANK"},
      {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports"}},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", {"PMI_KVSNAME", "PMI_JOBID"}},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-    {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"PMI_RANK", "PMI_SIZE", {"MPI_LOCALRANKID", "SLURM_LOCALID"}, {"PMI_KVSNAME", "PMI_JOBID"}},  // or srun --mpi=pmi2
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", {"SLURM_LOCALID"}, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"SLURM_PROCID", "SLURM_NTASKS", {"SLURM_LOCALID"}, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 }};
 
 std::string_view variable(const char* name) {
@@ -75,7 +76,9 @@ std::optional<Launch> find_launch() {
     const int num_ranks = number(launcher.size, 1, SHUNT_MAX_RANKS);
     if (num_ranks == 1) return std::nullopt;
     const int rank = number(launcher.rank, 0, num_ranks - 1);
-    const int local_rank = variable(launcher.local_rank).empty() ? rank : number(launcher.local_rank, 0, num_ranks - 1);
+    const auto* local =
+        std::ranges::find_if(launcher.local_rank, [](const char* name) { return !variable(name).empty(); });
+    const int local_rank = local != launcher.local_rank.end() ? number(*local, 0, num_ranks - 1) : rank;
     return Launch{rank, num_ranks, local_rank, job_of(launcher)};
   }
   return std::nullopt;

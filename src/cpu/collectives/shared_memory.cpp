@@ -109,6 +109,7 @@ class SharedMemory final : public PeerMemory {
   void enable_access(const Location& /*peer*/) override {}
   bool may_be(shunt_memory /*kind*/, const void* /*pointer*/) const override { return true; }
   void with_device(const std::function<void()>& body) override { body(); }
+  void bind_thread() noexcept override {}
 };
 
 }  // namespace

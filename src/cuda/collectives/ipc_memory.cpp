@@ -23,7 +23,7 @@ class OwnBlock final : public Block {
 
   std::byte* data() const override { return memory_.get(); }
 
-  // Where IPC is unavailable the handle stays zero, which only matters to a rank in another process.
+  // Where IPC is unavailable the handle stays zero, and ranks of several processes then use NCCL.
   BlockHandle handle() const override {
     const CurrentDevice current(ordinal_);
     cudaIpcMemHandle_t handle{};
@@ -47,11 +47,7 @@ class OpenedBlock final : public Block {
   OpenedBlock& operator=(const OpenedBlock&) = delete;
 
   ~OpenedBlock() override {
-    try {
-      const CurrentDevice current(ordinal_);
-      check(cudaIpcCloseMemHandle(data_), "cudaIpcCloseMemHandle");
-    } catch (...) {  // NOLINT(bugprone-empty-catch): a destructor has nobody to tell
-    }
+    clean_up_on(ordinal_, [&] { check(cudaIpcCloseMemHandle(data_), "cudaIpcCloseMemHandle"); });
   }
 
   std::byte* data() const override { return static_cast<std::byte*>(data_); }
@@ -129,6 +125,10 @@ class IpcMemory final : public PeerMemory {
   void with_device(const std::function<void()>& body) override {
     const CurrentDevice current(ordinal_);
     body();
+  }
+
+  void bind_thread() noexcept override {
+    if (cudaSetDevice(ordinal_) != cudaSuccess) cudaGetLastError();
   }
 
  private:
