@@ -139,7 +139,8 @@ std::vector<CLI::Option*> add_layer_options(CLI::App& app, Options& options) {
   add_choice(app, "--dtype", options.dtype, kDtypeNames, "Of the tokens (the input's, or bf16)");
   add_choice(app, "--combine", layer.combine, kCombineNames, "ordered gives the same bits on every run");
   add_choice(app, "--activation", layer.activation, kActivationNames, "In place of the model's");
-  add_number(app, "--activation-limit", layer.activation_limit, 0.0F, 1e30F, "Caps gate and clamps up");
+  add_number(app, "--activation-limit", layer.activation_limit, 0.0F, 1e30F,
+             "Caps gate and clamps up; 0 is none, or 7 for gpt-oss");
   add_choice(app, "--token-mode", layer.token_mode, kTokenModeNames, "Whether every rank holds all tokens");
   add_number(app, "--replicas", layer.replicas, 0, SHUNT_MAX_EXPERTS, "Extra slots, given to the hottest experts");
   add_role_split(app, options);
@@ -262,6 +263,8 @@ Command parse_command_line(int argc, char** argv, Options& options) {
   } catch (const CLI::Success& request) {
     app.exit(request);
     return nullptr;
+  } catch (const CLI::ExtrasError&) {
+    fail<UsageError>("this command does not take {}\nAdd --help to see the options.", app.remaining(true).at(0));
   } catch (const CLI::ParseError& error) {
     fail<UsageError>("{}\nAdd --help to see the options.", error.what());
   }

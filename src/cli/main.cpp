@@ -22,7 +22,7 @@ int main(int argc, char** argv) {
   try {
     Options options;
     if (const Command command = parse_command_line(argc, argv, options)) command(options);
-    return 0;
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? 0 : report("standard output cannot be written", 1);
   } catch (const UsageError& error) {
     return report(error.what(), 2);
   } catch (const std::bad_alloc&) {

@@ -28,7 +28,7 @@ std::vector<Bench> benches() {
       {"gemm_of_a_layer", "gemm --intermediate 160 --tokens 1 21 --format mxfp4 --ranks 2" + kSmall, 4,
        R"("gemm": "down")"},
       {"gemm_masked", "gemm --shape 37x136x272 --groups 3 --layout masked --dtype f32 --tile-m 32", 1,
-       R"("rows": 111)"},
+       R"("tile_m": 32)"},
       {"dispatch", "dispatch --tokens 1 50 --ranks 3 --format fp8" + kSmall, 2, R"("calls": "whole")"},
       {"dispatch_halves", "dispatch --shape 9x2048 --mesh 2x2 --format mxfp4 --halves --role-split on", 1,
        R"("role_split": "on")"},

@@ -88,7 +88,7 @@ TEST(ToolProcesses, TimeOutAndLeaveNothingThatMisleads) {
   const Words impatient = words("run --backend cpu --timeout 0.3");
   ToolProcess follower(impatient, torchrun(1, 3, meeting));
   EXPECT_TRUE(failed(run_tool(impatient, torchrun(0, 3, meeting)), 1, "did not answer within 0.3 s"));
-  EXPECT_TRUE(failed(follower.wait(), 1, "--rendezvous"));
+  EXPECT_TRUE(failed(follower.wait(), 1, "WORLD_SIZE is 3"));
   ASSERT_FALSE(meeting.list().empty());
 
   const Words arguments = on(SHUNT_BACKEND_CPU, run_sample("olmoe", folder.path("y")));
@@ -115,6 +115,16 @@ TEST(ToolProcesses, AllStopWhenOneFails) {
   };
   expect_failure(folder.path("nowhere"), "rank 1 has stopped", "nowhere");
   expect_failure(sample_folder("qwen3_moe_fp8"), "rank 1", "rank 0");
+}
+
+TEST(ToolProcesses, RefuseToRunDifferentJobs) {
+  const Folder meeting;
+  for (const auto& [option, cause] :
+       {std::pair{"--intermediate 64", "the layer"}, {"--seed 1", "--seed"}, {"--tokens 5", "the input"}}) {
+    ToolProcess other(words(std::string("run --backend cpu ") + option), torchrun(1, 2, meeting));
+    EXPECT_TRUE(failed(run_tool(words("run --backend cpu"), torchrun(0, 2, meeting)), 1, cause));
+    EXPECT_TRUE(failed(other.wait(), 1, cause));
+  }
 }
 
 TEST(ToolProcesses, CheckTheLaunchersVariables) {

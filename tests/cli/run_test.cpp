@@ -1,5 +1,6 @@
 // shunt run and shunt info, end to end.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "checkpoint/loading.h"
@@ -85,6 +86,22 @@ TEST(Tool, MakesARandomLayerFromItsSeed) {
   }
 }
 
+TEST(Tool, ChecksLayersThatMagnifyRounding) {
+  for (const std::string options : {"--format fp8 --activation-limit 0.1", "--dtype f32 --activation-limit 0.01",
+                                    "--format fp8 --hidden 16 --intermediate 16 --top-k 1"}) {
+    EXPECT_TRUE(succeeded(run_tool(words("run --backend cpu --tokens 16 " + options)), "error")) << options;
+  }
+}
+
+TEST(Tool, WarnsOfTokensThatChooseNoExpert) {
+  const Folder folder;
+  Table tokens = sample_tensor("olmoe", "input").table().slice(0, 3);
+  tokens[1][5] = NAN;
+  folder.write("x", serialize({{"hidden_states", saved(tokens, SHUNT_DTYPE_F32, {3, 128})}}));
+  EXPECT_TRUE(
+      succeeded(run_tool({"run", sample_folder("olmoe"), "--input", folder.path("x")}), "2 choices went to no expert"));
+}
+
 TEST(Tool, FailedRunLeavesTheOutputAsItWas) {
   const Folder model("qwen3_moe");
   const Folder folder;
@@ -121,6 +138,7 @@ TEST(Tool, RefusesBadUsage) {
       {"bench moe --model gpt2", "qwen3-30b"},
       {"bench moe --tokens 1 -4", "-4"},
       {"bench gemm --shape 4x4", "3 extents"},
+      {"bench reduce-scatter --topology ring", "does not take --topology"},
       {"bench all-gather --shape 4x", "--shape"},
       {"bench all-gather --shape 4x4 --dim 2", "from -2 to 1"},
       {"bench all-gather --mesh 2x2 --ranks 3", "--ranks is 3"},

@@ -14,6 +14,10 @@ Report start_report(const Team& team, const Options& options, const char* benchm
                 {"ranks", team.size()}};
   if (team.on_gpu()) all.emplace_back("sms_per_rank", info.sm_budget);
   all.insert(all.end(), settings.begin(), settings.end());
+  if (options.tile_m != 0) all.emplace_back("tile_m", options.tile_m);
+  if (options.cta_group != 0) all.emplace_back("cta_group", options.cta_group);
+  if (options.layer.activation_limit) all.emplace_back("activation_limit", *options.layer.activation_limit, 3);
+  if (options.seed != 0) all.emplace_back("seed", std::to_string(options.seed));
   return {team.is_root(), options.json, all};
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "commands/commands.h"
@@ -103,11 +104,19 @@ MoeJob::Result run_layer(Team& team, const Source& source, const shunt_moe_desc&
   team.say(text("time     {:.1f} us{}", job.time(),
                 team.size() > 1 ? text(", over the {} transport", team.transport()) : ""));
   for (int rank = 0; rank < team.size(); ++rank) {
-    team.say(text("rank {:<4}{} tokens, {} experts, load {}{} rows", rank, job.tokens_of(rank).count,
+    team.say(text("rank {:<3} {} tokens, {} experts, load {}{} rows", rank, job.tokens_of(rank).count,
                   map.experts_on(rank, team.size()).size(), map.max_replicas > 0 ? "about " : "",
                   map.rows_on(rank, team.size(), result.load)));
   }
   return result;
+}
+
+// With no job id from the launcher, processes of two jobs may have met.
+void check_same_job(Team& team, const Source& source, const Options& options, const Bytes& tokens) {
+  const std::string_view input(reinterpret_cast<const char*>(tokens.data()), tokens.size());
+  team.check_same("the layer", text("{}: {}", source.name(), describe(source.desc())));
+  team.check_same("--seed", std::to_string(options.seed));
+  team.check_same("the input's hash", text("{:016x}", std::hash<std::string_view>()(input)));
 }
 
 }  // namespace
@@ -121,6 +130,7 @@ void run(const Options& options) {
   desc.dtype = options.dtype.value_or(input.dtype);
   desc.max_tokens = std::ssize(input.bytes) / bytes_of(input.dtype) / desc.hidden;
   const Bytes tokens = narrow(widen(input.bytes, input.dtype), desc.dtype);
+  check_same_job(team, source, options, tokens);
 
   team.say("backend  " + team.describe());
   team.say(text("model    {}: {}", source.name(), describe(desc)));
@@ -133,6 +143,10 @@ void run(const Options& options) {
     result = run_layer(team, source, desc, map, tokens);
   }
 
+  if (const int64_t unmade = desc.max_tokens * desc.top_k - std::reduce(result.load.begin(), result.load.end());
+      unmade > 0) {
+    team.say(text("warning  {} choices went to no expert: the input or the router holds NaN or infinity", unmade));
+  }
   if (source.random() && options.input.empty()) {
     const double error = source.random()->check_output(widen(tokens, desc.dtype), {}, result.output);
     team.say(text("error    {:.4f} against a plain computation of sampled tokens", error));

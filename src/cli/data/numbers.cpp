@@ -68,6 +68,24 @@ Floats widen(std::span<const std::byte> bytes, shunt_dtype dtype) {
   return values;
 }
 
+Floats rounded_row(std::span<const float> row, shunt_format format) {
+  if (format != SHUNT_FORMAT_FP8) return widen(narrow(row, SHUNT_DTYPE_BF16), SHUNT_DTYPE_BF16);
+  Floats rounded;
+  while (!row.empty()) {
+    const std::span<const float> block = row.first(std::min<size_t>(Encoding{format}.block(), row.size()));
+    float largest = 1e-4F;
+    for (const float value : block) largest = std::max(largest, std::abs(value));
+    const float scale = largest / 448;
+    for (const float value : block) {
+      const float scaled = value * (1 / scale);
+      const int last_place = std::max(std::ilogb(scaled), -6) - 3;
+      rounded.push_back(std::ldexp(std::nearbyint(std::ldexp(scaled, -last_place)), last_place) * scale);
+    }
+    row = row.subspan(block.size());
+  }
+  return rounded;
+}
+
 int64_t Encoding::code_bytes(int64_t elements) const {
   if (format == SHUNT_FORMAT_BF16) return 2 * elements;
   return format == SHUNT_FORMAT_FP8 || format == SHUNT_FORMAT_MXFP8 ? elements : elements / 2;

@@ -18,6 +18,9 @@ constexpr int64_t bytes_of(shunt_dtype dtype) { return dtype == SHUNT_DTYPE_F32 
 Bytes narrow(std::span<const float> values, shunt_dtype dtype);
 Floats widen(std::span<const std::byte> bytes, shunt_dtype dtype);
 
+// What is left of a row once it has been encoded as activations: in FP8 for that format, else in BF16.
+Floats rounded_row(std::span<const float> row, shunt_format format);
+
 struct Encoding {
   shunt_format format = SHUNT_FORMAT_BF16;
 

@@ -13,8 +13,9 @@
 namespace shunt::cli {
 namespace {
 
-// The reference has the same weights, so the error is the activations'. Each of their three roundings (tokens in gate
-// and in up, then the product) costs up to 0.2% in BF16 and about 3% in FP8; `reduce` adds one in BF16 per expert.
+// The reference has the same weights, and rounds the tokens and the activations as the layer does. A value near a tie
+// may still go the other way, which is 0.8% of it in BF16 and up to 12% in FP8; `reduce` rounds once more for each
+// expert.
 constexpr double kBf16Tolerance = 0.02;
 constexpr double kFp8Tolerance = 0.1;
 constexpr int64_t kReferenceBudget = 500'000'000;  // multiplications
@@ -78,10 +79,11 @@ LayerWeights RandomLayer::upload(const Rank& rank, std::span<const int32_t> expe
 
 void RandomLayer::add_expert(const Mlp& mlp, int expert, double weight, std::span<const float> token,
                              Floats& sum) const {
-  Floats inner = mlp.gate.times(expert, token);
-  const Floats up = mlp.up.times(expert, token);
+  const Floats encoded = rounded_row(token, desc_.format);
+  Floats inner = rounded_row(mlp.gate.times(expert, encoded), SHUNT_FORMAT_BF16);
+  const Floats up = rounded_row(mlp.up.times(expert, encoded), SHUNT_FORMAT_BF16);
   for (size_t at = 0; at < inner.size(); ++at) inner[at] = static_cast<float>(activate(desc_, inner[at], up[at]));
-  const Floats down = mlp.down.times(expert, inner);
+  const Floats down = mlp.down.times(expert, rounded_row(inner, desc_.format));
   for (size_t at = 0; at < sum.size(); ++at) sum[at] += static_cast<float>(weight * down[at]);
 }
 

@@ -79,7 +79,7 @@ std::optional<Launch> find_launch() {
     const auto* local =
         std::ranges::find_if(launcher.local_rank, [](const char* name) { return !variable(name).empty(); });
     const int local_rank = local != launcher.local_rank.end() ? number(*local, 0, num_ranks - 1) : rank;
-    return Launch{rank, num_ranks, local_rank, job_of(launcher)};
+    return Launch{rank, num_ranks, local_rank, job_of(launcher), launcher.size};
   }
   return std::nullopt;
 }

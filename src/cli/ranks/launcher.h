@@ -11,6 +11,7 @@ struct Launch {
   int num_ranks = 1;
   int local_rank = 0;  // among the processes of this host
   std::string job;     // the same in all processes of a job, and different between jobs that run at once
+  std::string size_variable;
 };
 
 // Empty unless this process is one of several.

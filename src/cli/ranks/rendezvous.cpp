@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <optional>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 #include "support/errors.h"
 #include "support/files.h"
@@ -22,6 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr double kFarewellSeconds = 2;
+constexpr std::chrono::seconds kSilentWait{5};
 
 // Tickets give access to a rank's memory, so no other user may read or plant them.
 fs::path private_folder() {
@@ -68,14 +71,15 @@ Rendezvous::Rendezvous(const Launch& launch, const std::string& parent, double t
   const fs::path root = parent.empty() ? private_folder() : fs::path(parent);
   fs::create_directories(root);
   folder_ = root / text("job-{}-{:016x}", launch.num_ranks, std::hash<std::string>()(launch.job));
-  if (launch.rank != 0) {
+  if (launch.rank == 0) {
+    ::mkdir(folder_.c_str(), 0700);
+    session_ = random_word();
+    publish(folder_ + "/session", session_);
+    all_gather(session_);
+  } else {
     join_as_follower(random_word());
-    return;
   }
-  ::mkdir(folder_.c_str(), 0700);
-  session_ = random_word();
-  publish(folder_ + "/session", session_);
-  all_gather(session_);
+  has_met_ = true;
 }
 
 void Rendezvous::join_as_follower(const std::string& word) {
@@ -146,9 +150,17 @@ std::string Rendezvous::receive(const std::string& file, int sender) const {
 
 bool Rendezvous::wait_until(const std::function<bool()>& ready, double seconds) const {
   using namespace std::chrono_literals;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  const auto start = std::chrono::steady_clock::now();
+  bool explains = !has_met_;
   for (auto pause = 100us; !ready(); pause = std::min(2 * pause, 10'000us)) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
+    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+    if (waited.count() > seconds) return false;
+    if (waited > kSilentWait && std::exchange(explains, false)) {
+      std::fputs(text("shunt: rank {} is waiting for the other processes, since {} is {}\n", launch_.rank,
+                      launch_.size_variable, launch_.num_ranks)
+                     .c_str(),
+                 stderr);
+    }
     std::this_thread::sleep_for(pause);
     std::error_code ignored;
     const fs::directory_iterator reopened(folder_, ignored);  // makes NFS forget that a file was missing
@@ -157,7 +169,9 @@ bool Rendezvous::wait_until(const std::function<bool()>& ready, double seconds) 
 }
 
 void Rendezvous::time_out(int rank) const {
-  fail("{} within {} s in {}. Ranks on several hosts need --rendezvous on a shared file system",
+  if (has_met_) fail("rank {} did not answer within {} s", rank, timeout_seconds_);
+  fail("{} is {}, but {} within {} s in {}. Ranks on several hosts need --rendezvous on a shared file system",
+       launch_.size_variable, launch_.num_ranks,
        rank < 0 ? "the ranks did not all meet" : text("rank {} did not answer", rank), timeout_seconds_, folder_);
 }
 

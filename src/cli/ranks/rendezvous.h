@@ -37,6 +37,7 @@ class Rendezvous {
   std::string folder_;
   std::string session_;
   int step_ = 0;
+  bool has_met_ = false;
 };
 
 }  // namespace shunt::cli

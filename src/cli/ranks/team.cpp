@@ -135,6 +135,16 @@ void Team::barrier() {
   if (rendezvous_) rendezvous_->all_gather({});
 }
 
+void Team::check_same(std::string_view what, const std::string& value) {
+  if (!rendezvous_) return;
+  const std::vector<std::string> all = rendezvous_->all_gather(value);
+  for (int rank = 1; rank < size_; ++rank) {
+    if (all[rank] == all[0]) continue;
+    fail(R"(the processes run different jobs: {} is "{}" on rank 0 and "{}" on rank {})", what, all[0], all[rank],
+         rank);
+  }
+}
+
 double Team::largest(const std::function<double(const Rank&)>& body) {
   PerRank<std::vector<double>> values(size_);
   each([&](const Rank& rank) { values[rank.index()] = {body(rank)}; });

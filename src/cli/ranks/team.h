@@ -41,6 +41,8 @@ class Team {
   // The rest are collective.
   void connect();
   void barrier();
+  // Fails on every process unless all give the same `value`.
+  void check_same(std::string_view what, const std::string& value);
 
   // Gives every process the entries of all ranks.
   template <class T>

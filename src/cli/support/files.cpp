@@ -22,9 +22,11 @@ namespace {
 
 void publish(const std::string& path, std::string_view content) {
   struct stat old{};
-  const bool in_place = ::lstat(path.c_str(), &old) == 0 && !S_ISREG(old.st_mode);
+  const bool exists = ::lstat(path.c_str(), &old) == 0;
+  const bool in_place = exists && !S_ISREG(old.st_mode);
   const std::string draft = in_place ? path : path + "." + random_word();
   std::ofstream file(draft, std::ios::binary);
+  if (file && exists && !in_place) ::chmod(draft.c_str(), old.st_mode & 0777);
   file << content;
   file.close();
   if (file && (in_place || std::rename(draft.c_str(), path.c_str()) == 0)) return;
