@@ -10,7 +10,8 @@
  * - A call that takes a `stream` only queues work: it does not allocate or synchronise, and can be captured in a graph.
  *   Its `workspace` is 256-byte aligned, may be dirty, and is free again once the work has run. NCCL, where it is the
  *   transport, does allocate on the host, and wants a call captured on all ranks or on none.
- * - Every rank makes the calls marked "Collective", in the same order.
+ * - Every rank makes the calls marked "Collective", in the same order. A call that is refused does not count: that rank
+ *   makes it again, if need be with no tokens, or aborts the mesh.
  * - Nothing here exits, aborts, throws or prints. Every `_destroy` accepts null. */
 #ifndef SHUNT_CAPI_H
 #define SHUNT_CAPI_H
@@ -92,7 +93,8 @@ typedef struct shunt_rows {
   const float* tensor_scale;  /* [1], read and never written; NVFP4 only; null is 1 */
 } shunt_rows;
 
-/* One matrix [N, K] per expert, K contiguous. Two of these may point into one fused or row-interleaved tensor. */
+/* One matrix [N, K] per expert, K contiguous. Two of these may point into one fused or row-interleaved tensor;
+ * but an FP8 scale covers 128 of this matrix's own rows, from its first. */
 typedef struct shunt_weights {
   size_t struct_size;
   const void* data; /* [experts, N, K] */
@@ -153,6 +155,7 @@ shunt_status shunt_device_count(int32_t* count);
 /* `desc` may be null. */
 shunt_status shunt_context_create(const shunt_context_desc* desc, shunt_context** context);
 shunt_status shunt_context_get_info(const shunt_context* context, shunt_context_info* info);
+/* Its streams and its memory go with it, once nothing keeps it alive. */
 void shunt_context_destroy(shunt_context* context);
 
 typedef int32_t shunt_memory;
@@ -239,7 +242,7 @@ shunt_status shunt_mesh_export(shunt_mesh* mesh, void* ticket);
 shunt_status shunt_mesh_connect(shunt_mesh* mesh, const void* tickets, size_t bytes);
 /* Export and connect for all the ranks of one process. */
 shunt_status shunt_mesh_connect_local(shunt_mesh* const* meshes, int32_t num_ranks);
-/* Collective. Export and connect through the caller's all-gather. */
+/* Collective. Export and connect through the caller's all-gather, which is called even if the mesh is finished. */
 shunt_status shunt_mesh_connect_with(shunt_mesh* mesh, shunt_all_gather_function all_gather, void* user_data);
 /* Collective. Export and connect through a private child of the caller's ncclComm_t, whose ranks are the mesh's. It
  * waits for them, whatever the transport, so each needs its own thread. */
@@ -276,8 +279,8 @@ typedef struct shunt_sizes {
 
 /* `_query_sizes` gives the same with no context. Its `mesh` is null for one rank, and AUTO counts as PEER. */
 shunt_status shunt_plan_get_sizes(const shunt_plan* plan, shunt_sizes* sizes);
-/* Returns, and forgets, the first fault that the plan's queued work has met so far; or why its mesh is finished. It
- * does not synchronise, so call it once the stream has. */
+/* Returns why the mesh is finished; else returns, and forgets, an overflow that the plan's queued work has met so far;
+ * else its first bad input. It does not synchronise, so call it once the stream has. */
 shunt_status shunt_plan_poll(shunt_plan* plan);
 void shunt_plan_destroy(shunt_plan* plan);
 
@@ -431,7 +434,7 @@ typedef struct shunt_gemm_desc {
   int32_t reserved;
 } shunt_gemm_desc;
 
-/* Sizes are read when the work runs, so one captured graph serves them all. */
+/* Sizes are read when the work runs, so one captured graph serves them all. Another layout's fields stay 0. */
 typedef struct shunt_gemm_args {
   size_t struct_size;
 
@@ -442,7 +445,7 @@ typedef struct shunt_gemm_args {
   int64_t c_stride;
   const int32_t* offsets; /* ragged: [num_groups + 1], not decreasing */
   const int32_t* counts;  /* masked: [num_groups] */
-  int64_t num_rows;       /* ragged: the rows that A and C hold; 0 is max_rows */
+  int64_t num_rows;       /* ragged: the rows that A and C hold; 0 is max_rows, unless has_num_rows */
   int64_t expected_rows;  /* a hint for the configuration: the likely rows of all groups together; 0 is all there are */
 
   /* General. Each is an array over the groups. A is [L, M, K], B [L, N, K] and C [L, M, N]; scales are dense. */
@@ -453,6 +456,9 @@ typedef struct shunt_gemm_args {
   const void* const* b_scale_pointers; /* null for BF16 */
   void* const* c_pointers;
   const int64_t* row_strides; /* [num_groups, 3] of A, B and C; null is dense */
+
+  int32_t has_num_rows; /* ragged: non-zero lets num_rows be 0, for a call with no rows */
+  int32_t reserved;
 } shunt_gemm_args;
 
 shunt_status shunt_gemm_query_sizes(const shunt_gemm_desc* desc, shunt_sizes* sizes);
@@ -533,12 +539,13 @@ shunt_status shunt_quantize_execute(shunt_plan* plan, const shunt_quantize_args*
 /* ---- Dispatch and combine, for engines that bring their own experts ------------------------------------------------
  *
  * Experts live in slots, which the partition spreads over the ranks. Without an expert map, expert e is in slot e. A
- * map is [num_experts, max_replicas] of slots, each row padded with -1; an expert's tokens take turns among its slots.
- * An id of -1 is unused, whatever its weight. A token may name an expert twice. Any other bad id counts as unused, and
- * shunt_plan_poll reports it. */
+ * map is [num_experts, max_replicas] of slots, each row padded with -1; token t of rank r takes entry (r + t) mod their
+ * count. An id of -1 is unused, whatever its weight. A token may name an expert twice. Any other bad id counts as
+ * unused, and shunt_plan_poll reports it. */
 
 /* With SEND, a call returns without waiting for peers, and RECEIVE with the same arguments and workspace must follow
- * before the plan's next SEND. The workspace is in use between the two. */
+ * before the plan's next SEND; in a graph, both or neither. Either half may use the workspace and any argument, but
+ * only SEND reads dispatch's `input` and combine's `rows`. */
 typedef int32_t shunt_phase;
 enum { SHUNT_PHASE_BOTH = 0, SHUNT_PHASE_SEND = 1, SHUNT_PHASE_RECEIVE = 2 };
 
@@ -559,6 +566,7 @@ typedef struct shunt_dispatch_desc {
   int32_t reserved;
 } shunt_dispatch_desc;
 
+/* NVFP4's rows->tensor_scale does not travel with the tokens, so it is the same on every rank. */
 typedef struct shunt_dispatch_args {
   size_t struct_size;
   int64_t num_tokens; /* may be 0, and differ between ranks */
@@ -758,6 +766,7 @@ enum {
   SHUNT_TOPOLOGY_DIRECT = 3  /* each to all */
 };
 
+/* Among strides that are given, a 0 packs its dimension as the plan's lengths would, whatever a call's are. */
 typedef struct shunt_memory_config {
   size_t struct_size;
   const int64_t* strides; /* [num_dims] of the output, in host memory; null is dense */

@@ -17,7 +17,7 @@ void throw_fault(Fault fault) {
     case FaultKind::kBadOrigin:
       fail(SHUNT_ERROR_BAD_INPUT, "origins is out of range at row {}; the row was skipped", fault.value);
     case FaultKind::kOverflow:
-      fail(SHUNT_ERROR_OVERFLOW, "rank {} was sent more rows than receive_capacity; this step's results are incomplete",
+      fail(SHUNT_ERROR_OVERFLOW, "rank {} was sent more rows than receive_capacity; this step's outputs are undefined",
            fault.value);
     case FaultKind::kTimeout:
       fail(SHUNT_ERROR_TIMEOUT, "rank {} did not answer within timeout_ms; the mesh is finished", fault.value);

@@ -46,6 +46,12 @@ struct FaultSlot {
   }
 };
 
+// A plan's. An overflow concerns all ranks, so one rank's bad input must not hide it.
+struct FaultSlots {
+  FaultSlot bad_input;
+  FaultSlot overflow;
+};
+
 // Throws the Error that describes the fault, if there is one.
 void throw_fault(Fault fault);
 

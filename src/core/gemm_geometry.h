@@ -16,6 +16,7 @@ constexpr int kHalfN = 128;         // rows of B for each of the two math warpgr
 constexpr int kTileN = 2 * kHalfN;  // in a gated GEMM, one half is the gate's and the other the up's
 constexpr int kSchedulerStages = 2;
 constexpr int kMaxSplitK = 16;
+constexpr int kMaxGrid = 1024;
 constexpr int kSwizzleBytes = 128;
 
 // Elements of K in a pipeline stage.

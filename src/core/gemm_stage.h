@@ -32,9 +32,6 @@ struct GeneralOperands {
 
 // The groups of a launch, as the scheduler's `Problems`. An invalid group is reported and reads as empty.
 struct Groups {
-  // 2^19 tiles in each of 2^12 groups keep the scheduler's count within 31 bits.
-  static constexpr int64_t kMaxGeneralTiles = (int64_t{1} << 19) - 1;
-
   GroupLayout layout = GroupLayout::kPartitioned;
   int32_t num_groups = 1;
   const int32_t* sizes = nullptr;  // offsets, counts or problems
@@ -102,7 +99,9 @@ struct Groups {
     if (p.m < 0 || p.n < 0 || p.k < 0 || p.l < 0 || p.n > SHUNT_MAX_WIDTH || p.k > SHUNT_MAX_WIDTH) return false;
     const int64_t batches = larger(p.l, 1);
     if (batches * p.m > SHUNT_MAX_ROWS || batches * p.n > SHUNT_MAX_ROWS) return false;
-    return batches * ceil_div(p.m, kRowQuantum) * ceil_div(p.n, kTileN) * split_k <= kMaxGeneralTiles;
+    // The scheduler counts all groups' tiles, and a group's batches, in 31 bits.
+    const int64_t tiles = batches * ceil_div(larger(p.m, 1), kRowQuantum) * ceil_div(larger(p.n, 1), kTileN) * split_k;
+    return tiles * num_groups <= INT32_MAX - kMaxGrid;
   }
 };
 

@@ -99,7 +99,7 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
                            .results = {.mailbox = sum.mailbox,
                                        .token_stride = desc_.top_k * row_bytes(desc_),
                                        .choice_stride = row_bytes(desc_)},
-                           .fault = fault()});
+                           .fault = faults().bad_input});
   }
   if (post_) queue.signal(*post_, Phases::sends(args.phase), Phases::receives(args.phase));
   // On one rank the sum is all there is to send, and it leaves `rows` free as a send does.

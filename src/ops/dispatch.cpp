@@ -32,6 +32,8 @@ void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& wor
   const int64_t choices = args.num_tokens * desc_.top_k;
   const int64_t num_offsets = dispatcher_.local_slots() + 1;
   const int64_t rows = dispatcher_.local_slots() > 0 ? dispatcher_.most_rows(args.num_tokens) : 0;
+  require(args.rows != nullptr || desc_.format != SHUNT_FORMAT_NVFP4 || args.num_tokens == 0,
+          "rows is null, but NVFP4 tokens are encoded with its tensor_scale, also on a rank that receives none");
 
   Dispatcher::Step step{.input = checked_matrix({args.input, args.input_stride, "input", "input_stride"},
                                                 args.num_tokens, desc_.hidden, desc_.dtype),
@@ -42,7 +44,7 @@ void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& wor
                         .rows = checked_rows(args.rows, rows, desc_.hidden, {desc_.format}, "rows")};
   // What combine needs to find a choice's result: among ranks its slot, and on one rank its row.
   (post_ ? step.route.routes : step.sort.choice_rows) = checked_array(args.routes, choices, "routes");
-  dispatcher_.prepare(step, args.expert_map, args.expert_load, workspace, post_.get(), fault(), footprint);
+  dispatcher_.prepare(step, args.expert_map, args.expert_load, workspace, post_.get(), faults(), footprint);
   footprint.writes("rows", step.rows, rows, desc_.hidden)
       .writes("offsets", args.offsets, num_offsets)
       .writes("origins", args.origins, 3 * rows)

@@ -61,7 +61,7 @@ int64_t Dispatcher::expected_rows(int64_t num_tokens) const {
 }
 
 void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
-                         const Post* post, FaultSlot fault, Footprint& footprint) const {
+                         const Post* post, FaultSlots faults, Footprint& footprint) const {
   RouteStage& route = step.route;
   require(expert_map == nullptr || desc_.max_replicas > 0, "expert_map is set, but the plan's max_replicas is 0");
   check_aligned(expert_load, alignof(int64_t), "expert_load");
@@ -71,7 +71,7 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
                .num_experts = desc_.num_experts,
                .max_replicas = desc_.max_replicas,
                .num_slots = desc_.num_slots,
-               .fault = fault};
+               .fault = faults.bad_input};
   footprint.reads("input", step.input, route.num_tokens, desc_.hidden)
       .reads("ids", route.given_ids, int64_t{route.num_tokens} * desc_.top_k)
       .reads("expert_map", expert_map, int64_t{desc_.num_experts} * desc_.max_replicas)
@@ -87,7 +87,7 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
   sort.capacity = capacity_;
   sort.may_overflow = capacity_ < (exchanges() ? num_sources_ * desc_.max_tokens : route.num_tokens) * desc_.top_k;
   sort.expected_tokens = route.num_tokens;
-  sort.fault = fault;
+  sort.fault = faults.overflow;
   if (sort.choice_rows == nullptr) sort.choice_rows = choice_rows_.in(workspace);
   if (exchanges()) {
     sort.choices.mailbox = post->mailbox();

@@ -42,7 +42,7 @@ class Dispatcher {
 
   // Completes a step whose `route` has its tokens and its logits or ids. `post` is null unless this exchanges.
   void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
-               const Post* post, FaultSlot fault, Footprint& footprint) const;
+               const Post* post, FaultSlots faults, Footprint& footprint) const;
 
   // Without an exchange, send does it all.
   void send(const Queue& queue, const Step& step) const;

@@ -31,6 +31,29 @@ shunt_gemm_config check(const shunt_gemm_desc& desc) {
   return checked_gemm_override(desc.config, format, max_split_k(desc), "config");
 }
 
+// So that none is set and ignored.
+void check_other_layouts_fields(const shunt_gemm_args& args, shunt_gemm_layout layout) {
+  const auto allow = [&](bool belongs, const char* name, auto value) {
+    require(belongs || !value, "{} is set, but the plan's layout, {}, has no use for it", name, layout);
+  };
+  const bool is_general = layout == SHUNT_GEMM_LAYOUT_GENERAL;
+  allow(!is_general, "a", args.a);
+  allow(!is_general, "b", args.b);
+  allow(!is_general, "c", args.c);
+  allow(!is_general, "c_stride", args.c_stride);
+  allow(layout == SHUNT_GEMM_LAYOUT_RAGGED, "offsets", args.offsets);
+  allow(layout == SHUNT_GEMM_LAYOUT_RAGGED, "num_rows", args.num_rows);
+  allow(layout == SHUNT_GEMM_LAYOUT_RAGGED, "has_num_rows", args.has_num_rows);
+  allow(layout == SHUNT_GEMM_LAYOUT_MASKED, "counts", args.counts);
+  allow(is_general, "problems", args.problems);
+  allow(is_general, "a_pointers", args.a_pointers);
+  allow(is_general, "a_scale_pointers", args.a_scale_pointers);
+  allow(is_general, "b_pointers", args.b_pointers);
+  allow(is_general, "b_scale_pointers", args.b_scale_pointers);
+  allow(is_general, "c_pointers", args.c_pointers);
+  allow(is_general, "row_strides", args.row_strides);
+}
+
 }  // namespace
 
 shunt_sizes GemmPlan::query_sizes(const shunt_gemm_desc& desc) {
@@ -64,10 +87,10 @@ GemmConfig GemmPlan::config(int64_t expected_rows) const {
 
 void GemmPlan::execute(const shunt_gemm_args& args, const Workspace& workspace, Stream stream) const {
   workspace.checked(workspace_bytes_);
-  const bool is_ragged = desc_.layout == SHUNT_GEMM_LAYOUT_RAGGED;
-  check_range(args.num_rows, 0, is_ragged ? desc_.max_rows : 0, "num_rows");
+  check_other_layouts_fields(args, desc_.layout);
+  check_range(args.num_rows, 0, desc_.max_rows, "num_rows");
   GemmStage stage{.config = config(args.expected_rows != 0 ? args.expected_rows : args.num_rows)};
-  stage.groups = {.num_groups = desc_.num_groups, .split_k = stage.config.split_k, .fault = fault()};
+  stage.groups = {.num_groups = desc_.num_groups, .split_k = stage.config.split_k, .fault = faults().bad_input};
   stage.linear.reduce = desc_.epilogue == SHUNT_EPILOGUE_REDUCE;
   if (desc_.layout == SHUNT_GEMM_LAYOUT_GENERAL) {
     bind_general(args, workspace, stage);
@@ -85,7 +108,7 @@ void GemmPlan::bind_matrices(const shunt_gemm_args& args, GemmStage& stage) cons
   const char* sizes_name = is_ragged ? "offsets" : "counts";
   groups.layout = is_ragged ? GroupLayout::kRagged : GroupLayout::kMasked;
   groups.sizes = checked_array(is_ragged ? args.offsets : args.counts, num_sizes, sizes_name);
-  groups.rows = static_cast<int32_t>(args.num_rows != 0 ? args.num_rows : desc_.max_rows);
+  groups.rows = static_cast<int32_t>(args.num_rows != 0 || args.has_num_rows != 0 ? args.num_rows : desc_.max_rows);
   groups.n = static_cast<int32_t>(desc_.n);
   groups.k = static_cast<int32_t>(desc_.k);
 

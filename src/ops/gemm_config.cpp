@@ -13,7 +13,6 @@ namespace {
 constexpr double kSmLoadBytes = 20;       // of weights that one SM streams, held back by HBM's latency
 constexpr double kMemoryBytesPerSm = 14;  // of HBM's rate
 constexpr double kTileCycles = 2000;      // a tile's epilogue, and refilling the pipeline after it
-constexpr int kMaxGrid = 1024;
 
 // The tiles of a typical launch, if rows fall on groups at random.
 struct Workload {

@@ -90,7 +90,7 @@ MoePlan::Call MoePlan::prepare(const shunt_moe_args& args, const Workspace& work
   prepare_routing(args, weights.router, call, footprint);
   prepare_results(call);
   call.dispatch.rows = layout_.routed.inputs(call.rows).at(layout_.rows.in(workspace));
-  layout_.dispatcher.prepare(call.dispatch, args.expert_map, args.expert_load, workspace, token_post_.get(), fault(),
+  layout_.dispatcher.prepare(call.dispatch, args.expert_map, args.expert_load, workspace, token_post_.get(), faults(),
                              footprint);
   if (agreement_) agreement_->mailbox();  // throws unless the ranks have connected
   return call;
@@ -164,7 +164,8 @@ void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, St
   combine(queue, call);
   if (scatter_) {
     const std::array<int64_t, 2> shape = {call.num_tokens, layout_.desc.hidden};
-    scatter_->execute({.input = call.output.data, .output = args.output, .shape = shape.data()}, stream);
+    scatter_->execute({.input = call.output.data, .output = args.output, .shape = shape.data()}, stream,
+                      InputOwner::kPlan);
   }
 }
 
@@ -200,7 +201,7 @@ void MoePlan::run_routed_experts(const Queue& queue, const Call& call) const {
                       .num_groups = layout_.dispatcher.local_slots(),
                       .sizes = call.dispatch.sort.offsets,
                       .rows = call.rows,
-                      .fault = fault()};
+                      .fault = faults().bad_input};
   layout_.routed.run(
       queue, call.configs,
       {groups, call.dispatch.rows, layout_.dispatcher.sorts_early(call.dispatch), call.dispatch.sort.tile_counters},

@@ -142,6 +142,7 @@ shunt_reduce_scatter_desc MoeLayout::scatter_desc() const {
 }
 
 std::vector<Setting> MoeLayout::settings() const {
+  const RoutingRule& rule = router.rule();
   std::vector<Setting> all = dispatcher.settings();
   all.insert(all.end(), {{"token_mode", desc.token_mode},
                          {"the weights' format", desc.format},
@@ -149,7 +150,13 @@ std::vector<Setting> MoeLayout::settings() const {
                          {"combine", desc.combine},
                          {"intermediate", desc.intermediate},
                          {"shared_intermediate", desc.shared_intermediate},
-                         {"activation", desc.activation}});
+                         {"activation", desc.activation},
+                         Setting::of_float("activation_limit", activation_of(desc).limit),
+                         {"scoring", rule.scoring},
+                         {"renormalize", rule.renormalize ? 1 : 0},
+                         {"num_groups", rule.num_groups},
+                         {"top_groups", rule.top_groups},
+                         Setting::of_float("routed_scale", rule.routed_scale)});
   return all;
 }
 

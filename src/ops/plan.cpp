@@ -9,15 +9,16 @@ namespace shunt {
 Plan::Plan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh)
     : device_(std::move(device)),
       mesh_(std::move(mesh)),
-      fault_word_(device_, SHUNT_MEMORY_PINNED_HOST, sizeof(uint64_t)) {
+      fault_words_(device_, SHUNT_MEMORY_PINNED_HOST, 2 * sizeof(uint64_t)) {
   require(!mesh_ || mesh_->device() == device_, "mesh was made on another context");
-  *fault_word_.get<uint64_t>() = 0;
+  *faults().bad_input.word = *faults().overflow.word = 0;
   check_mesh_alive();
 }
 
 void Plan::poll() const {
   check_mesh_alive();
-  throw_fault(fault().take());
+  throw_fault(faults().overflow.take());
+  throw_fault(faults().bad_input.take());
 }
 
 shunt_mesh_desc Plan::ranks() const { return mesh_ ? mesh_->desc() : queried_ranks(nullptr); }

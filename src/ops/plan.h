@@ -28,13 +28,13 @@ class Plan {
   const std::shared_ptr<Mesh>& mesh() const { return mesh_; }
   // The mesh's description, or that of one rank alone.
   shunt_mesh_desc ranks() const;
-  FaultSlot fault() const { return {fault_word_.get<uint64_t>()}; }
+  FaultSlots faults() const { return {{fault_words_.get<uint64_t>()}, {fault_words_.get<uint64_t>() + 1}}; }
   void check_mesh_alive() const;
 
  private:
   std::shared_ptr<Device> device_;
   std::shared_ptr<Mesh> mesh_;
-  Allocation fault_word_;
+  Allocation fault_words_;
 };
 
 // The checked description of a mesh that a size query names; null is one rank.

@@ -41,9 +41,12 @@ RoleSplit choose_roles(const shunt_dispatch_desc& desc) {
 
   if (desc.role_split == SHUNT_TOGGLE_ON || desc.n_trips != 0) {
     const std::optional<RoleSplit> split = fit_split(desc);
+    require(split.has_value() || desc.block_size != 0 || desc.n_trips != 0,
+            "role_split cannot be on with hidden {}: it takes a multiple of {}, and a token of at most {} bytes",
+            desc.hidden, kItemElements * kWarpSize, RoleSplit::kMaxMessageBytes);
     require(split.has_value(),
             "role_split cannot be on with hidden {}, block_size {} and n_trips {}: hidden must be "
-            "8 * n_trips * (block_size - 128), and a message at most {} bytes",
+            "8 * n_trips * (block_size - 128), and a token at most {} bytes",
             desc.hidden, desc.block_size, desc.n_trips, RoleSplit::kMaxMessageBytes);
     return *split;
   }

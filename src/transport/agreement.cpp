@@ -1,6 +1,7 @@
 #include "transport/agreement.h"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
 #include <string>
 
@@ -39,8 +40,15 @@ void check_same_window(Tickets tickets, int index, const Terms& own) {
   size_t listed = own.settings.size();
   for (const Ticket& ticket : tickets) listed = std::min<size_t>(listed, record(ticket).num_settings);
   for (size_t at = 0; at < listed; ++at) {
-    compare(own.settings[at].name,
-            [&](const Ticket& ticket) { return ticket.settings[record(ticket).first_setting + at]; });
+    const auto value = [&](const Ticket& ticket) { return ticket.settings[record(ticket).first_setting + at]; };
+    const auto as_float = [&](const Ticket& ticket) {
+      return std::bit_cast<float>(static_cast<uint32_t>(value(ticket)));
+    };
+    if (own.settings[at].is_float) {
+      compare(own.settings[at].name, as_float);
+    } else {
+      compare(own.settings[at].name, value);
+    }
   }
   compare("the number of settings", [&](const Ticket& ticket) { return record(ticket).num_settings; });
   compare("peer_bytes", [&](const Ticket& ticket) { return record(ticket).bytes; });

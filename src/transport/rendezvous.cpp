@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "transport/ticket.h"
 
 namespace shunt {
 
@@ -40,7 +41,13 @@ void connect_with(Mesh& mesh, shunt_all_gather_function all_gather, void* user_d
   std::vector<std::byte> mine(SHUNT_TICKET_BYTES);
   std::vector<std::byte> all(mine.size() * mesh.desc().num_ranks);
   const auto meet = [&](Mesh::Offer offer) {
-    mesh.export_ticket(mine.data(), offer);
+    try {
+      mesh.export_ticket(mine.data(), offer);
+    } catch (...) {
+      write_apology(mine.data());  // the caller's all-gather may have no time-out
+      all_gather(user_data, mine.data(), all.data(), mine.size());
+      throw;
+    }
     if (const int32_t result = all_gather(user_data, mine.data(), all.data(), mine.size()); result != 0) {
       fail(SHUNT_ERROR_BACKEND, "all_gather returned {}", result);
     }

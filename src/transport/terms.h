@@ -1,6 +1,7 @@
 // What a plan or a buffer tells its peers about itself when the ranks connect.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace shunt {
 struct Setting {
   const char* name;
   int64_t value;
+  bool is_float = false;  // `value` then holds its bits
+
+  static Setting of_float(const char* name, float number) { return {name, std::bit_cast<uint32_t>(number), true}; }
 };
 
 // `operation` and the settings' names are static strings, and an operation always lists the same names.

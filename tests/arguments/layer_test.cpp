@@ -20,6 +20,17 @@ void probe_phases(Execution<Args>& execution) {
   EXPECT_OK(execution.call());
 }
 
+BACKEND_TEST(Arguments, Nvfp4SenderWithNoSlotNeedsTheTensorScale) {
+  const Rank rank(backend, 1, 2);
+  const Plan plan(rank, shunt_dispatch_plan,
+                  sized<shunt_dispatch_desc>(
+                      {.max_tokens = 1, .hidden = 32, .num_experts = 1, .top_k = 1, .format = SHUNT_FORMAT_NVFP4}));
+  const DeviceArray workspace(rank, plan.sizes().workspace_bytes);
+  const auto args = sized<shunt_dispatch_args>({.num_tokens = 1});
+  EXPECT_INVALID(shunt_dispatch_execute(plan.get(), &args, workspace.data(), workspace.size(), rank.stream()),
+                 "tensor_scale");
+}
+
 BACKEND_CASES(Arguments, Dispatch, format_cases()) {
   const Rank rank(backend);
   const Plan plan(rank, shunt_dispatch_plan,

@@ -34,9 +34,25 @@ BACKEND_CASES(Arguments, Gemm,
   probe.pointer(is_masked ? "counts" : "offsets", sizes_argument, 4);
   probe.range("num_rows", args.num_rows, 0, kRows);
   probe.range("expected_rows", args.expected_rows, 0, SHUNT_MAX_ROWS);
+  probe.refuses(is_masked ? "offsets is set" : "counts is set", is_masked ? args.offsets : args.counts,
+                {sizes_argument});
+  probe.refuses("problems is set", args.problems, {sizes_argument});
   probe.overlaps("overlaps", args.c, {a.view().data, b.view()->data, b.view()->bias, sizes.data()});
   if (b.view()->scales != nullptr) probe.overlaps("overlaps", args.c, {b.view()->scales});
   execution.finish(c);
+}
+
+BACKEND_TEST(Arguments, RaggedGemmOfNoRowsNeedsNoOperands) {
+  const Rank rank(backend);
+  const Plan plan(rank, shunt_gemm_plan,
+                  sized<shunt_gemm_desc>({.max_rows = kRows, .n = 16, .k = kWidth, .num_groups = 1}));
+  const DeviceArray source = zeros(rank);
+  const auto b = sized<shunt_weights>({.data = source.data()});
+  auto args = sized<shunt_gemm_args>({.b = &b, .offsets = source.data<int32_t>()});
+  EXPECT_INVALID(shunt_gemm_execute(plan.get(), &args, nullptr, 0, rank.stream()), "a is null");
+  args.has_num_rows = 1;
+  EXPECT_OK(shunt_gemm_execute(plan.get(), &args, nullptr, 0, rank.stream()));
+  EXPECT_OK(plan.finish());
 }
 
 BACKEND_TEST(Arguments, GeneralGemm) {
@@ -66,6 +82,9 @@ BACKEND_TEST(Arguments, GeneralGemm) {
   probe.pointer("b_scale_pointers", args.b_scale_pointers, 8);
   probe.pointer("c_pointers", args.c_pointers, 8);
   probe.optional_pointer("row_strides", args.row_strides, 8);
+  probe.refuses("c is set", args.c, {c.data()});
+  probe.refuses("c_stride is set", args.c_stride, {8});
+  probe.refuses("has_num_rows is set", args.has_num_rows, {1});
   probe.overlaps("workspace", args.problems, {execution.workspace()});
   execution.finish(c);
 }

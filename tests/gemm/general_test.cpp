@@ -206,6 +206,7 @@ std::vector<Damage> damages() {
       {"negative_m", [](GeneralGemm& gemm) { gemm.damage_problem({-1, 32, 32, 1}); }},
       {"negative_l", [](GeneralGemm& gemm) { gemm.damage_problem({8, 32, 32, -1}); }},
       {"huge_m", [](GeneralGemm& gemm) { gemm.damage_problem({INT32_MAX, 32, 32, INT32_MAX}); }},
+      {"too_many_tiles", [](GeneralGemm& gemm) { gemm.damage_problem({1 << 30, 1 << 20, 32, 1}); }},
       {"huge_k", [](GeneralGemm& gemm) { gemm.damage_problem({8, 32, INT32_MAX, 1}); }},
       {"odd_n", [](GeneralGemm& gemm) { gemm.damage_problem({8, 29, 32, 1}); }},
       {"odd_k", [](GeneralGemm& gemm) { gemm.damage_problem({8, 32, 24, 1}); }},

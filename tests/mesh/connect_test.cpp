@@ -63,29 +63,50 @@ BACKEND_TEST(MeshRanks, OfOneRank) { run_trials(Ranks(backend, 1, {.mesh_for_one
 
 BACKEND_TEST(MeshRanks, OneThreadDrivesAll) { run_trials(Ranks(backend, 4, {.columns = 2}), every_operation(4)); }
 
+// An all-gather among threads which, like MPI's, waits for ever.
+class Gatherer {
+ public:
+  explicit Gatherer(int count) : barrier_(count), tickets_(size_t{SHUNT_TICKET_BYTES} * count) {}
+
+  shunt_status connect(const Rank& rank) {
+    using Seat = std::pair<Gatherer*, size_t>;
+    const auto gather = [](void* user_data, const void* mine, void* all, size_t bytes) {
+      const auto [shared, index] = *static_cast<Seat*>(user_data);
+      std::memcpy(&shared->tickets_[index * bytes], mine, bytes);
+      shared->barrier_.arrive_and_wait();
+      std::memcpy(all, shared->tickets_.data(), shared->tickets_.size());
+      shared->barrier_.arrive_and_wait();
+      return 0;
+    };
+    Seat seat(this, rank.index());
+    return shunt_mesh_connect_with(rank.mesh(), gather, &seat);
+  }
+
+ private:
+  std::barrier<> barrier_;
+  Bytes tickets_;
+};
+
+BACKEND_TEST(MeshRanks, AFinishedRankLeavesNoPeerInTheAllGather) {
+  const Ranks ranks(backend, 3);
+  Gatherer gatherer(3);
+  REQUIRE_OK(shunt_mesh_abort(ranks[1].mesh()));
+  on_threads(3, [&](int index) {
+    EXPECT_STATUS(gatherer.connect(ranks[index]), index == 1 ? SHUNT_ERROR_ABORTED : SHUNT_ERROR_MISMATCH,
+                  index == 1 ? "aborted" : "rank 1");
+  });
+}
+
 // A rank that has connected runs at once, while the others are still connecting.
 BACKEND_TEST(MeshRanks, EachThreadDrivesItsOwn) {
   constexpr int kRanks = 8;
-  struct Table {
-    std::barrier<> barrier{kRanks};
-    Bytes tickets = Bytes(size_t{kRanks} * SHUNT_TICKET_BYTES);
-  } table;
-  using Seat = std::pair<Table*, size_t>;
-  const auto gather = [](void* user_data, const void* mine, void* all, size_t bytes) {
-    const auto [shared, index] = *static_cast<Seat*>(user_data);
-    std::memcpy(&shared->tickets[index * bytes], mine, bytes);
-    shared->barrier.arrive_and_wait();
-    std::memcpy(all, shared->tickets.data(), kRanks * bytes);
-    shared->barrier.arrive_and_wait();
-    return 0;
-  };
+  Gatherer gatherer(kRanks);
   const Ranks ranks(backend, kRanks);
   for (const TrialCase& param : every_kind_of_wait()) {
     std::vector<std::unique_ptr<Trial>> trials;
     for (const Rank& rank : ranks) trials.emplace_back(param.make(rank))->prepare(0);
     on_threads(kRanks, [&](int index) {
-      Seat seat(&table, index);
-      REQUIRE_OK(shunt_mesh_connect_with(ranks[index].mesh(), gather, &seat));
+      REQUIRE_OK(gatherer.connect(ranks[index]));
       for (int call = 0; call < 3; ++call) trials[index]->queue();
       EXPECT_OK(trials[index]->plan().finish()) << param.name;
     });

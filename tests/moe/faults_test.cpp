@@ -66,6 +66,15 @@ BACKEND_CASES(MoeFixture, OverflowIsReportedOnEveryRank, fixture_modes()) {
   expect_rows(layer, fixture_batch(model, 4, {2, 3}), {3.5});
 }
 
+BACKEND_CASES(MoeFixture, BadIdDoesNotHideAnOverflow, fixture_modes()) {
+  Model model = fixture_model({}, param);
+  model.desc.receive_capacity = 4;
+  const Layer layer(backend, param.ranks, model);
+  layer.run(std::vector(param.ranks, fixture_batch(model, 5, {0, 99})), SHUNT_ERROR_OVERFLOW, "rank 0");
+  layer.finish(SHUNT_ERROR_BAD_INPUT, "99");
+  layer.finish();
+}
+
 BACKEND_CASES(MoeFixture, UnevenExperts, fixture_modes()) {
   const Model five = fixture_model({.num_experts = 5, .top_k = 1}, param);
   expect_rows(Layer(backend, param.ranks, five), fixture_batch(five, 5, {0, 1, 2, 3, 4}), {1, 2, 3, 4, 5});

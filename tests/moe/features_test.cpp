@@ -139,5 +139,30 @@ BACKEND_CASES(Moe, ReplicatedTokensFollowAMap,
   problem.check(layer.run(problem.batches));
 }
 
+// Rank 0 alone has the shared experts, so the ranks' partial sums lie at different offsets in their workspaces.
+BACKEND_TEST(MoeRanks, ScattersFromAWorkspaceInABuffer) {
+  const Problem problem(
+      {.tokens = {150, 150},
+       .desc = {.hidden = 256, .shared_intermediate = 32, .token_mode = SHUNT_TOKENS_REPLICATED_SCATTER}});
+  const Layer layer(backend, 2, problem.model);
+  const size_t bytes = layer[0].workspace().size();
+  std::vector<Handle<shunt_buffer, shunt_buffer_destroy>> buffers;
+  for (const Rank& rank : layer.ranks()) {
+    shunt_buffer* buffer = nullptr;
+    REQUIRE_OK(shunt_buffer_create(rank.mesh(), bytes, &buffer));
+    buffers.emplace_back(buffer);
+  }
+  layer.ranks().connect();
+  const std::vector<MoeCall> calls = layer.prepare(problem.batches);
+  for (int rank = 0; rank < 2; ++rank) {
+    void* workspace = nullptr;
+    REQUIRE_OK(shunt_buffer_get_pointer(buffers[rank].get(), &workspace));
+    EXPECT_OK(
+        shunt_moe_execute(layer[rank].plan().get(), &calls[rank].args, workspace, bytes, layer[rank].rank().stream()));
+  }
+  layer.finish();
+  problem.check({calls[0].output.read(), calls[1].output.read()});
+}
+
 }  // namespace
 }  // namespace shunt::test

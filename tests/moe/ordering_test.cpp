@@ -199,6 +199,11 @@ BACKEND_CASES(MoeFixture, Disagreement,
                   {"dtype", [](shunt_moe_desc& desc) { desc.dtype = SHUNT_DTYPE_F16; }},
                   {"format", [](shunt_moe_desc& desc) { desc.format = SHUNT_FORMAT_BF16; }},
                   {"combine", [](shunt_moe_desc& desc) { desc.combine = SHUNT_COMBINE_REDUCE; }},
+                  {"activation_limit", [](shunt_moe_desc& desc) { desc.activation_limit = 7; }},
+                  {"scoring", [](shunt_moe_desc& desc) { desc.scoring = SHUNT_SCORING_SIGMOID; }},
+                  {"renormalize", [](shunt_moe_desc& desc) { desc.renormalize = 1; }},
+                  {"num_groups", [](shunt_moe_desc& desc) { desc.num_groups = 2; }},
+                  {"routed_scale", [](shunt_moe_desc& desc) { desc.routed_scale = 2.5F; }},
               })) {
   const Ranks ranks(backend, 2);
   shunt_moe_desc desc = sized(fixture_model().desc);

@@ -51,10 +51,10 @@ class Gemm(LocalPlan[GemmDesc]):
             offsets=launch.array("offsets", offsets, I32, desc.num_groups + 1),
             counts=launch.array("counts", counts, I32, desc.num_groups),
             num_rows=0 if is_masked else num_rows,
+            has_num_rows=not is_masked,
             expected_rows=expected_rows,
         )
-        if num_rows > 0:  # to the library, 0 rows means max_rows
-            self._run(launch, _capi.shunt_gemm_execute, args, *self._lend(launch, workspace))
+        self._run(launch, _capi.shunt_gemm_execute, args, *self._lend(launch, workspace))
 
     def general(
         self,

@@ -92,7 +92,7 @@ GemmStage GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& args
                   .k = static_cast<int32_t>(desc_.k),
                   .first_part = (group.own + 1) % parts,
                   .parts = Partition(rows, parts),
-                  .fault = fault()};
+                  .fault = faults().bad_input};
   stage.config = choose_gemm_config({.format = format,
                                      .n = desc_.n,
                                      .k = desc_.k,
@@ -137,7 +137,8 @@ void GemmReduceScatterPlan::execute(const shunt_gemm_reduce_scatter_args& args, 
   GemmStage gemm = bind(args, 1);
   gemm.linear.c.data = links_.extra();
   Queue(device(), stream).push(gemm);
-  queue_reduce_scatter(links_, parts_of(desc_, args.num_rows, size), links_.extra(), args.output, stream);
+  queue_reduce_scatter(links_, parts_of(desc_, args.num_rows, size), links_.extra(), InputOwner::kPlan, args.output,
+                       stream);
 }
 
 }  // namespace shunt

@@ -41,7 +41,8 @@ void queue_over_nccl(const Links& links, ReduceScatterStage stage, Stream stream
 
 }  // namespace
 
-void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, void* output, Stream stream) {
+void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, InputOwner owner, void* output,
+                          Stream stream) {
   ReduceScatterStage stage{.channels = links.channels(),
                            .input = static_cast<const std::byte*>(input),
                            .output = static_cast<std::byte*>(output),
@@ -59,8 +60,9 @@ void queue_reduce_scatter(const Links& links, const Parts& parts, const void* in
     stage.division = stage.packets.divide(longest);
     return queue.push(stage);
   }
-  if (!is_alone && !links.is_small(longest))
+  if (owner == InputOwner::kCaller && !is_alone && !links.is_small(longest)) {
     stage.shared = links.mesh().find_shared(input, parts.rows * parts.row_bytes());
+  }
   stage.path = is_alone || stage.shared.exists() ? Path::kPull : Path::kStaged;
   stage.division = links.divide({0, longest});
   stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
@@ -115,7 +117,7 @@ ReduceScatterPlan::ReduceScatterPlan(const std::shared_ptr<Device>& device, std:
       problem_(desc, ranks()),
       links_(device, this->mesh(), problem_.link_spec(), problem_.terms()) {}
 
-void ReduceScatterPlan::execute(const shunt_reduce_scatter_args& args, Stream stream) const {
+void ReduceScatterPlan::execute(const shunt_reduce_scatter_args& args, Stream stream, InputOwner owner) const {
   const int element_bytes = bytes_of(problem_.dtype);
   Shape shape = problem_.shape;
   if (args.shape != nullptr) shape = Shape::read(args.shape, shape.num_dims, element_bytes, "args.shape");
@@ -130,7 +132,7 @@ void ReduceScatterPlan::execute(const shunt_reduce_scatter_args& args, Stream st
     if (region.row_bytes > 0) check_pointer(region.data, element_bytes, region.name);
   }
   check_apart(input, output);
-  queue_reduce_scatter(links_, parts, args.input, args.output, stream);
+  queue_reduce_scatter(links_, parts, args.input, owner, args.output, stream);
 }
 
 }  // namespace shunt

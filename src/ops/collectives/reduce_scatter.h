@@ -11,8 +11,12 @@
 
 namespace shunt {
 
+// A caller's input that lies in a buffer lies at the same offset on every rank. A plan's own may lie there by chance.
+enum class InputOwner : uint8_t { kCaller, kPlan };
+
 // Queues a reduce-scatter of checked tensors through links whose spec `sums`.
-void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, void* output, Stream stream);
+void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, InputOwner owner, void* output,
+                          Stream stream);
 
 class ReduceScatterPlan : public Plan {
  public:
@@ -24,7 +28,7 @@ class ReduceScatterPlan : public Plan {
                     const shunt_reduce_scatter_desc& desc);
 
   shunt_sizes sizes() const override { return links_.sizes(); }
-  void execute(const shunt_reduce_scatter_args& args, Stream stream) const;
+  void execute(const shunt_reduce_scatter_args& args, Stream stream, InputOwner owner = InputOwner::kCaller) const;
 
  private:
   // A checked description.

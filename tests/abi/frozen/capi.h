@@ -3,13 +3,15 @@
  * Conventions
  * - Zero a struct, set `struct_size` to its sizeof, and fill in what you need: zero always means the default. Structs
  *   that Shunt fills in need `struct_size` too. No call keeps a pointer to a struct.
- * - Strides count elements, and a stride of 0 means dense. Pointers in `_args` structs, `shunt_weights` and `shunt_rows`
- *   are borrowed until the queued work has run, and point to the context's memory (device memory under CUDA).
+ * - Strides count elements, and a stride of 0 means dense. Pointers in `_args` structs, `shunt_weights` and
+ *   `shunt_rows` are borrowed until the queued work has run, and point to memory that the context's work can address.
  * - The rows of tokens, weights and outputs start on 16-byte boundaries. Everything else has its natural alignment.
  * - A `stream` is a cudaStream_t under CUDA and comes from shunt_stream_create on the CPU. Null is the default stream.
  * - A call that takes a `stream` only queues work: it does not allocate or synchronise, and can be captured in a graph.
- *   Its `workspace` is 256-byte aligned, may be dirty, and is free again once the work has run.
- * - Every rank makes the calls marked "Collective", in the same order.
+ *   Its `workspace` is 256-byte aligned, may be dirty, and is free again once the work has run. NCCL, where it is the
+ *   transport, does allocate on the host, and wants a call captured on all ranks or on none.
+ * - Every rank makes the calls marked "Collective", in the same order. A call that is refused does not count: that rank
+ *   makes it again, if need be with no tokens, or aborts the mesh.
  * - Nothing here exits, aborts, throws or prints. Every `_destroy` accepts null. */
 #ifndef SHUNT_CAPI_H
 #define SHUNT_CAPI_H
@@ -91,7 +93,8 @@ typedef struct shunt_rows {
   const float* tensor_scale;  /* [1], read and never written; NVFP4 only; null is 1 */
 } shunt_rows;
 
-/* One matrix [N, K] per expert, K contiguous. Two of these may point into one fused or row-interleaved tensor. */
+/* One matrix [N, K] per expert, K contiguous. Two of these may point into one fused or row-interleaved tensor;
+ * but an FP8 scale covers 128 of this matrix's own rows, from its first. */
 typedef struct shunt_weights {
   size_t struct_size;
   const void* data; /* [experts, N, K] */
@@ -111,8 +114,8 @@ typedef struct shunt_weights {
 shunt_status shunt_weights_query_bytes(shunt_format format, int64_t n, int64_t k, size_t* data_bytes,
                                        size_t* scale_bytes);
 
-/* Converts one dense [n, k] matrix to `format`, on the host. `scales` is null for BF16. `tensor_scale` receives NVFP4's,
- * and is null otherwise. */
+/* Converts one dense [n, k] matrix to `format`, on the host. `scales` is null for BF16. `tensor_scale` receives
+ * NVFP4's, and is null otherwise. */
 shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_t n, int64_t k, shunt_format format,
                                    void* data, void* scales, float* tensor_scale);
 
@@ -152,6 +155,7 @@ shunt_status shunt_device_count(int32_t* count);
 /* `desc` may be null. */
 shunt_status shunt_context_create(const shunt_context_desc* desc, shunt_context** context);
 shunt_status shunt_context_get_info(const shunt_context* context, shunt_context_info* info);
+/* Its streams and its memory go with it, once nothing keeps it alive. */
 void shunt_context_destroy(shunt_context* context);
 
 typedef int32_t shunt_memory;
@@ -185,7 +189,8 @@ typedef struct shunt_event shunt_event;
 
 shunt_status shunt_event_create(shunt_context* context, shunt_event** event);
 shunt_status shunt_event_record(shunt_event* event, void* stream);
-/* Holds back `stream`, which may be another context's on the same backend, until the last record has happened. */
+/* Holds back `stream`, which may be another context's on the same backend, until the last record has happened.
+ * Null is the default stream of the event's own context. */
 shunt_status shunt_event_wait(shunt_event* event, void* stream);
 /* Waits for both events. */
 shunt_status shunt_event_get_elapsed(shunt_event* start, shunt_event* end, double* microseconds);
@@ -237,9 +242,10 @@ shunt_status shunt_mesh_export(shunt_mesh* mesh, void* ticket);
 shunt_status shunt_mesh_connect(shunt_mesh* mesh, const void* tickets, size_t bytes);
 /* Export and connect for all the ranks of one process. */
 shunt_status shunt_mesh_connect_local(shunt_mesh* const* meshes, int32_t num_ranks);
-/* Collective. Export and connect through the caller's all-gather. */
+/* Collective. Export and connect through the caller's all-gather, which is called even if the mesh is finished. */
 shunt_status shunt_mesh_connect_with(shunt_mesh* mesh, shunt_all_gather_function all_gather, void* user_data);
-/* Collective. Export and connect through a private child of the caller's ncclComm_t, whose ranks are the mesh's. */
+/* Collective. Export and connect through a private child of the caller's ncclComm_t, whose ranks are the mesh's. It
+ * waits for them, whatever the transport, so each needs its own thread. */
 shunt_status shunt_mesh_connect_nccl(shunt_mesh* mesh, void* nccl_comm);
 
 /* The settings in force. `transport` is the one chosen, once the ranks have connected. */
@@ -271,17 +277,17 @@ typedef struct shunt_sizes {
   size_t peer_bytes;      /* that the plan allocates, for peers to touch */
 } shunt_sizes;
 
-/* The `_query_sizes` functions give the same with no context. Their `mesh` is null for one rank; AUTO counts as PEER. */
+/* `_query_sizes` gives the same with no context. Its `mesh` is null for one rank, and AUTO counts as PEER. */
 shunt_status shunt_plan_get_sizes(const shunt_plan* plan, shunt_sizes* sizes);
-/* Returns, and forgets, the first fault that the plan's queued work has met so far; or why its mesh is finished. It does
- * not synchronise, so call it once the stream has. */
+/* Returns why the mesh is finished; else returns, and forgets, an overflow that the plan's queued work has met so far;
+ * else its first bad input. It does not synchronise, so call it once the stream has. */
 shunt_status shunt_plan_poll(shunt_plan* plan);
 void shunt_plan_destroy(shunt_plan* plan);
 
-/* ---- Building blocks: the kernels' own index arithmetic, readable with no GPU ------------------------------------- */
+/* ---- Building blocks: the kernels' own index arithmetic, readable with no GPU ------------------------------------ */
 
-/* Divides `axis_size` units of `unit_numel` elements among the ranks. With `unit_numel` 0 it is flat: `axis_size` counts
- * elements, a unit is 16 bytes, and the last rank also owns the tail. Experts are placed with `unit_numel` 1. */
+/* Divides `axis_size` units of `unit_numel` elements among the ranks. With `unit_numel` 0 it is flat: `axis_size`
+ * counts elements, a unit is 16 bytes, and the last rank also owns the tail. Experts are placed with `unit_numel` 1. */
 typedef struct shunt_partition_desc {
   size_t struct_size;
   int64_t axis_size;
@@ -388,7 +394,7 @@ typedef struct shunt_epilogue_info {
 
 shunt_status shunt_epilogue_query(shunt_dtype c_dtype, shunt_epilogue_info* info);
 
-/* ---- Grouped GEMM: C[g] = A[g] * B[g]^T, accumulated in F32 ------------------------------------------------------- */
+/* ---- Grouped GEMM: C[g] = A[g] * B[g]^T, accumulated in F32 ------------------------------------------------------ */
 
 typedef int32_t shunt_gemm_layout;
 enum {
@@ -428,7 +434,7 @@ typedef struct shunt_gemm_desc {
   int32_t reserved;
 } shunt_gemm_desc;
 
-/* Sizes are read when the work runs, so one captured graph serves them all. */
+/* Sizes are read when the work runs, so one captured graph serves them all. Another layout's fields stay 0. */
 typedef struct shunt_gemm_args {
   size_t struct_size;
 
@@ -439,7 +445,7 @@ typedef struct shunt_gemm_args {
   int64_t c_stride;
   const int32_t* offsets; /* ragged: [num_groups + 1], not decreasing */
   const int32_t* counts;  /* masked: [num_groups] */
-  int64_t num_rows;       /* ragged: the rows that A and C hold; 0 is max_rows */
+  int64_t num_rows;       /* ragged: the rows that A and C hold; 0 is max_rows, unless has_num_rows */
   int64_t expected_rows;  /* a hint for the configuration: the likely rows of all groups together; 0 is all there are */
 
   /* General. Each is an array over the groups. A is [L, M, K], B [L, N, K] and C [L, M, N]; scales are dense. */
@@ -450,6 +456,9 @@ typedef struct shunt_gemm_args {
   const void* const* b_scale_pointers; /* null for BF16 */
   void* const* c_pointers;
   const int64_t* row_strides; /* [num_groups, 3] of A, B and C; null is dense */
+
+  int32_t has_num_rows; /* ragged: non-zero lets num_rows be 0, for a call with no rows */
+  int32_t reserved;
 } shunt_gemm_args;
 
 shunt_status shunt_gemm_query_sizes(const shunt_gemm_desc* desc, shunt_sizes* sizes);
@@ -458,7 +467,7 @@ shunt_status shunt_gemm_get_config(const shunt_plan* plan, int64_t expected_rows
 shunt_status shunt_gemm_execute(shunt_plan* plan, const shunt_gemm_args* args, void* workspace, size_t workspace_bytes,
                                 void* stream);
 
-/* ---- Routing: in F32; among equal scores the lower id wins -------------------------------------------------------- */
+/* ---- Routing: in F32; among equal scores the lower id wins ------------------------------------------------------- */
 
 typedef int32_t shunt_scoring;
 enum { SHUNT_SCORING_SOFTMAX = 0, SHUNT_SCORING_SIGMOID = 1 };
@@ -506,7 +515,7 @@ shunt_status shunt_route_plan(shunt_context* context, const shunt_route_desc* de
 shunt_status shunt_route_execute(shunt_plan* plan, const shunt_route_args* args, void* workspace,
                                  size_t workspace_bytes, void* stream);
 
-/* ---- Quantising: needs no workspace ------------------------------------------------------------------------------- */
+/* ---- Quantising: needs no workspace ------------------------------------------------------------------------------ */
 
 typedef struct shunt_quantize_desc {
   size_t struct_size;
@@ -529,13 +538,14 @@ shunt_status shunt_quantize_execute(shunt_plan* plan, const shunt_quantize_args*
 
 /* ---- Dispatch and combine, for engines that bring their own experts ------------------------------------------------
  *
- * Experts live in slots, which the partition spreads over the ranks. Without an expert map, expert e is in slot e. A map
- * is [num_experts, max_replicas] of slots, each row padded with -1; an expert's tokens take turns among its slots.
- * An id of -1 is unused, whatever its weight. A token may name an expert twice. Any other bad id counts as unused, and
- * shunt_plan_poll reports it. */
+ * Experts live in slots, which the partition spreads over the ranks. Without an expert map, expert e is in slot e. A
+ * map is [num_experts, max_replicas] of slots, each row padded with -1; token t of rank r takes entry (r + t) mod their
+ * count. An id of -1 is unused, whatever its weight. A token may name an expert twice. Any other bad id counts as
+ * unused, and shunt_plan_poll reports it. */
 
 /* With SEND, a call returns without waiting for peers, and RECEIVE with the same arguments and workspace must follow
- * before the plan's next SEND. The workspace is in use between the two. */
+ * before the plan's next SEND; in a graph, both or neither. Either half may use the workspace and any argument, but
+ * only SEND reads dispatch's `input` and combine's `rows`. */
 typedef int32_t shunt_phase;
 enum { SHUNT_PHASE_BOTH = 0, SHUNT_PHASE_SEND = 1, SHUNT_PHASE_RECEIVE = 2 };
 
@@ -556,6 +566,7 @@ typedef struct shunt_dispatch_desc {
   int32_t reserved;
 } shunt_dispatch_desc;
 
+/* NVFP4's rows->tensor_scale does not travel with the tokens, so it is the same on every rank. */
 typedef struct shunt_dispatch_args {
   size_t struct_size;
   int64_t num_tokens; /* may be 0, and differ between ranks */
@@ -614,7 +625,7 @@ shunt_status shunt_combine_plan(shunt_context* context, shunt_mesh* mesh, const 
 /* Collective. Needs no workspace. */
 shunt_status shunt_combine_execute(shunt_plan* plan, const shunt_combine_args* args, void* stream);
 
-/* ---- The MoE layer: y = sum(weight * down(act(gate(x), up(x)))) + shared(x) --------------------------------------- */
+/* ---- The MoE layer: y = sum(weight * down(act(gate(x), up(x)))) + shared(x) -------------------------------------- */
 
 /* With a limit, g is first capped at it and u clamped to plus or minus it. */
 typedef int32_t shunt_activation;
@@ -710,7 +721,7 @@ shunt_status shunt_moe_get_config(const shunt_plan* plan, int64_t num_tokens, sh
 shunt_status shunt_moe_execute(shunt_plan* plan, const shunt_moe_args* args, void* workspace, size_t workspace_bytes,
                                void* stream);
 
-/* ---- Collectives: all ranks of a mesh take part, and none needs a workspace --------------------------------------- */
+/* ---- Collectives: all ranks of a mesh take part, and none needs a workspace -------------------------------------- */
 
 /* Which ranks form a group. */
 typedef int32_t shunt_cluster_axis;
@@ -755,6 +766,7 @@ enum {
   SHUNT_TOPOLOGY_DIRECT = 3  /* each to all */
 };
 
+/* Among strides that are given, a 0 packs its dimension as the plan's lengths would, whatever a call's are. */
 typedef struct shunt_memory_config {
   size_t struct_size;
   const int64_t* strides; /* [num_dims] of the output, in host memory; null is dense */
@@ -806,8 +818,8 @@ shunt_status shunt_all_gather_get_schedule(const shunt_plan* plan, shunt_all_gat
 /* Collective. */
 shunt_status shunt_all_gather_execute(shunt_plan* plan, const shunt_all_gather_args* args, void* stream);
 
-/* Sums A * B^T over the group and leaves each rank its partition of the rows. Each tile is added into its owner's memory
- * in `c_dtype`, in arrival order, so the bits may differ between runs. */
+/* Sums A * B^T over the group and leaves each rank its partition of the rows. Each tile is added into its owner's
+ * memory in `c_dtype`, in arrival order, so the bits may differ between runs. */
 typedef struct shunt_gemm_reduce_scatter_desc {
   size_t struct_size;
   int64_t max_rows;
@@ -836,7 +848,7 @@ shunt_status shunt_gemm_reduce_scatter_plan(shunt_context* context, shunt_mesh* 
 shunt_status shunt_gemm_reduce_scatter_execute(shunt_plan* plan, const shunt_gemm_reduce_scatter_args* args,
                                                void* stream);
 
-/* ---- Checkpoints -------------------------------------------------------------------------------------------------- */
+/* ---- Checkpoints ------------------------------------------------------------------------------------------------- */
 
 /* A Hugging Face folder: config.json and single or sharded safetensors, memory-mapped. */
 typedef struct shunt_checkpoint shunt_checkpoint;
@@ -850,7 +862,8 @@ typedef struct shunt_checkpoint_info {
 
 shunt_status shunt_checkpoint_open(const char* folder, shunt_checkpoint** checkpoint);
 shunt_status shunt_checkpoint_get_info(const shunt_checkpoint* checkpoint, shunt_checkpoint_info* info);
-/* Fills in what the model fixes, with the stored format (BF16 for F16 and F32), and zeroes the rest. Set `max_tokens`. */
+/* Fills in what the model fixes, with the stored format (BF16 for F16 and F32), and zeroes the rest. The caller then
+ * sets `max_tokens`. */
 shunt_status shunt_checkpoint_describe(const shunt_checkpoint* checkpoint, int32_t layer, shunt_moe_desc* desc);
 void shunt_checkpoint_destroy(shunt_checkpoint* checkpoint);
 
@@ -866,8 +879,8 @@ typedef struct shunt_layer_desc {
   void* user_data;
   int32_t layer;
   int32_t rank;
-  int32_t num_ranks; /* 0 is 1 */
-  int32_t num_slots; /* with slot_experts */
+  int32_t num_ranks;  /* 0 is 1 */
+  int32_t num_slots;  /* with slot_experts */
   int32_t has_format; /* non-zero converts the experts to `format` while loading */
   shunt_format format;
 } shunt_layer_desc;

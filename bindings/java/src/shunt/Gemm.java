@@ -58,8 +58,8 @@ public final class Gemm extends Plan<Gemm.Desc> {
     public Memory offsets;
     /** Masked: [numGroups] ints. */
     public Memory counts;
-    /** Ragged: the rows that A and C hold; 0 is maxRows. */
-    public long numRows;
+    /** Ragged: the rows that A and C hold; null is maxRows. */
+    public Long numRows;
     public long expectedRows;
 
     public Args(Rows a, Weights b, Memory c) {
@@ -105,7 +105,7 @@ public final class Gemm extends Plan<Gemm.Desc> {
   public void execute(Args args, Memory workspace, Stream stream) {
     Call.require(desc.layout != Layout.GENERAL, "the general layout takes GeneralArgs");
     long rows = desc.layout == Layout.MASKED ? desc.numGroups * desc.maxRows
-        : args.numRows == 0                  ? desc.maxRows
+        : args.numRows == null               ? desc.maxRows
                                              : args.numRows;
     try (Launch launch = new Launch(context, stream)) {
       shunt_gemm_args struct = launch.call.own(new shunt_gemm_args());
@@ -115,7 +115,8 @@ public final class Gemm extends Plan<Gemm.Desc> {
       struct.setCStride(Launch.rowStride(args.c));
       struct.setOffsets(launch.dense("offsets", args.offsets, false, 32, 1, desc.numGroups + 1));
       struct.setCounts(launch.dense("counts", args.counts, false, 32, 1, desc.numGroups));
-      struct.setNumRows(args.numRows);
+      struct.setNumRows(args.numRows == null ? 0 : args.numRows);
+      struct.setHasNumRows(args.numRows == null ? 0 : 1);
       struct.setExpectedRows(args.expectedRows);
       run(launch, Capi::shunt_gemm_execute, struct, workspace);
     }

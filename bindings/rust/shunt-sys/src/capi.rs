@@ -583,6 +583,8 @@ pub struct shunt_gemm_args {
     pub b_scale_pointers: *const *const ::std::os::raw::c_void,
     pub c_pointers: *const *mut ::std::os::raw::c_void,
     pub row_strides: *const i64,
+    pub has_num_rows: i32,
+    pub reserved: i32,
 }
 impl Default for shunt_gemm_args {
     fn default() -> Self {

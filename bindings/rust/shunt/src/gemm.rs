@@ -43,8 +43,8 @@ pub struct GemmArgs<'s> {
     pub offsets: View<'s>,
     /// Masked: `[num_groups]` of `i32`.
     pub counts: View<'s>,
-    /// Ragged: the rows that A and C hold; 0 is `max_rows`.
-    pub num_rows: usize,
+    /// Ragged: the rows that A and C hold, if not `max_rows`.
+    pub num_rows: Option<usize>,
     pub expected_rows: usize,
 }
 
@@ -78,8 +78,7 @@ impl<'c> Gemm<'c> {
         require(desc.layout != GemmLayout::General, || "the general layout is run with execute_general".into())?;
         let rows = match (desc.layout, args.num_rows) {
             (GemmLayout::Masked, _) => desc.num_groups * desc.max_rows,
-            (_, 0) => desc.max_rows,
-            (_, rows) => rows,
+            (_, rows) => rows.unwrap_or(desc.max_rows),
         };
         let a = args.a.raw(place, desc.format.of_activations(), [rows, desc.k])?;
         let b = args.b.raw(place, "b", [desc.num_groups, desc.n, desc.k])?;
@@ -91,7 +90,8 @@ impl<'c> Gemm<'c> {
             c_stride: c.row_stride,
             offsets: place.dense("offsets", args.offsets, Kind::I32, [1, desc.num_groups + 1])?,
             counts: place.dense("counts", args.counts, Kind::I32, [1, desc.num_groups])?,
-            num_rows: args.num_rows.to_raw(),
+            num_rows: args.num_rows.unwrap_or(0).to_raw(),
+            has_num_rows: args.num_rows.is_some().into(),
             expected_rows: args.expected_rows.to_raw()
         });
         unsafe { self.run(sys::shunt_gemm_execute, queue, &raw, workspace) }
