@@ -17,8 +17,9 @@ Plan::Plan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh)
 
 void Plan::poll() const {
   check_mesh_alive();
+  const Fault bad_input = faults().bad_input.take();
   throw_fault(faults().overflow.take());
-  throw_fault(faults().bad_input.take());
+  throw_fault(bad_input);
 }
 
 shunt_mesh_desc Plan::ranks() const { return mesh_ ? mesh_->desc() : queried_ranks(nullptr); }

@@ -71,8 +71,7 @@ BACKEND_CASES(MoeFixture, BadIdDoesNotHideAnOverflow, fixture_modes()) {
   model.desc.receive_capacity = 4;
   const Layer layer(backend, param.ranks, model);
   layer.run(std::vector(param.ranks, fixture_batch(model, 5, {0, 99})), SHUNT_ERROR_OVERFLOW, "rank 0");
-  layer.finish(SHUNT_ERROR_BAD_INPUT, "99");
-  layer.finish();
+  expect_rows(layer, fixture_batch(model, 1, {0, 1}), {1.5});
 }
 
 BACKEND_CASES(MoeFixture, UnevenExperts, fixture_modes()) {

@@ -279,8 +279,8 @@ typedef struct shunt_sizes {
 
 /* `_query_sizes` gives the same with no context. Its `mesh` is null for one rank, and AUTO counts as PEER. */
 shunt_status shunt_plan_get_sizes(const shunt_plan* plan, shunt_sizes* sizes);
-/* Returns why the mesh is finished; else returns, and forgets, an overflow that the plan's queued work has met so far;
- * else its first bad input. It does not synchronise, so call it once the stream has. */
+/* Returns why the mesh is finished, or else what the plan's queued work has met since the last poll: an overflow, or
+ * else the first bad input. It does not synchronise, so call it once the stream has. */
 shunt_status shunt_plan_poll(shunt_plan* plan);
 void shunt_plan_destroy(shunt_plan* plan);
 
