@@ -62,21 +62,25 @@ PyObject* read_capsule(PyObject* capsule) {
 }
 
 /* A consumer may call this on any thread, and after the interpreter has ended. */
-static void release(Managed* managed) {
+static void release(void* holder, PyObject* owner) {
   if (Py_IsInitialized()) {
     const PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF(managed->owner);
+    Py_DECREF(owner);
     PyGILState_Release(state);
   }
-  free(managed);
+  free(holder);
 }
+
+static void release_managed(Managed* managed) { release(managed, managed->owner); }
+static void release_versioned(Versioned* versioned) { release(versioned, versioned->owner); }
 
 /* A consumer renames the capsule when it takes the tensor over. */
 static void release_unless_consumed(PyObject* capsule) {
-  if (PyCapsule_IsValid(capsule, kManagedName)) release(PyCapsule_GetPointer(capsule, kManagedName));
+  if (PyCapsule_IsValid(capsule, kManagedName)) release_managed(PyCapsule_GetPointer(capsule, kManagedName));
+  if (PyCapsule_IsValid(capsule, kVersionedName)) release_versioned(PyCapsule_GetPointer(capsule, kVersionedName));
 }
 
-PyObject* make_capsule(PyObject* owner, PyObject* description) {
+PyObject* make_capsule(PyObject* owner, PyObject* description, int is_versioned) {
   Tensor tensor = {0};
   unsigned long long address = 0;
   PyObject* shape = NULL;
@@ -87,13 +91,23 @@ PyObject* make_capsule(PyObject* owner, PyObject* description) {
   tensor.data = (char*)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
   tensor.num_dims = (int32_t)PyTuple_Size(shape);
 
-  Managed* managed = malloc(sizeof(Managed) + (tensor.num_dims * sizeof(int64_t)));
-  if (managed == NULL) return PyErr_NoMemory();
-  tensor.shape = (int64_t*)(managed + 1);
+  /* The shape follows whichever struct is used. */
+  union {
+    Managed managed;
+    Versioned versioned;
+  }* holder = malloc(sizeof *holder + (tensor.num_dims * sizeof(int64_t)));
+  if (holder == NULL) return PyErr_NoMemory();
+  tensor.shape = (int64_t*)(holder + 1);
   for (int32_t i = 0; i < tensor.num_dims; ++i) tensor.shape[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
-  *managed = (Managed){.tensor = tensor, .owner = Py_NewRef(owner), .release = release};
+  if (is_versioned) {
+    holder->versioned =
+        (Versioned){.major = 1, .owner = Py_NewRef(owner), .release = release_versioned, .tensor = tensor};
+  } else {
+    holder->managed = (Managed){.tensor = tensor, .owner = Py_NewRef(owner), .release = release_managed};
+  }
 
-  PyObject* capsule = PyErr_Occurred() ? NULL : PyCapsule_New(managed, kManagedName, release_unless_consumed);
-  if (capsule == NULL) release(managed);
+  const char* name = is_versioned ? kVersionedName : kManagedName;
+  PyObject* capsule = PyErr_Occurred() ? NULL : PyCapsule_New(holder, name, release_unless_consumed);
+  if (capsule == NULL) release(holder, owner);
   return capsule;
 }

@@ -8,7 +8,7 @@
  * the capsule, which keeps the memory alive. */
 PyObject* read_capsule(PyObject* capsule);
 
-/* A capsule of a dense tensor, which keeps `owner` alive. */
-PyObject* make_capsule(PyObject* owner, PyObject* description);
+/* A capsule of a dense tensor, which keeps `owner` alive. Only a versioned one says that it may be written. */
+PyObject* make_capsule(PyObject* owner, PyObject* description, int is_versioned);
 
 #endif

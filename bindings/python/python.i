@@ -8,8 +8,8 @@
 #include "capi.h"
 #include "exchange.h"
 
-static void raise_status(shunt_status status) {
-  PyObject* message = PyUnicode_DecodeFSDefault(shunt_last_error());  // before an import can run a finaliser
+static void raise_status(shunt_status status, const char* reason) {
+  PyObject* message = PyUnicode_DecodeFSDefault(reason);  // before an import can run a finaliser
   PyObject* errors = message != NULL ? PyImport_ImportModule("shunt.errors") : NULL;
   PyObject* error = errors != NULL ? PyObject_CallMethod(errors, "error_for", "iO", status, message) : NULL;
   if (error != NULL) PyErr_SetObject((PyObject*)Py_TYPE(error), error);
@@ -28,7 +28,7 @@ static PyObject* add_result(PyObject* results, PyObject* result) {
 
 %typemap(out) shunt_status {
   if ($1 != SHUNT_OK) {
-    raise_status($1);
+    raise_status($1, shunt_last_error());
     SWIG_fail;
   }
   $result = SWIG_Py_Void();
@@ -36,10 +36,14 @@ static PyObject* add_result(PyObject* results, PyObject* result) {
 
 // Unlike SWIG's own, these take NumPy's and PyTorch's scalars too.
 %typemap(in) int32_t, int64_t {
-  const long long given = PyLong_AsLongLong($input);
+  int overflows = 0;
+  const long long given = PyLong_AsLongLongAndOverflow($input, &overflows);
   if (PyErr_Occurred()) SWIG_fail;
   $1 = ($1_ltype)given;
-  if ($1 != given) SWIG_exception_fail(SWIG_OverflowError, "an argument of $symname is out of range");
+  if (overflows != 0 || $1 != given) {
+    raise_status(SHUNT_ERROR_INVALID_ARGUMENT, "$1_name is out of range");
+    SWIG_fail;
+  }
 }
 %typemap(in) float {
   $1 = (float)PyFloat_AsDouble($input);
@@ -80,7 +84,7 @@ RESULT(const shunt_moe_weights** weights, SWIG_NewPointerObj(*$1, $*1_descriptor
 
 %feature("nothread");
 PyObject* read_capsule(PyObject* capsule);
-PyObject* make_capsule(PyObject* owner, PyObject* description);
+PyObject* make_capsule(PyObject* owner, PyObject* description, int is_versioned);
 %feature("nothread", "");
 
 %include "capi.i"

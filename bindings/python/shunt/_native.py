@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import operator
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ def struct(name: str, /, **fields: Any) -> Any:
     for field, value in fields.items():
         try:
             setattr(native, field, value)
-        except OverflowError:
+        except (OverflowError, InvalidArgumentError):
             raise InvalidArgumentError(f"{field} is {value}, which is out of range") from None
         except TypeError:
             raise TypeError(f"{field} cannot be {value!r}") from None
@@ -69,6 +70,26 @@ class Record:
         return cls._read(native)
 
 
+# The threads on which a stream has run Python. The collector may run there too, where destroying would wait for itself.
+stream_threads: set[int] = set()
+
+
+def destroy_with(owner: object, destroy: Callable[..., None], *arguments: Any, at_exit: bool) -> None:
+    """Calls `destroy` when `owner` goes; but not in a forked child, which has none of the library's threads."""
+    process = os.getpid()
+
+    def finalize() -> None:
+        if os.getpid() != process:
+            return
+        if threading.get_ident() in stream_threads:
+            threading.Thread(target=destroy, args=arguments, daemon=False).start()
+        else:
+            destroy(*arguments)
+
+    finalizer: Any = weakref.finalize(owner, finalize)
+    finalizer.atexit = at_exit
+
+
 class Handle:
     """Owns one of the library's objects, until the last reference goes."""
 
@@ -76,8 +97,7 @@ class Handle:
 
     def _own(self, handle: int, destroy: Callable[[int], None]) -> None:
         self._handle = handle
-        finalizer: Any = weakref.finalize(self, destroy, handle)
-        finalizer.atexit = False  # other threads may still be using it
+        destroy_with(self, destroy, handle, at_exit=False)  # other threads may still be using it
 
     def __reduce__(self) -> str:
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")

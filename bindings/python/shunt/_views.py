@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from . import _capi
 from .enums import DType
-from .errors import InvalidArgumentError
+from .errors import InvalidArgumentError, require
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13  # DLPack's device types
 UNORDERED = -1  # DLPack's stream for a consumer that needs no ordering
@@ -128,18 +128,26 @@ class View(NamedTuple):
         return tuple(outer)
 
 
+def _capsule_of(tensor: Any, ordering: dict[str, int]) -> object:
+    try:
+        return tensor.__dlpack__(max_version=(1, 0), **ordering)
+    except TypeError:  # a library from before DLPack 1
+        return tensor.__dlpack__(**ordering)
+
+
 def view_of(name: str, tensor: Any, stream: int = UNORDERED) -> View:
     """The tensor's library orders what it has queued before `stream`, which is in DLPack's numbering."""
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a tensor that supports DLPack")
-    if getattr(tensor, "requires_grad", False):
-        tensor = tensor.detach()
+    if is_torch(tensor):
+        require(not tensor.is_neg(), f"{name} is lazily negated; call resolve_neg() on it")
+        tensor = tensor.detach()  # holds the storage, which assigning to the original's `data` would let go
     device_type, device = tensor.__dlpack_device__()
     ordering = {"stream": stream} if device_type in (CUDA, MANAGED) else {}
     try:
-        capsule = tensor.__dlpack__(max_version=(1, 0), **ordering)
-    except TypeError:  # a library from before DLPack 1
-        capsule = tensor.__dlpack__(**ordering)
+        capsule = _capsule_of(tensor, ordering)
+    except BufferError as error:
+        raise InvalidArgumentError(f"{name} cannot be shared: {error}") from None
     address, _, layout, shape, strides, read_only = _capi.read_capsule(capsule)
     return View(
         name=name,
@@ -152,6 +160,10 @@ def view_of(name: str, tensor: Any, stream: int = UNORDERED) -> View:
         read_only=read_only,
         owner=(tensor, capsule),
     )
+
+
+def is_torch(tensor: object) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def library_of(tensor: object) -> Any:

@@ -82,10 +82,24 @@ class Array:
         (self._fetch or ctypes.memmove)(copy.ctypes.data, self._address, self.nbytes)
         return (copy.astype("uint32") << 16).view("float32") if self.dtype == "bfloat16" else copy
 
-    def __dlpack__(self, *, stream: int | None = None, max_version: tuple[int, int] | None = None) -> Any:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> "NDArray[Any]":
+        require(copy is not False, "an Array converts only by copying; from_dlpack shares its memory")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         """An Array knows of no queued work: synchronise first, or go on with the stream that wrote it."""
         device = self._device if self._device[0] == CUDA else (CPU, 0)
-        return _capi.make_capsule(self._owner, (self._address, device, TYPES[self.dtype], self.shape))
+        if copy or dl_device not in (None, device, self._device):
+            raise BufferError("an Array is shared only in place; numpy() makes a copy")
+        is_versioned = max_version is not None and max_version[0] >= 1
+        return _capi.make_capsule(self._owner, (self._address, device, TYPES[self.dtype], self.shape), is_versioned)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device

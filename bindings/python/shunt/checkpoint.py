@@ -13,6 +13,7 @@ from .blocks import partition
 from .context import Context
 from .descs import MoeDesc
 from .enums import DType, Format
+from .errors import require_type
 
 _PROGRESS = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
@@ -75,6 +76,7 @@ class Checkpoint(Handle):
         progress: Callable[[int, int], None] | None = None,
     ) -> Layer:
         """Reads this rank's experts. `slot_experts` names the expert in each slot; `progress` gets bytes and total."""
+        require_type("context", context, Context)
         keep: list[object] = []
         num_slots = 0 if slot_experts is None else len(slot_experts)
         shape = layer_shape(

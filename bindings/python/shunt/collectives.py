@@ -84,6 +84,8 @@ class AllGather(MeshPlan[AllGatherDesc]):
     def _native_desc(cls, desc: AllGatherDesc, ranks: MeshDesc, keep: list[object]) -> Any:
         native = super()._native_desc(desc, ranks, keep)
         _check_shard_lengths(desc.shard_lengths, ranks.group(desc.cluster_axis)[1])
+        strides = desc.memory_config.strides if desc.memory_config else None
+        require(strides is None or 0 not in strides, f"memory_config.strides is {strides}; none may be 0")
         return native
 
     @property

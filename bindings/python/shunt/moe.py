@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from . import _capi
 from ._launch import Launch
 from ._native import struct
-from ._views import F32, FLOATS, I32, Tensor, View, library_of
+from ._views import F32, FLOATS, I32, Tensor, View, is_torch, library_of
 from .arrays import Array
 from .checkpoint import Layer, layer_shape
 from .descs import GemmConfig, MoeDesc
@@ -20,9 +20,23 @@ from .streams import AnyStream
 TensorT = TypeVar("TensorT", bound=Tensor)
 
 
+class _CheckedWeights:
+    """A shunt_moe_weights, and the views that keep its memory alive."""
+
+    def __init__(self, native: Any, launch: Launch) -> None:
+        self.native = native
+        self._launch = launch
+        tensors: list[Any] = [tensor for tensor, _ in launch.used if is_torch(tensor)]
+        self._addresses = [(tensor, tensor.data_ptr()) for tensor in tensors]
+
+    def is_current(self) -> bool:
+        """Module.to and offloading give a tensor other memory."""
+        return all(tensor.data_ptr() == address for tensor, address in self._addresses)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MoeWeights:
-    """A rank's own weights. A bare tensor stands for BF16 Weights. Make this once: it is checked on first use."""
+    """A rank's own weights. A bare tensor stands for BF16 Weights. Make this once: checking it takes time."""
 
     gate: Weights | Tensor | None = None  # [local slots, intermediate, hidden]
     up: Weights | Tensor | None = None
@@ -31,11 +45,12 @@ class MoeWeights:
     shared_up: Weights | Tensor | None = None
     shared_down: Weights | Tensor | None = None
     router: Router | None = None
-    _checked: dict[object, tuple[Any, Launch]] = field(default_factory=dict, init=False, repr=False)
+    _checked: dict[object, _CheckedWeights] = field(default_factory=dict, init=False, repr=False)
 
-    def _native(self, plan: "Moe") -> Any:
+    def _check(self, plan: "Moe") -> _CheckedWeights:
         key = (plan.context._device, *plan._shape.values())
-        if key not in self._checked:
+        checked = self._checked.get(key)
+        if checked is None or not checked.is_current():
             desc = plan.desc
             launch = Launch(plan.context, None, Weights._of(self.gate).data if self.gate is not None else None)
             native = struct("moe_weights")
@@ -48,8 +63,8 @@ class MoeWeights:
                         setattr(native, name, Weights._of(weights)._native(launch, name, experts, n, k))
             if self.router is not None:
                 native.router = self.router._native(launch, desc.num_experts, desc.hidden)
-            self._checked.setdefault(key, (native, launch))
-        return self._checked[key][0]
+            checked = self._checked[key] = _CheckedWeights(native, launch)
+        return checked
 
 
 class Moe(DispatchingPlan[MoeDesc]):
@@ -99,14 +114,13 @@ class Moe(DispatchingPlan[MoeDesc]):
             input_stride=input_stride,
             output=output.address,
             output_stride=output_stride,
-            weights=self._native_weights(weights),
+            weights=self._native_weights(launch, weights),
             ids=launch.array("ids", ids, I32, tokens, desc.top_k),
             route_weights=launch.array("route_weights", route_weights, F32, tokens, desc.top_k),
             **self._balancing(launch, expert_map, expert_load),
         )
         if logits is not None:
             set_logits(args, launch, logits, tokens, desc.num_experts)
-        launch.used.append((weights, None))
         self._run(launch, _capi.shunt_moe_execute, args, *self._lend(launch, workspace))
         return out
 
@@ -114,15 +128,18 @@ class Moe(DispatchingPlan[MoeDesc]):
     def _shape(self) -> dict[str, int]:
         return layer_shape(self.desc, self._ranks.rank, self._ranks.num_ranks)
 
-    def _native_weights(self, weights: Layer | MoeWeights) -> Any:
+    def _native_weights(self, launch: Launch, weights: Layer | MoeWeights) -> Any:
         if isinstance(weights, MoeWeights):
-            return weights._native(self)
+            checked = weights._check(self)
+            launch.used.append((checked, None))
+            return checked.native
         if not isinstance(weights, Layer):
             raise TypeError(f"weights is a {type(weights).__name__}; it must be a Layer or MoeWeights")
         require(weights._device == self.context._device, "the layer was loaded on another device")
         for name, value in weights._shape.items():
             if value != self._shape[name]:
                 raise InvalidArgumentError(f"the layer's {name} is {value}, but the plan's is {self._shape[name]}")
+        launch.used.append((weights, None))
         return weights._weights
 
     def _new_output(self, input: TensorT, view: View, rows: int) -> TensorT:
@@ -132,5 +149,4 @@ class Moe(DispatchingPlan[MoeDesc]):
         if library is None or view.device != self.context._device:
             require(isinstance(input, Array), "out must be given with this kind of input")
             return cast(TensorT, self.context.empty(shape, view.dtype))
-        is_torch = library.__name__ == "torch"
-        return cast(TensorT, tensor.new_empty(shape) if is_torch else library.empty(shape, tensor.dtype))
+        return cast(TensorT, tensor.new_empty(shape) if is_torch(input) else library.empty(shape, tensor.dtype))

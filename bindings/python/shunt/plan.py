@@ -1,5 +1,6 @@
 """What all plans share."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -10,7 +11,7 @@ from ._views import Tensor
 from .blocks import partition
 from .context import Context
 from .descs import MeshDesc
-from .errors import require
+from .errors import require, require_type
 from .mesh import Mesh
 
 DescT = TypeVar("DescT", bound=Record)
@@ -37,13 +38,13 @@ class Plan(Handle, Generic[DescT]):
         self._own(handle, _capi.shunt_plan_destroy)
         self._context = context
         self._desc = desc
+        self._turn = threading.Lock()  # calls release the GIL
         self.sizes = Sizes._query(_capi.shunt_plan_get_sizes, handle)
         self._workspace = context.empty(self.sizes.workspace_bytes if own_workspace else 0, "uint8")
 
     @classmethod
     def _native_desc(cls, desc: DescT, ranks: MeshDesc, keep: list[object]) -> Any:
-        if not isinstance(desc, cls._desc_type):
-            raise TypeError(f"desc is a {type(desc).__name__}; it must be a {cls._desc_type.__name__}")
+        require_type("desc", desc, cls._desc_type)
         return desc._native(keep)
 
     @property
@@ -66,9 +67,10 @@ class Plan(Handle, Generic[DescT]):
 
     def _run(self, launch: Launch, function: Any, *arguments: Any) -> None:
         launch.used.append((self, None))
-        launch.run(function, self._handle, *arguments)
-        if launch.waits:
-            self.poll()
+        with self._turn:
+            launch.run(function, self._handle, *arguments)
+            if launch.waits:
+                self.poll()
 
 
 class LocalPlan(Plan[DescT]):
@@ -78,6 +80,7 @@ class LocalPlan(Plan[DescT]):
     _query_sizes: ClassVar[Any] = None
 
     def __init__(self, context: Context, desc: DescT, *, own_workspace: bool = True) -> None:
+        require_type("context", context, Context)
         keep: list[object] = []
         handle = self._create(context._handle, self._native_desc(desc, ONE_RANK, keep))
         self._start(context, desc, handle, own_workspace)
@@ -98,7 +101,11 @@ class MeshPlan(Plan[DescT]):
     _query_sizes: ClassVar[Any]
 
     def __init__(self, context: Context, desc: DescT, mesh: Mesh | None = None, *, own_workspace: bool = True) -> None:
-        require(mesh is None or mesh.context is context, "mesh was made on another context")
+        require_type("context", context, Context)
+        require_type("desc", desc, self._desc_type)
+        if mesh is not None:
+            require_type("mesh", mesh, Mesh)
+            require(mesh.context is context, "mesh was made on another context")
         keep: list[object] = []
         self._mesh = mesh
         self._ranks = mesh.desc if mesh else ONE_RANK

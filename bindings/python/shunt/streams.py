@@ -1,13 +1,14 @@
 """Streams, events and graphs, for the CPU backend and for programs with no other CUDA library."""
 
 import ctypes
-import weakref
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
 
 from . import _capi
-from ._native import Handle, function_address
+from ._native import Handle, destroy_with, function_address, stream_threads
+from ._views import View
 from .enums import Backend
 from .errors import Error, require
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from .context import Context
 
 _HOST_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_InUse = dict[int, object]
+_InUse = dict[tuple[int, int], object]
 
 
 def _destroy_stream(context: "Context", handle: int, in_use: list[_InUse]) -> None:
@@ -31,7 +32,7 @@ class Stream(Handle):
         self._handle = _capi.shunt_stream_create(context._handle)
         self._in_use: list[_InUse] = [{}]  # the last is being added to
         # The finaliser holds these too, so that they outlast the work even in a garbage cycle or at exit.
-        weakref.finalize(self, _destroy_stream, context, self._handle, self._in_use)
+        destroy_with(self, _destroy_stream, context, self._handle, self._in_use, at_exit=True)
 
     @property
     def cuda_stream(self) -> int:
@@ -49,6 +50,7 @@ class Stream(Handle):
         """Runs `function` on another thread, in stream order. It must not call Shunt or CUDA."""
 
         def call(_user_data: int) -> None:
+            stream_threads.add(threading.get_ident())
             function()
 
         native = _HOST_FUNCTION(call)
@@ -73,9 +75,9 @@ class Stream(Handle):
         self._in_use.pop()
         graph._own(_capi.shunt_graph_end_capture(self.context._handle, self._handle), _capi.shunt_graph_destroy)
 
-    def _retain(self, used: Iterable[tuple[object, object]]) -> None:
-        """Takes objects, each with whatever else must live as long. A loop over the same tensors adds nothing."""
-        self._in_use[-1].update((id(key), (key, extra)) for key, extra in used)
+    def _retain(self, used: Iterable[tuple[object, View | None]]) -> None:
+        """Takes objects, tensors with their views. A loop over the same tensors, in the same places, adds nothing."""
+        self._in_use[-1].update(((id(key), view.address if view else 0), (key, view)) for key, view in used)
 
 
 class _TorchStream(Protocol):

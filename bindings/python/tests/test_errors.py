@@ -1,9 +1,13 @@
 import copy
 import dataclasses
 import gc
+import subprocess
+import sys
+import textwrap
 import threading
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -36,6 +40,11 @@ BAD_CALLS: dict[str, Callable[[], object]] = {
     "stream must be a shunt.Stream": lambda: MOE(X, LAYER, stream=1234),
     "nccl_comm is null": lambda: make_ranks(shunt.Backend.CPU)[0].mesh.connect_nccl(0),
     "embedded null": lambda: shunt.Checkpoint(f"{QWEN}\0"),
+    "layer is out of range": lambda: CHECKPOINT.describe(2**32, max_tokens=1),
+    "input cannot be shared": lambda: MOE(X.astype(">f4"), LAYER),
+    "none may be 0": lambda: shunt.AllGather(
+        CPU, shunt.AllGatherDesc(shape=(4, 8), dim=0, element_bytes=4, memory_config=shunt.MemoryConfig(strides=(0, 1)))
+    ),
     "negative": lambda: CPU.empty((-1, -1), "uint8"),
 }
 
@@ -48,7 +57,14 @@ def test_bad_argument_is_a_value_error(message: str) -> None:
 
 def test_wrong_kind_of_object_is_a_type_error() -> None:
     anything: Any = [1, 2]
-    for call in (lambda: MOE(anything, LAYER), lambda: MOE(X, anything), lambda: shunt.Moe(CPU, anything)):
+    for call in (
+        lambda: MOE(anything, LAYER),
+        lambda: MOE(X, anything),
+        lambda: shunt.Moe(CPU, anything),
+        lambda: shunt.Moe(anything, DESC),
+        lambda: shunt.Moe(CPU, DESC, anything),
+        lambda: CHECKPOINT.load(anything),
+    ):
         with pytest.raises(TypeError, match="is a list"):
             call()
     with pytest.raises(TypeError, match="cannot be copied"):
@@ -103,6 +119,53 @@ def test_array_outlives_its_owner_in_numpy() -> None:
     shared = np.from_dlpack(CPU.upload(X))
     gc.collect()
     assert (shared == X).all()
+
+
+def test_array_converts_to_numpy() -> None:
+    array = CPU.upload(X)
+    assert (np.asarray(array) == X).all()
+    if np.lib.NumpyVersion(np.__version__) >= "2.2.5":  # which first shares a versioned capsule for writing
+        np.from_dlpack(array)[0, 0] = 5
+        assert array.numpy()[0, 0] == 5
+
+
+def test_threads_take_turns_at_a_plan() -> None:
+    expected = MOE(X, LAYER)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(
+            lambda row: (MOE(X[row : row + 2], LAYER) == expected[row : row + 2]).all(), [0, 9, 21] * 200
+        )
+        assert all(results)
+
+
+AWKWARD_THREADS = {
+    "collector_in_a_callback": """
+        gc.disable()
+        cycle = [stream, context.empty(64, "uint8")]
+        cycle.append(cycle)
+        gate, done = threading.Event(), threading.Event()
+        stream.call_host(lambda: (gate.wait(), gc.collect(), done.set()))
+        del cycle, stream
+        gate.set()
+        done.wait()
+    """,
+    "forked_child": """
+        array = context.empty(64, "uint8")
+        if os.fork() == 0:
+            with contextlib.suppress(ValueError):
+                context.fill(array, 0)
+                sys.exit(1)
+            sys.exit(0)
+        assert os.wait()[1] == 0
+    """,
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD_THREADS)
+def test_finalisers_do_not_hang(name: str) -> None:
+    start = "import contextlib, gc, os, shunt, sys, threading\n"
+    start += "context = shunt.Context(shunt.Backend.CPU)\nstream = shunt.Stream(context)"
+    subprocess.run([sys.executable, "-c", start + textwrap.dedent(AWKWARD_THREADS[name])], check=True, timeout=60)
 
 
 def test_stream_holds_a_temporary_until_it_is_synchronised() -> None:

@@ -1,6 +1,7 @@
 """PyTorch, CuPy and transformers, where they are installed."""
 
 import runpy
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,25 @@ def test_torch_tensors(context: shunt.Context) -> None:
     y = moe(x[None].requires_grad_(), layer)
     assert (y.dtype, y.device, y.shape) == (torch.bfloat16, x.device, (1, 37, 128))
     assert worst_error(y[0].float().cpu().numpy(), EXPECTED) < BF16_TOLERANCE
+
+
+def test_torch_weights_whose_data_is_replaced() -> None:
+    torch = pytest.importorskip("torch")
+    context = shunt.Context(shunt.Backend.CPU)
+    desc = shunt.MoeDesc(max_tokens=1, hidden=64, intermediate=64, num_experts=1, top_k=1)
+    moe, stream, gate = shunt.Moe(context, desc), shunt.Stream(context), threading.Event()
+    up, down, x = (torch.rand(shape).bfloat16() for shape in ((1, 64, 64), (1, 64, 64), (1, 64)))
+    weights, logits = shunt.MoeWeights(gate=up, up=up, down=down), torch.zeros(1, 1)
+    expected = moe(x, weights, logits=logits)
+    stream.call_host(lambda: gate.wait(30))
+    before = moe(x, weights, logits=logits, stream=stream)
+    x.data, down.data = x.data.clone(), 2 * down.data
+    litter = [torch.full_like(each, torch.nan) for each in (x, down) * 20]  # takes any memory that was freed
+    after = moe(x, weights, logits=logits, stream=stream)
+    gate.set()
+    stream.synchronize()
+    del litter
+    assert torch.equal(before, expected) and torch.equal(after, 2 * expected)
 
 
 @pytest.mark.parametrize("way", ["current", "named", "graph"])
