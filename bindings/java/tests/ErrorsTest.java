@@ -1,11 +1,14 @@
 import static org.junit.Assert.assertEquals;
+import static org.junit.Assert.assertNotNull;
 import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
+import java.lang.ref.WeakReference;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import org.junit.Test;
+import shunt.AllGather;
 import shunt.Buffer;
 import shunt.Checkpoint;
 import shunt.HostTensor;
@@ -14,6 +17,7 @@ import shunt.Memory;
 import shunt.Mesh;
 import shunt.Moe;
 import shunt.ShuntException;
+import shunt.Stream;
 
 public final class ErrorsTest extends Fixture {
   private final Checkpoint checkpoint = keep(new Checkpoint(folder("qwen3_moe")));
@@ -41,6 +45,32 @@ public final class ErrorsTest extends Fixture {
     Layer.Desc half = new Layer.Desc();
     half.numRanks = 2;
     assertRefused("localSlots=4", () -> moe.execute(keep(checkpoint.load(context, half)), null, workspace, stream));
+  }
+
+  @Test
+  public void whatWouldBeMisreadIsRefused() {
+    assertRefused("BIG_ENDIAN", () -> context.upload(ByteBuffer.allocate(4).putFloat(1).flip()));
+    assertRefused("stride", () -> stream.copy(y, Memory.of(ByteBuffer.allocateDirect(16)).withRowStride(2)));
+    Moe.Args args = new Moe.Args(1, x, y);
+    args.logits = keep(context.upload(new float[8]));
+    assertRefused("logitsDtype", () -> run(args));
+    AllGather.Desc gather = new AllGather.Desc(4, 8);
+    gather.elementBytes = 4;
+    gather.memoryConfig = new AllGather.MemoryConfig();
+    gather.memoryConfig.strides = new long[] {0, 1};
+    assertRefused("above 0", () -> new AllGather(context, null, gather));
+    assertEquals(5L, keep(context.upload(5L, 6L)).read().getLong());
+    assertEquals(2, keep(context.upload((short) 7)).bytes());
+  }
+
+  @Test
+  public void aDroppedStreamKeepsItsBuffers() {
+    ByteBuffer target = ByteBuffer.allocateDirect(16);
+    WeakReference<ByteBuffer> watched = new WeakReference<>(target);
+    new Stream(context).copy(Memory.of(target), x.slice(0, 16));
+    target = null;
+    System.gc();
+    assertNotNull(watched.get());
   }
 
   @Test

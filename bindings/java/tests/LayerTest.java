@@ -140,8 +140,9 @@ public final class LayerTest extends Fixture {
       Moe moe = keep(new Moe(rank.context(), rank.mesh(), desc));
       assertEquals(Moe.querySizes(desc, rank.mesh().desc()), moe.sizes());
       int tokens = rank.index() == 0 ? 20 : 17;
-      Buffer x = keep(
-          rank.context().upload(hiddenStates(name, "input").slice(20 * rank.index() * rowBytes, tokens * rowBytes)));
+      Buffer x = keep(rank.context().upload(hiddenStates(name, "input")
+              .slice(20 * rank.index() * rowBytes, tokens * rowBytes)
+              .order(ByteOrder.nativeOrder())));
       Buffer y = keep(rank.context().allocate(x.bytes()));
       Buffer workspace = keep(moe.allocateWorkspace());
       return new Job(() -> moe.execute(layer, new Moe.Args(tokens, x, y), workspace, rank.stream()), y);

@@ -58,6 +58,8 @@ public final class AllGather extends Plan<AllGather.Desc> {
 
     private Desc checked(Mesh.Desc ranks) {
       checkLength("memoryConfig.strides", strides(), shape.length);
+      Call.require(strides() == null || Arrays.stream(strides()).allMatch(stride -> stride > 0),
+          "memoryConfig.strides must all be above 0");
       checkLength("shardLengths", shardLengths, ranks == null ? 1 : ranks.groupSize(clusterAxis));
       return this;
     }

@@ -20,7 +20,7 @@ public final class Buffer extends Memory implements AutoCloseable {
   public Buffer write(ByteBuffer source) {
     Call.require(source.remaining() <= bytes(), "%d bytes exceed the buffer's %d", source.remaining(), bytes());
     try (Call call = new Call()) {
-      copyNow(call, address, call.bytes(source), source.remaining());
+      copyNow(call, address, call.bytes(Call.inNativeOrder("source", source)), source.remaining());
     }
     return this;
   }

@@ -64,6 +64,13 @@ final class Call implements AutoCloseable {
     return aligned.slice(0, (int) bytes).order(ByteOrder.nativeOrder());
   }
 
+  /** A new, sliced or duplicated buffer is big-endian, and numbers put in it would be read as others. */
+  static ByteBuffer inNativeOrder(String name, ByteBuffer numbers) {
+    require(numbers.order() == ByteOrder.nativeOrder(), "%s is %s; give it order(ByteOrder.nativeOrder())", name,
+        numbers.order());
+    return numbers;
+  }
+
   <S extends Struct> S own(S struct) {
     structs.add(struct);
     return struct;

@@ -57,7 +57,7 @@ public final class Context extends Handle {
 
   /** A copy of the remaining bytes in the context's memory. */
   public Buffer upload(ByteBuffer bytes) {
-    return allocate(bytes.remaining()).write(bytes);
+    return allocate(Call.inNativeOrder("bytes", bytes).remaining()).write(bytes);
   }
 
   public Buffer upload(float... values) {
@@ -69,6 +69,19 @@ public final class Context extends Handle {
   public Buffer upload(int... values) {
     ByteBuffer bytes = Call.allocate(4L * values.length);
     bytes.asIntBuffer().put(values);
+    return upload(bytes);
+  }
+
+  public Buffer upload(long... values) {
+    ByteBuffer bytes = Call.allocate(8L * values.length);
+    bytes.asLongBuffer().put(values);
+    return upload(bytes);
+  }
+
+  /** For the bits of BF16 or F16. */
+  public Buffer upload(short... values) {
+    ByteBuffer bytes = Call.allocate(2L * values.length);
+    bytes.asShortBuffer().put(values);
     return upload(bytes);
   }
 

@@ -29,7 +29,7 @@ public record HostTensor(DType dtype, long[] shape, ByteBuffer data) {
     Call.require(bytes == data.remaining(), "data has %d bytes, but the shape needs %d", data.remaining(), bytes);
     try (Call call = new Call()) {
       shunt_tensor_view view = call.own(new shunt_tensor_view());
-      view.setData(call.bytes(data));
+      view.setData(call.bytes(Call.inNativeOrder("data", data)));
       view.setShape(call.array(shape));
       view.setNumDims(shape.length);
       view.setDtype(dtype.ordinal());

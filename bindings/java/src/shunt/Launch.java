@@ -62,6 +62,7 @@ final class Launch implements AutoCloseable {
 
   /** The side of a copy, which may also be in host memory. */
   long copied(String name, Memory memory, boolean written, long bytes) {
+    Call.require(memory.rowStride == 0 && memory.expertStride == 0, "%s takes no stride", name);
     return memory.place == Memory.HOST ? whole(name, memory, written, bytes)
                                        : dense(name, memory, written, 8, 1, bytes);
   }

@@ -75,7 +75,8 @@ public final class Moe extends Plan<Moe.Desc> {
     /** [numTokens, topK] floats. */
     public Memory routeWeights;
     public Memory logits;
-    public DType logitsDtype = DType.BF16;
+    /** Needed with logits. */
+    public DType logitsDtype;
     /** [numExperts, maxReplicas] ints. */
     public Memory expertMap;
     /** [numExperts] longs, to which this rank's choices are added. */
@@ -164,9 +165,10 @@ public final class Moe extends Plan<Moe.Desc> {
     struct.setWeights(weights);
     struct.setIds(launch.dense("ids", args.ids, false, 32, tokens, desc.topK));
     struct.setRouteWeights(launch.dense("routeWeights", args.routeWeights, false, 32, tokens, desc.topK));
-    struct.setLogits(launch.matrix("logits", args.logits, false, args.logitsDtype.bits(), tokens, desc.numExperts));
+    DType logitsDtype = Route.checkedLogitsDtype(args.logits, args.logitsDtype);
+    struct.setLogits(launch.matrix("logits", args.logits, false, logitsDtype.bits(), tokens, desc.numExperts));
     struct.setLogitsStride(Launch.rowStride(args.logits));
-    struct.setLogitsDtype(args.logitsDtype.ordinal());
+    struct.setLogitsDtype(logitsDtype.ordinal());
     struct.setExpertMap(launch.dense("expertMap", args.expertMap, false, 32, desc.numExperts, desc.maxReplicas));
     struct.setExpertLoad(launch.dense("expertLoad", args.expertLoad, true, 64, desc.numExperts, 1));
     run(launch, Capi::shunt_moe_execute, struct, workspace);

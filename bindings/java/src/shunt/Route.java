@@ -35,7 +35,8 @@ public final class Route extends Plan<Route.Desc> {
     /** Out: [numTokens, topK] floats. */
     public Memory weights;
     public Memory logits;
-    public DType logitsDtype = DType.BF16;
+    /** Needed with logits. */
+    public DType logitsDtype;
     public Memory input;
     public Router router;
 
@@ -60,9 +61,10 @@ public final class Route extends Plan<Route.Desc> {
     try (Launch launch = new Launch(context, stream)) {
       shunt_route_args struct = launch.call.own(new shunt_route_args());
       struct.setNumTokens(tokens);
-      struct.setLogits(launch.matrix("logits", args.logits, false, args.logitsDtype.bits(), tokens, desc.numExperts));
+      DType logitsDtype = checkedLogitsDtype(args.logits, args.logitsDtype);
+      struct.setLogits(launch.matrix("logits", args.logits, false, logitsDtype.bits(), tokens, desc.numExperts));
       struct.setLogitsStride(Launch.rowStride(args.logits));
-      struct.setLogitsDtype(args.logitsDtype.ordinal());
+      struct.setLogitsDtype(logitsDtype.ordinal());
       struct.setInput(launch.matrix("input", args.input, false, desc.dtype.bits(), tokens, desc.hidden));
       struct.setInputStride(Launch.rowStride(args.input));
       struct.setRouter(Router.toStruct(launch, args.router, desc.numExperts, desc.hidden));
@@ -70,5 +72,11 @@ public final class Route extends Plan<Route.Desc> {
       struct.setWeights(launch.dense("weights", args.weights, true, 32, tokens, desc.topK));
       run(launch, Capi::shunt_route_execute, struct, workspace);
     }
+  }
+
+  /** Memory has no element type, so a default would misread F32 logits in silence. */
+  static DType checkedLogitsDtype(Memory logits, DType dtype) {
+    Call.require(logits == null || dtype != null, "logits is set, but logitsDtype is not");
+    return dtype != null ? dtype : DType.BF16;
   }
 }

@@ -1,11 +1,16 @@
 package shunt;
 
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import shunt.capi.Callback;
 import shunt.capi.Capi;
 
 /** Runs work in order. What that work uses lives, even if closed, until {@link #synchronize} or {@link #close}. */
 public final class Stream extends Handle {
+  /** Keeps the collector off the direct buffers of a stream that was dropped without being closed. */
+  private static final Set<InUse> OPEN = ConcurrentHashMap.newKeySet();
+
   final Context context;
   private final InUse queued;
   private InUse recorded;
@@ -119,7 +124,11 @@ public final class Stream extends Handle {
       Runnable end = borrowed != null ? ()
           -> Capi.shunt_stream_synchronize(context, address)
           : () -> Capi.shunt_stream_destroy(context, address);
-      return new Lifetime("stream", address, stream -> queued.releaseAfter(end), owner.lifetime);
+      OPEN.add(queued);
+      return new Lifetime("stream", address, stream -> {
+        queued.releaseAfter(end);
+        OPEN.remove(queued);
+      }, owner.lifetime);
     }
   }
 }

@@ -41,7 +41,7 @@ public final class Weights {
     ByteBuffer[] parts =
         Arrays.stream(bytes).mapToObj(size -> Call.allocate(experts * size)).toArray(ByteBuffer[] ::new);
     try (Call call = new Call()) {
-      long from = call.bytes(source);
+      long from = call.bytes(Call.inNativeOrder("source", source));
       for (long expert = 0; expert < experts; ++expert) {
         long[] to = new long[parts.length];
         for (int i = 0; i < to.length; ++i) to[i] = bytes[i] == 0 ? 0 : call.bytes(parts[i]) + expert * bytes[i];
