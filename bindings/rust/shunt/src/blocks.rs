@@ -21,6 +21,7 @@ record! {
 }
 
 record! {
+    #[non_exhaustive]
     PartitionInfo = shunt_partition_info {
         axis_size: usize,
         unit_numel: usize,
@@ -65,6 +66,7 @@ record! {
 }
 
 record! {
+    #[non_exhaustive]
     RoleSplitInfo = shunt_role_split_info {
         enabled: bool,
         n_warps: i32,
@@ -104,6 +106,7 @@ record! {
 }
 
 record! {
+    #[non_exhaustive]
     WorkItem = shunt_work_item {
         group: usize,
         m: usize,
@@ -139,6 +142,7 @@ impl SchedulerDesc {
 
 record! {
     /// How the GEMM's epilogue stages a tile for TMA.
+    #[non_exhaustive]
     EpilogueInfo = shunt_epilogue_info {
         tma_bm: usize,
         stage_n: usize,

@@ -15,6 +15,7 @@ use crate::view::Place;
 use crate::{sys, Context, DType, Element, Format, MoeDesc, PartitionDesc, Result, View};
 
 record! {
+    #[non_exhaustive]
     CheckpointInfo = shunt_checkpoint_info {
         num_layers: usize,
         first_moe_layer: usize,

@@ -126,6 +126,7 @@ impl Describe for AllGatherDesc {
         };
         let shard_lengths = optional("shard_lengths", &self.shard_lengths, ranks.group(self.cluster_axis).1)?;
         let strides = optional("memory_config.strides", &self.memory_config.strides, self.shape.len())?;
+        require(!self.memory_config.strides.contains(&0), || "memory_config.strides must all be above 0".into())?;
         Ok(Self::Raw {
             shape: arena.keep(raw_counts(&self.shape)),
             num_dims: self.shape.len().to_raw(),
@@ -137,6 +138,7 @@ impl Describe for AllGatherDesc {
 }
 
 record! {
+    #[non_exhaustive]
     AllGatherSchedule = shunt_all_gather_schedule {
         buffer_bytes: usize,
         bytes_per_link: usize,

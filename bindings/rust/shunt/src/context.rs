@@ -23,6 +23,7 @@ record! {
 }
 
 record! {
+    #[non_exhaustive]
     ContextInfo = shunt_context_info {
         memory_bytes: usize,
         backend: Backend,

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{slice, thread};
 
-use crate::error::check;
+use crate::error::{check, require};
 use crate::native::{filled, Field, Handle};
 use crate::{sys, Buffer, ClusterAxis, Context, Element, Result, Transport};
 
@@ -93,9 +93,15 @@ impl<'c> Mesh<'c> {
     }
 
     /// Connects all the ranks of one process.
-    pub fn connect_local(meshes: &[Mesh]) -> Result<()> {
-        let _turns: Vec<_> = meshes.iter().map(Mesh::take_turn).collect();
-        let handles: Vec<_> = meshes.iter().map(Mesh::as_raw).collect();
+    pub fn connect_local<'m>(meshes: impl IntoIterator<Item = &'m Self>) -> Result<()>
+    where
+        Self: 'm,
+    {
+        let meshes: Vec<_> = meshes.into_iter().collect();
+        let in_order = meshes.iter().enumerate().all(|(at, mesh)| mesh.desc().map_or(false, |desc| desc.rank == at));
+        require(in_order, || "the meshes must be in rank order".into())?; // and so none is locked twice
+        let _turns: Vec<_> = meshes.iter().map(|mesh| mesh.take_turn()).collect();
+        let handles: Vec<_> = meshes.iter().map(|mesh| mesh.as_raw()).collect();
         check(unsafe { sys::shunt_mesh_connect_local(handles.as_ptr(), handles.len().to_raw()) })
     }
 

@@ -60,6 +60,7 @@ pub struct MoeWeights<'s> {
 
 /// Where an execution's weights come from. Pass a `&Layer` or a `&MoeWeights`.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum WeightSource<'s, 'a> {
     Loaded(&'s Layer<'s>),
     Own(&'a MoeWeights<'s>),

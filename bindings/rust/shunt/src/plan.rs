@@ -9,6 +9,7 @@ use crate::view::Place;
 use crate::{sys, Buffer, Context, MeshDesc, PartitionDesc, Queue, Result, ViewMut};
 
 record! {
+    #[non_exhaustive]
     Sizes = shunt_sizes {
         /// That the caller lends to each execution.
         workspace_bytes: usize,

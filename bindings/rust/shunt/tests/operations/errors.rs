@@ -19,6 +19,11 @@ fn bad_arguments_are_errors_that_name_them() -> Result<()> {
         let desc = MoeDesc { max_tokens: 4, ..checkpoint.describe(0)? };
         assert_refused(Moe::new(context, None, &MoeDesc { top_k: (1 << 32) + 2, ..desc.clone() }), "top_k");
         assert_refused(Checkpoint::open("a\0b"), "NUL");
+        let memory_config = MemoryConfig { strides: vec![0, 1], ..Default::default() };
+        let packed = AllGatherDesc { shape: vec![4, 8], element_bytes: 4, memory_config, ..Default::default() };
+        assert_refused(AllGather::new(context, None, &packed), "above 0");
+        let mesh = Mesh::new(context, &MeshDesc { num_ranks: 2, ..Default::default() })?;
+        assert_refused(Mesh::connect_local([&mesh, &mesh]), "rank order");
 
         let (moe, layer) = (Moe::new(context, None, &desc)?, checkpoint.load(context, &LayerDesc::default())?);
         let half = checkpoint.load(context, &LayerDesc { num_ranks: 2, ..Default::default() })?;
