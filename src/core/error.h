@@ -24,12 +24,16 @@ std::string render(fmt::string_view pattern, fmt::format_args values);
 // fmt::format, compiled once in error.cpp so that the library needs no libfmt at run time.
 template <class... Values>
 std::string text(fmt::format_string<const Values&...> pattern, const Values&... values) {
+#if FMT_VERSION >= 100000
+  return render(pattern.get(), fmt::make_format_args(values...));
+#else
   return render(pattern, fmt::make_format_args(values...));
+#endif
 }
 
 template <class... Values>
 [[noreturn]] void fail(shunt_status status, fmt::format_string<const Values&...> pattern, const Values&... values) {
-  throw Error(status, render(pattern, fmt::make_format_args(values...)));
+  throw Error(status, text<Values...>(pattern, values...));
 }
 
 template <class... Values>

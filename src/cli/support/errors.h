@@ -19,7 +19,11 @@ std::string render(fmt::string_view pattern, fmt::format_args values);
 // fmt::format, compiled once so that the tool needs no libfmt at run time.
 template <class... Values>
 std::string text(fmt::format_string<const Values&...> pattern, const Values&... values) {
+#if FMT_VERSION >= 100000
+  return render(pattern.get(), fmt::make_format_args(values...));
+#else
   return render(pattern, fmt::make_format_args(values...));
+#endif
 }
 
 template <class Error = std::runtime_error, class... Values>
