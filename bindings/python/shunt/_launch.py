@@ -1,12 +1,10 @@
 """One call that queues work: its stream, its tensors, and what must outlive it."""
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _capi
 from ._views import CPU, CUDA, MANAGED, PINNED, UNORDERED, Kinds, Tensor, View, library_of, view_of
-from .errors import require
 from .streams import AnyStream, Stream, stream_handle
 
 if TYPE_CHECKING:
@@ -28,7 +26,6 @@ class Launch:
     """With no stream, work goes to the current stream of `lead`'s library; on the CPU it is waited for."""
 
     def __init__(self, context: "Context", stream: AnyStream | None, lead: object) -> None:
-        require(context._process == os.getpid(), "the context is from before a fork; a child must make its own")
         self.context = context
         self.used: list[tuple[object, View | None]] = []
         self.keep: list[object] = []  # structs and host arrays, which the library reads during the call

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
 from . import _capi
-from .errors import InvalidArgumentError
+from .errors import InvalidArgumentError, require
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 RecordT = TypeVar("RecordT", bound="Record")
@@ -93,7 +93,15 @@ def destroy_with(owner: object, destroy: Callable[..., None], *arguments: Any, a
 class Handle:
     """Owns one of the library's objects, until the last reference goes."""
 
-    _handle: int
+    @property
+    def _handle(self) -> int:
+        require(self._process == os.getpid(), "this object is from before a fork; a child must make its own")
+        return self._address
+
+    @_handle.setter
+    def _handle(self, address: int) -> None:
+        self._address = address
+        self._process = os.getpid()
 
     def _own(self, handle: int, destroy: Callable[[int], None]) -> None:
         self._handle = handle

@@ -1,6 +1,5 @@
 """One rank's share of a GPU or of the CPU, and its memory."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,7 +46,6 @@ class Context(Handle):
     def __init__(self, backend: Backend = Backend.AUTO, *, device: int = 0, sm_budget: int = 0, cpu_threads: int = 0):
         desc = struct("context_desc", backend=backend, device=device, sm_budget=sm_budget, cpu_threads=cpu_threads)
         self._own(_capi.shunt_context_create(desc), _capi.shunt_context_destroy)
-        self._process = os.getpid()
         self.info = ContextInfo._query(_capi.shunt_context_get_info, self._handle)
         self._device = (CUDA, self.info.device) if self.info.backend == Backend.CUDA else (CPU, 0)
 

@@ -20,23 +20,30 @@ from .streams import AnyStream
 TensorT = TypeVar("TensorT", bound=Tensor)
 
 
+def _place_of(tensor: Any) -> object:
+    return tensor.data_ptr(), tensor.stride()
+
+
 class _CheckedWeights:
     """A shunt_moe_weights, and the views that keep its memory alive."""
 
     def __init__(self, native: Any, launch: Launch) -> None:
-        self.native = native
+        self._native = native
         self._launch = launch
         tensors: list[Any] = [tensor for tensor, _ in launch.used if is_torch(tensor)]
-        self._addresses = [(tensor, tensor.data_ptr()) for tensor in tensors]
+        bases = [tensor._base for tensor in tensors if tensor._base is not None]
+        self._places = [(tensor, _place_of(tensor)) for tensor in tensors + bases]
 
-    def is_current(self) -> bool:
-        """Module.to and offloading give a tensor other memory."""
-        return all(tensor.data_ptr() == address for tensor, address in self._addresses)
+    def native(self) -> Any:
+        """Module.to and offloading give a tensor other memory, and leave its slices behind."""
+        is_current = all(_place_of(tensor) == place for tensor, place in self._places)
+        require(is_current, "the data of one of the weights has been replaced; make the MoeWeights again")
+        return self._native
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MoeWeights:
-    """A rank's own weights. A bare tensor stands for BF16 Weights. Make this once: checking it takes time."""
+    """A rank's own weights. A bare tensor stands for BF16 Weights. Make this once: it is checked on first use."""
 
     gate: Weights | Tensor | None = None  # [local slots, intermediate, hidden]
     up: Weights | Tensor | None = None
@@ -47,10 +54,9 @@ class MoeWeights:
     router: Router | None = None
     _checked: dict[object, _CheckedWeights] = field(default_factory=dict, init=False, repr=False)
 
-    def _check(self, plan: "Moe") -> _CheckedWeights:
+    def _native(self, plan: "Moe") -> Any:
         key = (plan.context._device, *plan._shape.values())
-        checked = self._checked.get(key)
-        if checked is None or not checked.is_current():
+        if key not in self._checked:
             desc = plan.desc
             launch = Launch(plan.context, None, Weights._of(self.gate).data if self.gate is not None else None)
             native = struct("moe_weights")
@@ -63,8 +69,8 @@ class MoeWeights:
                         setattr(native, name, Weights._of(weights)._native(launch, name, experts, n, k))
             if self.router is not None:
                 native.router = self.router._native(launch, desc.num_experts, desc.hidden)
-            checked = self._checked[key] = _CheckedWeights(native, launch)
-        return checked
+            self._checked.setdefault(key, _CheckedWeights(native, launch))
+        return self._checked[key].native()
 
 
 class Moe(DispatchingPlan[MoeDesc]):
@@ -114,13 +120,14 @@ class Moe(DispatchingPlan[MoeDesc]):
             input_stride=input_stride,
             output=output.address,
             output_stride=output_stride,
-            weights=self._native_weights(launch, weights),
+            weights=self._native_weights(weights),
             ids=launch.array("ids", ids, I32, tokens, desc.top_k),
             route_weights=launch.array("route_weights", route_weights, F32, tokens, desc.top_k),
             **self._balancing(launch, expert_map, expert_load),
         )
         if logits is not None:
             set_logits(args, launch, logits, tokens, desc.num_experts)
+        launch.used.append((weights, None))
         self._run(launch, _capi.shunt_moe_execute, args, *self._lend(launch, workspace))
         return out
 
@@ -128,18 +135,15 @@ class Moe(DispatchingPlan[MoeDesc]):
     def _shape(self) -> dict[str, int]:
         return layer_shape(self.desc, self._ranks.rank, self._ranks.num_ranks)
 
-    def _native_weights(self, launch: Launch, weights: Layer | MoeWeights) -> Any:
+    def _native_weights(self, weights: Layer | MoeWeights) -> Any:
         if isinstance(weights, MoeWeights):
-            checked = weights._check(self)
-            launch.used.append((checked, None))
-            return checked.native
+            return weights._native(self)
         if not isinstance(weights, Layer):
             raise TypeError(f"weights is a {type(weights).__name__}; it must be a Layer or MoeWeights")
         require(weights._device == self.context._device, "the layer was loaded on another device")
         for name, value in weights._shape.items():
             if value != self._shape[name]:
                 raise InvalidArgumentError(f"the layer's {name} is {value}, but the plan's is {self._shape[name]}")
-        launch.used.append((weights, None))
         return weights._weights
 
     def _new_output(self, input: TensorT, view: View, rows: int) -> TensorT:

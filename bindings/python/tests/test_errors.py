@@ -152,9 +152,10 @@ AWKWARD_THREADS = {
     "forked_child": """
         array = context.empty(64, "uint8")
         if os.fork() == 0:
-            with contextlib.suppress(ValueError):
-                context.fill(array, 0)
-                sys.exit(1)
+            for use in (lambda: context.fill(array, 0), array.numpy, stream.synchronize):
+                with contextlib.suppress(ValueError):
+                    use()
+                    sys.exit(1)
             sys.exit(0)
         assert os.wait()[1] == 0
     """,

@@ -39,18 +39,19 @@ def test_torch_weights_whose_data_is_replaced() -> None:
     context = shunt.Context(shunt.Backend.CPU)
     desc = shunt.MoeDesc(max_tokens=1, hidden=64, intermediate=64, num_experts=1, top_k=1)
     moe, stream, gate = shunt.Moe(context, desc), shunt.Stream(context), threading.Event()
-    up, down, x = (torch.rand(shape).bfloat16() for shape in ((1, 64, 64), (1, 64, 64), (1, 64)))
-    weights, logits = shunt.MoeWeights(gate=up, up=up, down=down), torch.zeros(1, 1)
+    fused, down, x = (torch.rand(shape).bfloat16() for shape in ((1, 128, 64), (1, 64, 64), (1, 64)))
+    weights, logits = shunt.MoeWeights(gate=fused[:, :64], up=fused[:, 64:], down=down), torch.zeros(1, 1)
     expected = moe(x, weights, logits=logits)
     stream.call_host(lambda: gate.wait(30))
     before = moe(x, weights, logits=logits, stream=stream)
-    x.data, down.data = x.data.clone(), 2 * down.data
-    litter = [torch.full_like(each, torch.nan) for each in (x, down) * 20]  # takes any memory that was freed
-    after = moe(x, weights, logits=logits, stream=stream)
+    x.data, fused.data = x.data.clone(), fused.data.clone()
+    litter = [torch.full_like(each, torch.nan) for each in (x, fused) * 20]  # takes any memory that was freed
+    with pytest.raises(ValueError, match="has been replaced"):
+        moe(x, weights, logits=logits, stream=stream)
     gate.set()
     stream.synchronize()
     del litter
-    assert torch.equal(before, expected) and torch.equal(after, 2 * expected)
+    assert torch.equal(before, expected)
 
 
 @pytest.mark.parametrize("way", ["current", "named", "graph"])
