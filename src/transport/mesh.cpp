@@ -148,7 +148,7 @@ void Mesh::export_ticket(void* destination, Offer offer) {
 
 bool Mesh::needs_nccl_id(const void* tickets) const {
   const std::scoped_lock lock(mutex_);
-  if (communicator_ || desc_.num_ranks == 1 || device_->backend() != SHUNT_BACKEND_CUDA) return false;
+  if (communicator_ || connects_ > 0 || desc_.num_ranks == 1 || device_->backend() != SHUNT_BACKEND_CUDA) return false;
   const std::vector<Ticket> all = read_tickets(tickets, desc_.num_ranks);
   check_same_mesh(all);
   return choose_transport(all) == SHUNT_TRANSPORT_NCCL;

@@ -88,6 +88,10 @@ void Window::map_peers(std::span<const Ticket> tickets, int index) {
       continue;
     }
     all_in_process = false;
+    if (record.handle == BlockHandle{}) {
+      fail(SHUNT_ERROR_UNSUPPORTED, "rank {} cannot share its {} with other processes; set the transport to NCCL", rank,
+           record.name());
+    }
     try {
       peers.push_back(mesh_->memory().open(record.handle, std::max<size_t>(record.bytes, 1)));
     } catch (const Error& error) {

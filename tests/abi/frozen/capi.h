@@ -766,7 +766,7 @@ enum {
   SHUNT_TOPOLOGY_DIRECT = 3  /* each to all */
 };
 
-/* Among strides that are given, a 0 packs its dimension as the plan's lengths would, whatever a call's are. */
+/* Beside a stride that is not 0, a 0 packs its dimension as the plan's lengths would, whatever a call's are. */
 typedef struct shunt_memory_config {
   size_t struct_size;
   const int64_t* strides; /* [num_dims] of the output, in host memory; null is dense */
