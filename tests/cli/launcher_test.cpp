@@ -88,7 +88,9 @@ TEST(ToolProcesses, TimeOutAndLeaveNothingThatMisleads) {
   const Words impatient = words("run --backend cpu --timeout 0.3");
   ToolProcess follower(impatient, torchrun(1, 3, meeting));
   EXPECT_TRUE(failed(run_tool(impatient, torchrun(0, 3, meeting)), 1, "did not answer within 0.3 s"));
-  EXPECT_TRUE(failed(follower.wait(), 1, "WORLD_SIZE is 3"));
+  const Outcome alone = follower.wait();
+  EXPECT_TRUE(failed(alone, 1, "WORLD_SIZE is 3"));
+  EXPECT_TRUE(failed(alone, 1, "--rendezvous"));
   ASSERT_FALSE(meeting.list().empty());
 
   const Words arguments = on(SHUNT_BACKEND_CPU, run_sample("olmoe", folder.path("y")));
