@@ -23,11 +23,9 @@ def replace_block(block: Any, moe: shunt.Moe) -> None:
     block.forward = lambda hidden_states: moe(hidden_states, weights)
 
 
-def replace_blocks(model: Any, folder: str, context: shunt.Context, max_tokens: int) -> None:
-    moe = shunt.Moe(context, shunt.Checkpoint(folder).describe(max_tokens=max_tokens))
-    for layer in model.model.layers:
-        if hasattr(layer.mlp, "experts"):
-            replace_block(layer.mlp, moe)
+def route_in_float32(block: Any) -> None:
+    """As Shunt does. Router logits in BF16 can tie where the real ones differ, and then another expert is chosen."""
+    block.gate.float().register_forward_pre_hook(lambda _gate, inputs: inputs[0].float())
 
 
 def main(folder: str) -> int:
@@ -35,10 +33,15 @@ def main(folder: str) -> int:
     device = "cuda" if context.info.backend == shunt.Backend.CUDA else "cpu"
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).to(device)
     prompt = torch.randint(model.config.vocab_size, (2, 24), generator=torch.manual_seed(0)).to(device)
+    blocks = [layer.mlp for layer in model.model.layers if hasattr(layer.mlp, "experts")]
+    moe = shunt.Moe(context, shunt.Checkpoint(folder).describe(max_tokens=prompt.numel()))
 
     with torch.no_grad():
+        for block in blocks:
+            route_in_float32(block)
         expected = model(prompt).logits.float()
-        replace_blocks(model, folder, context, max_tokens=prompt.numel())
+        for block in blocks:
+            replace_block(block, moe)
         logits = model(prompt).logits.float()
 
     error = ((logits - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item()
