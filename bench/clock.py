@@ -2,13 +2,15 @@
 
 import itertools
 import statistics
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
 Step = Callable[[], object]
-ROUNDS = 3
-REPLAYS = 5
+ROUNDS = 8
+REPLAYS = 2  # in a turn, after one that is not timed
+WARM_UP_SECONDS = 0.1
 
 
 class Recording:
@@ -40,16 +42,26 @@ class Recording:
 
 
 def microseconds(contenders: Mapping[str, Recording]) -> dict[str, float]:
-    """The median time of one step of each."""
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    """The median time of one step of each.
+
+    A rested card runs faster until its power limit takes hold, so it is warmed up first and then never left idle.
+    """
     names = list(contenders)
+    deadline = time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < deadline:
+        for recording in contenders.values():
+            recording.replay()
+        torch.cuda.synchronize()
+    turns = []
     for turn in range(ROUNDS):
         for name in names if turn % 2 == 0 else reversed(names):
-            recording = contenders[name]
             marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
             for mark in marks:
-                recording.replay()
+                contenders[name].replay()
                 mark.record()
-            torch.cuda.synchronize()
-            samples[name] += [a.elapsed_time(b) * 1e3 / recording.steps for a, b in itertools.pairwise(marks)]
+            turns.append((name, marks))
+    torch.cuda.synchronize()
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for name, marks in turns:
+        samples[name] += [a.elapsed_time(b) * 1e3 / contenders[name].steps for a, b in itertools.pairwise(marks)]
     return {name: statistics.median(times) for name, times in samples.items()}
