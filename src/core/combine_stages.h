@@ -63,6 +63,7 @@ struct SumStage {
   Partition slots;
   Matrix extra;  // may be null
   Matrix output;
+  bool early_terms = false;  // picks and weights were complete before the previous stage began
 
   SHUNT_HD int num_terms() const { return source == Source::kAccumulated ? parts : top_k * parts; }
 
@@ -75,13 +76,6 @@ struct SumStage {
     if (source == Source::kRows) return {rows.row(pick + int64_t{index % parts} * part_rows), weight};
     return {mailbox.from(slots.owner(pick)) + choice * rows.stride_bytes, weight};
   }
-};
-
-// Zeroes the rows that a reducing GEMM then adds to.
-struct ClearStage {
-  Matrix rows;
-  int64_t num_rows = 0;
-  int32_t hidden = 0;
 };
 
 }  // namespace shunt

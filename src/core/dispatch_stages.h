@@ -87,7 +87,16 @@ struct EncodeStage {
   EncodedRows rows;
 };
 
-// All three in one launch, for a batch so small that each block can route and sort the whole of it.
+// Zeroes the rows that a reducing GEMM then adds to.
+struct ClearStage {
+  Matrix rows;
+  int64_t num_rows = 0;
+  int32_t hidden = 0;
+
+  SHUNT_HD int row_vectors() const { return hidden * bytes_of(rows.dtype) / kVectorBytes; }
+};
+
+// All these in one launch, for a batch so small that each block can route and sort the whole of it.
 struct SmallDispatchStage {
   static constexpr int kMaxTokens = 32;
   static constexpr int kMaxChoices = 256;
@@ -96,6 +105,7 @@ struct SmallDispatchStage {
   RouteStage route;
   SortStage sort;
   EncodeStage encode;
+  ClearStage clear;  // a row for each token, or none
 
   bool is_possible() const {
     return route.num_tokens <= kMaxTokens && route.num_tokens * encode.top_k <= kMaxChoices &&

@@ -154,6 +154,7 @@ void launch(Device& device, Stream stream, const RouteStage& stage) {
 }
 
 void launch(Device& device, Stream stream, const SmallDispatchStage& stage) {
+  if (stage.clear.num_rows > 0) launch(device, stream, stage.clear);
   launch(device, stream, stage.route);
   launch(device, stream, stage.sort);
   launch(device, stream, stage.encode);

@@ -110,6 +110,7 @@ void Dispatcher::send(const Queue& queue, const Step& step) const {
   }
   const SmallDispatchStage stages = local_stages(step);
   if (stages.is_possible()) return queue.push(stages);
+  if (stages.clear.num_rows > 0) queue.push(stages.clear);
   if (num_tokens > 0) queue.push(stages.route);
   queue.push(stages.sort);
   if (num_tokens > 0 && local_slots() > 0) queue.push(stages.encode);
@@ -123,7 +124,8 @@ SmallDispatchStage Dispatcher::local_stages(const Step& step) const {
            .roles = roles_,
            .choice_rows = step.sort.choice_rows,
            .top_k = desc_.top_k,
-           .rows = step.rows}};
+           .rows = step.rows},
+          step.clear};
 }
 
 bool Dispatcher::sorts_early(const Step& step) const { return exchanges() || !local_stages(step).is_possible(); }

@@ -23,6 +23,7 @@ class Dispatcher {
     const float* weights = nullptr;  // if the sort is to record them
     SortStage sort;
     EncodedRows rows;
+    ClearStage clear;  // sums to be zeroed on the way, a row for each token; only without an exchange
   };
 
   // With `replicated` tokens every rank has them all, and nothing is exchanged.

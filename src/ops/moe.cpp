@@ -137,6 +137,9 @@ void MoePlan::prepare_results(Call& call) const {
   } else if (layout_.reduces()) {
     sort.results = {.local = call.output.data, .token_stride = call.output.stride_bytes};
     call.shared_results = call.output;
+    // Shared experts' results would start the sums.
+    if (!layout_.has_shared())
+      call.dispatch.clear = {call.output, call.num_tokens, static_cast<int32_t>(layout_.desc.hidden)};
   } else {
     call.results.part_rows = call.rows;
     return;
@@ -155,7 +158,7 @@ void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, St
   if (call.num_tokens == 0 && !token_post_) return;
 
   const Queue queue(device(), stream);
-  if (layout_.reduces()) clear_sums(queue, call);
+  if (layout_.reduces() && result_post_) clear_sums(queue, call);
   Router::compute_logits(queue, call.logits);
   layout_.dispatcher.send(queue, call.dispatch);
   if (layout_.has_shared() && call.num_tokens > 0) run_shared_experts(queue, call);  // while the tokens travel
@@ -171,18 +174,13 @@ void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, St
 
 // Peers add to this rank's sums only after they have its tokens, which are published after this.
 void MoePlan::clear_sums(const Queue& queue, const Call& call) const {
-  ClearStage clear{call.output, call.num_tokens, static_cast<int32_t>(layout_.desc.hidden)};
-  if (result_post_ && result_post_->is_over_nccl()) {
-    const int64_t segment_bytes = layout_.return_spec().segment_bytes;
-    queue.fill(result_post_->send_buffer(), 0, layout_.ranks.num_ranks * segment_bytes);
-    return;
+  if (result_post_->is_over_nccl()) {
+    queue.fill(result_post_->send_buffer(), 0, layout_.ranks.num_ranks * layout_.return_spec().segment_bytes);
+  } else if (call.num_tokens > 0) {
+    const auto hidden = static_cast<int32_t>(layout_.desc.hidden);
+    queue.push(
+        ClearStage{dense_matrix(result_mailbox().incoming, hidden, layout_.desc.dtype), call.num_tokens, hidden});
   }
-  if (result_post_) {
-    clear.rows = dense_matrix(result_mailbox().incoming, clear.hidden, layout_.desc.dtype);
-  } else if (layout_.has_shared()) {
-    return;  // the shared experts' results start the sums
-  }
-  if (call.num_tokens > 0) queue.push(clear);
 }
 
 void MoePlan::run_shared_experts(const Queue& queue, const Call& call) const {
@@ -223,7 +221,8 @@ void MoePlan::combine(const Queue& queue, const Call& call) const {
                .weights = call.route_weights,
                .rows = call.results.c,
                .extra = call.shared_results,
-               .output = call.output};
+               .output = call.output,
+               .early_terms = !result_post_ && call.rows > 0};
   if (result_post_) {
     sum.source = layout_.reduces() ? SumStage::Source::kAccumulated : SumStage::Source::kReturned;
     sum.parts = layout_.reduces() && result_post_->is_over_nccl() ? layout_.ranks.num_ranks : 1;

@@ -8,13 +8,11 @@ namespace {
 
 constexpr int kBytesInFlight = 128;  // of each thread
 
-SHUNT_HD int vectors_in(int32_t elements, shunt_dtype dtype) { return elements * bytes_of(dtype) / kVectorBytes; }
-
 // A warp for each row.
 __global__ void __launch_bounds__(kWideBlock) return_rows(const __grid_constant__ ReturnStage stage) {
   constexpr int kInFlight = kBytesInFlight / kVectorBytes;
   follow_previous_kernel();
-  const int vectors = vectors_in(stage.hidden, stage.rows.dtype);
+  const int vectors = stage.hidden * bytes_of(stage.rows.dtype) / kVectorBytes;
   const int rows = stage.row_count();
   for (int row = grid_warp_index(); row < rows; row += grid_warps()) {
     auto* destination = reinterpret_cast<uint4*>(stage.destination(row));
@@ -34,14 +32,20 @@ __global__ void __launch_bounds__(kWideBlock) return_rows(const __grid_constant_
   }
 }
 
-// The lanes look up 32 terms at once; then each lane sums its own item of them all.
+// The lanes look up 32 terms at once.
+SHUNT_DEVICE SumStage::Term look_up(const SumStage& stage, int token, int base) {
+  const int index = base + lane_index();
+  return token < stage.num_tokens && index < stage.num_terms() ? stage.term(token, index) : SumStage::Term{};
+}
+
+// Each lane sums its own item of all terms. `mine` is the first look-up.
 template <shunt_dtype kRowDtype>
-SHUNT_DEVICE Item sum_terms(const SumStage& stage, int token, int item) {
+SHUNT_DEVICE Item sum_terms(const SumStage& stage, int token, int item, SumStage::Term mine) {
   constexpr int kInFlight = kBytesInFlight / StoredItem<kRowDtype>::kBytes;
   Item sum{};
   for (int base = 0; base < stage.num_terms(); base += kWarpSize) {
     const int terms = smaller(stage.num_terms() - base, kWarpSize);
-    const SumStage::Term mine = lane_index() < terms ? stage.term(token, base + lane_index()) : SumStage::Term{};
+    if (base > 0) mine = look_up(stage, token, base);
     const uint32_t used = __ballot_sync(kAllLanes, mine.row != nullptr);
     for (int first = 0; first < terms; first += kInFlight) {
       StoredItem<kRowDtype> stored[kInFlight];
@@ -68,15 +72,17 @@ SHUNT_HD int tasks_per_token(const SumStage& stage) { return ceil_div(stage.hidd
 // A warp for each 32 items of a token.
 template <shunt_dtype kRowDtype>
 __global__ void __launch_bounds__(kWideBlock) sum_rows(const __grid_constant__ SumStage stage) {
-  follow_previous_kernel();
   const int n_items = stage.hidden / kItemElements;
   const int per_token = tasks_per_token(stage);
   int token = grid_warp_index() / per_token;
   int piece = grid_warp_index() % per_token;
+  wait_unless(stage.early_terms);
+  SumStage::Term terms = look_up(stage, token, 0);
+  follow_previous_kernel();
   while (token < stage.num_tokens) {
     // Lanes past the row's end repeat its last item, so that the warp stays together.
     const int item = piece * kWarpSize + lane_index();
-    Item sum = sum_terms<kRowDtype>(stage, token, smaller(item, n_items - 1));
+    Item sum = sum_terms<kRowDtype>(stage, token, smaller(item, n_items - 1), terms);
     if (item < n_items) {
       if (stage.extra.data != nullptr) {
         const Item extra = load_item(stage.extra.row(token), item, stage.extra.dtype);
@@ -88,6 +94,7 @@ __global__ void __launch_bounds__(kWideBlock) sum_rows(const __grid_constant__ S
     piece += grid_warps();
     token += piece / per_token;
     piece %= per_token;
+    terms = look_up(stage, token, 0);
   }
 }
 
@@ -95,7 +102,7 @@ __global__ void __launch_bounds__(kWideBlock) sum_rows(const __grid_constant__ S
 __global__ void __launch_bounds__(kWideBlock) clear_rows(const __grid_constant__ ClearStage stage) {
   follow_previous_kernel();
   for (int64_t row = grid_warp_index(); row < stage.num_rows; row += grid_warps()) {
-    for (int vector = lane_index(); vector < vectors_in(stage.hidden, stage.rows.dtype); vector += kWarpSize) {
+    for (int vector = lane_index(); vector < stage.row_vectors(); vector += kWarpSize) {
       reinterpret_cast<uint4*>(stage.rows.row(row))[vector] = {};
     }
   }

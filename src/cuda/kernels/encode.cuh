@@ -55,25 +55,27 @@ SHUNT_DEVICE void deliver_scales(const std::byte* source, Format format, int wid
 }
 
 // A thread's items of one token: `first` and then every `step`-th. Consecutive lanes hold consecutive items.
-template <shunt_format kFormat>
+template <shunt_format kFormat, int kItems = kItemsInFlight>
 class EncodedItems {
  public:
+  EncodedItems() = default;
+
   SHUNT_DEVICE EncodedItems(const Matrix& input, int token, int first, int step, int n_items, float tensor_scale)
       : first_(first), step_(step), n_items_(n_items) {
     with_dtype(input.dtype, [&]<shunt_dtype kDtype> {
-      StoredItem<kDtype> stored[kItemsInFlight] = {};
+      StoredItem<kDtype> stored[kItems] = {};
 #pragma unroll
-      for (int i = 0; i < kItemsInFlight; ++i) {
+      for (int i = 0; i < kItems; ++i) {
         if (item(i) < n_items) stored[i] = StoredItem<kDtype>::load(input.row(token), item(i));
       }
 #pragma unroll
-      for (int i = 0; i < kItemsInFlight; ++i) encode(i, stored[i].widen(), tensor_scale);
+      for (int i = 0; i < kItems; ++i) encode(i, stored[i].widen(), tensor_scale);
     });
   }
 
   SHUNT_DEVICE void store(const Target& target, int64_t scale_block_bytes) const {
 #pragma unroll
-    for (int i = 0; i < kItemsInFlight; ++i) {
+    for (int i = 0; i < kItems; ++i) {
       if (item(i) >= n_items_) break;
       reinterpret_cast<Codes*>(target.codes)[item(i)] = codes_[i];
       if (Format{kFormat}.has_scales() && lane_index() % kItemsPerBlock == 0) {
@@ -108,8 +110,8 @@ class EncodedItems {
   int first_;
   int step_;
   int n_items_;
-  Codes codes_[kItemsInFlight];
-  Scale scales_[kItemsInFlight] = {};
+  Codes codes_[kItems];
+  Scale scales_[kItems] = {};
 };
 
 // Every thread strides over the items, and stores straight to the targets.

@@ -1,5 +1,5 @@
 // Routes, sorts and encodes a decoding batch in one kernel. Every block routes and sorts all of it, which is quicker
-// than handing the result on; then block t encodes token t, and one more block writes the tables.
+// than handing the result on. Meanwhile the other warps of block t encode token t. One more block writes the tables.
 #include <array>
 #include <climits>
 
@@ -48,10 +48,23 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
   if (thread_index() >= choices && thread_index() < kMaxChoices) sorted.keys[thread_index()] = ChoiceKeys::kElsewhere;
   follow_previous_kernel();
 
-  if (!records && thread_index() == 0) {
-    prefetch_bytes(encode.input.row(token), encode.roles.hidden * bytes_of(encode.input.dtype));
+  if (token < stage.clear.num_rows) {
+    auto* sums = reinterpret_cast<uint4*>(stage.clear.rows.row(token));
+#pragma unroll 1
+    for (int vector = thread_index(); vector < stage.clear.row_vectors(); vector += block_threads()) sums[vector] = {};
   }
-  if (const int warp = warp_index(); warp < encode.num_tokens) {
+
+  // A warp encodes 32 items at a time. The first of them fall to the warps that do not route.
+  const int n_items = records ? 0 : encode.roles.n_items();
+  const float tensor_scale = encode.rows.tensor_scale != nullptr ? *encode.rows.tensor_scale : 1.0F;
+  const auto encode_from = [&](int first) {
+    return EncodedItems<kFormat, 1>(encode.input, token, first + lane_index(), 0, n_items, tensor_scale);
+  };
+  const int warp = warp_index();
+  int first = (warp - encode.num_tokens + (warp < encode.num_tokens ? block_warps() : 0)) * kWarpSize;
+  EncodedItems<kFormat, 1> items;
+  if (first < n_items) items = encode_from(first);
+  if (warp < encode.num_tokens) {
     uint32_t* words = router_words + warp * TokenRouter::shared_words(stage.route.rule);
     const int32_t route = TokenRouter(stage.route, warp, words).run(records);
     const int choice = warp * top_k + lane_index();
@@ -68,13 +81,14 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
     if (choice < choices) stage.sort.record(0, choice / top_k, choice % top_k, sorted.row(choice, choices));
     return;
   }
-  const int n_items = encode.roles.n_items();
-  const float tensor_scale = encode.rows.tensor_scale != nullptr ? *encode.rows.tensor_scale : 1.0F;
-  for (int first = warp_index() * kItemsPerTask; first < n_items; first += block_warps() * kItemsPerTask) {
-    const EncodedItems<kFormat> items(encode.input, token, first + lane_index(), kWarpSize, n_items, tensor_scale);
-    const int32_t row = lane_index() < top_k ? sorted.row(token * top_k + lane_index(), choices) : -1;
-    for_each_target(Target::of(encode.rows, row),
-                    [&](const Target& target) { items.store(target, encode.rows.scale_block_bytes); });
+  if (first >= n_items) return;
+  const Target mine =
+      Target::of(encode.rows, lane_index() < top_k ? sorted.row(token * top_k + lane_index(), choices) : -1);
+  while (true) {
+    for_each_target(mine, [&](const Target& target) { items.store(target, encode.rows.scale_block_bytes); });
+    first += block_threads();
+    if (first >= n_items) return;
+    items = encode_from(first);
   }
 }
 
@@ -90,9 +104,10 @@ const std::array kSmallDispatch = {KernelEntry(small_dispatch<SHUNT_FORMAT_BF16>
 }  // namespace
 
 void launch(Device& device, Stream stream, const SmallDispatchStage& stage) {
-  // A thread for each choice, and a spare warp to let the next kernel start.
+  // A warp for each token and each 32 items, a thread for each choice, and a spare warp to let the next kernel start.
   const int tokens = stage.route.num_tokens;
-  const int warps = std::clamp(tokens + 1, kMaxChoices / kWarpSize + 1, kWideBlock / kWarpSize);
+  const int warps = std::clamp(tokens + ceil_div(stage.encode.roles.n_items(), kWarpSize) + 1,
+                               kMaxChoices / kWarpSize + 1, kWideBlock / kWarpSize);
   launch_on(device, stream, kSmallDispatch[stage.encode.rows.format.id],
             {.blocks = tokens + 1,
              .threads = warps * kWarpSize,

@@ -12,7 +12,13 @@ namespace shunt::cuda {
 constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 constexpr int kWarpgroupSize = 4 * kWarpSize;
 
-SHUNT_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+// Tells the compiler what it loses sight of, so that dividing by a power of two is one shift.
+SHUNT_DEVICE int not_negative(int value) {
+  __builtin_assume(value >= 0);
+  return value;
+}
+
+SHUNT_DEVICE int thread_index() { return not_negative(static_cast<int>(threadIdx.x)); }
 SHUNT_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 SHUNT_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 SHUNT_DEVICE int grid_blocks() { return static_cast<int>(gridDim.x); }
@@ -29,7 +35,23 @@ SHUNT_DEVICE T* from_lane(T* pointer, int lane) {
   return reinterpret_cast<T*>(__shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(pointer), lane));
 }
 
-SHUNT_DEVICE int warp_index() { return uniform(static_cast<int>(threadIdx.x / kWarpSize)); }
+// Among each four lanes, word i of lane j becomes word j of lane i.
+SHUNT_DEVICE void transpose_in_quad(uint32_t (&words)[4]) {
+#pragma unroll
+  for (int distance = 1; distance <= 2; distance *= 2) {
+    const bool is_upper = (lane_index() & distance) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & distance) != 0) continue;
+      const int high = low + distance;
+      const uint32_t got = __shfl_xor_sync(kAllLanes, is_upper ? words[low] : words[high], distance);
+      words[low] = is_upper ? got : words[low];
+      words[high] = is_upper ? words[high] : got;
+    }
+  }
+}
+
+SHUNT_DEVICE int warp_index() { return not_negative(uniform(thread_index() / kWarpSize)); }
 SHUNT_DEVICE int block_warps() { return static_cast<int>(blockDim.x / kWarpSize); }
 
 // Consecutive warps of the grid lie in different blocks, so that a little work spreads over many SMs.
@@ -68,6 +90,16 @@ SHUNT_DEVICE void follow_previous_kernel() {
     asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
   }
   __syncwarp();
+}
+
+// Before reading what may have been `complete_earlier`: before the previous kernel began. Without the wait, nothing but
+// the fence promises that L1 holds no older copy.
+SHUNT_DEVICE void wait_unless(bool complete_earlier) {
+  if (complete_earlier) {
+    asm volatile("fence.acquire.gpu;" ::: "memory");
+  } else {
+    wait_for_previous_kernel();
+  }
 }
 
 template <int kRegisters>
