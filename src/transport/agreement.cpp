@@ -152,6 +152,10 @@ shunt_transport choose_transport(Tickets tickets) {
   return SHUNT_TRANSPORT_NCCL;
 }
 
+bool share_one_gpu(Tickets tickets) {
+  return std::ranges::all_of(tickets, [&](const Ticket& ticket) { return share_gpu(ticket, tickets.front()); });
+}
+
 int common_budget(Tickets tickets) {
   int budget = tickets.front().sm_budget;
   for (const Ticket& ticket : tickets) {

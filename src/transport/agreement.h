@@ -22,4 +22,6 @@ shunt_transport choose_transport(std::span<const Ticket> tickets);
 // The most blocks (on the CPU, threads) that every rank can keep running at the same time as all the others.
 int common_budget(std::span<const Ticket> tickets);
 
+bool share_one_gpu(std::span<const Ticket> tickets);
+
 }  // namespace shunt

@@ -216,6 +216,7 @@ void Mesh::connect(const void* tickets, size_t bytes) {
   if (connects_ == 0) {
     desc_.transport = transport;
     budget_ = common_budget(all);
+    is_on_one_gpu_ = share_one_gpu(all);
     members_.resize(all.size());
     std::ranges::transform(all, members_.begin(), member_digest);
   }

@@ -50,6 +50,7 @@ class Mesh {
 
   // The blocks (on the CPU, threads) that may wait for peers at once. The same on all ranks, once they have connected.
   int budget() const { return budget_; }
+  bool is_on_one_gpu() const { return is_on_one_gpu_; }
 
   SharedTensor find_shared(const void* tensor, int64_t bytes) const;
 
@@ -78,6 +79,7 @@ class Mesh {
   shunt_transport asked_transport_;
   uint64_t serial_;
   int budget_;
+  bool is_on_one_gpu_ = false;
 
   mutable std::mutex mutex_;      // of all that follows
   std::vector<Window*> windows_;  // in the order of their making

@@ -86,11 +86,13 @@ GemmStage GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& args
       .writes("output", stage.linear.c, own_rows, desc_.n)
       .reads("a", stage.a, rows, desc_.k)
       .reads("b", stage.b, 1, desc_.n, desc_.k);
+  // Ranks start on different peers, to use all links. With no links they keep together, and their adds meet in L2.
+  const int first_part = links_.mesh().is_on_one_gpu() ? 0 : (group.own + 1) % parts;
   stage.groups = {.num_groups = parts,
                   .rows = static_cast<int32_t>(rows),
                   .n = static_cast<int32_t>(desc_.n),
                   .k = static_cast<int32_t>(desc_.k),
-                  .first_part = (group.own + 1) % parts,
+                  .first_part = first_part,
                   .parts = Partition(rows, parts),
                   .fault = faults().bad_input};
   stage.config = choose_gemm_config({.format = format,
