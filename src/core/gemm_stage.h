@@ -39,7 +39,7 @@ struct Groups {
   int32_t n = 0;
   int32_t k = 0;
   int32_t split_k = 1;     // the parts of K count as further batches
-  int32_t first_part = 0;  // partitioned: the part that group 0 is, so that ranks start on different peers
+  int32_t first_part = 0;  // partitioned: the part that group 0 is
   Partition parts;         // partitioned
   FaultSlot fault;
 
@@ -133,15 +133,15 @@ struct GemmStage {
   std::byte* tensor_maps = nullptr;  // general: kGeneralGroupBytes of workspace for each group
   // The sizes and B were complete before the previous stage began, so B may be loaded while that stage still runs.
   bool early_weights = false;
-  // If set, and 0, GPU blocks claim each tile after their first from it, in the scheduler's order. cta_group is then 1.
+  // If set, and 0, GPU blocks or pairs claim each tile after their first from it, in the scheduler's order.
   uint32_t* tile_counter = nullptr;
 
   SHUNT_HD bool is_gated() const { return gated.rows.data != nullptr; }
 
-  SHUNT_HD Tiling tiling() const {
-    return {.tile_m = config.tile_m,
-            .tile_n = (is_gated() ? kHalfN : kTileN) * config.cta_group,
-            .tile_k = tile_k(b.format),
+  Tiling tiling() const {
+    return {.tile_m = Divisor(config.tile_m),
+            .tile_n = Divisor((is_gated() ? kHalfN : kTileN) * config.cta_group),
+            .tile_k = Divisor(tile_k(b.format)),
             .max_groups = SHUNT_MAX_EXPERTS,
             .cta_group = config.cta_group,
             .num_stages = kSchedulerStages,

@@ -15,33 +15,51 @@ struct Span {
 
 // Part `index` of `units` divided into `parts`, as Partition divides them but in 32 bits.
 SHUNT_HD constexpr Span even_part(int32_t units, int32_t parts, int32_t index) {
-  const int32_t share = units / parts;
-  const int32_t remainder = units - share * parts;
+  const auto [share, remainder] = divide(units, parts);
   return {index * share + smaller(index, remainder), share + (index < remainder ? 1 : 0)};
 }
+
+enum class SharedOperand : uint8_t { kNone, kA, kB };
 
 struct Tile {
   int32_t group = 0;
   int32_t batch = 0;         // general layout only
   int32_t part = 0;          // of a split K
   Span rows;                 // within the group
-  int32_t first_column = 0;  // at or past N for the second block of a pair, if the n-tiles are odd in number
+  int32_t first_column = 0;  // may be at or past N in a pair, if the n-tiles are odd in number
   Span k_tiles;
+  SharedOperand shared = SharedOperand::kNone;
+  int32_t tallest = 0;  // rows of this tile or its partner's
 };
 
 // A group's m-tiles share its rows evenly: 136 rows are 80 and 56, not 128 and 8, which would load as much for less
 // math.
+SHUNT_HD Span rows_of_tile(int32_t rows, int32_t m_tiles, int32_t index) {
+  const Span quanta = even_part(ceil_div(rows, kRowQuantum), m_tiles, index);
+  const int32_t first = quanta.first * kRowQuantum;
+  return {first, smaller(quanta.count * kRowQuantum, rows - first)};
+}
+
+// A pair's item is two tiles side by side, which share A. But B is twice the size, so two items one above the other are
+// cut the other way: each becomes two tiles that share B.
 SHUNT_HD Tile make_tile(const Tiling& tiling, const Problem& problem, int split_k, const WorkItem& item,
                         int block_in_pair) {
-  const Span quanta = even_part(ceil_div(problem.m, kRowQuantum), tiling.m_tiles(problem), item.m);
-  const int32_t first_row = quanta.first * kRowQuantum;
-  const int32_t part = item.l % split_k;
+  const int32_t m_tiles = tiling.m_tiles(problem);
+  const bool shares_b = tiling.cta_group == 2 && (item.m | 1) < m_tiles;
+  const int32_t upper = shares_b ? item.m & ~1 : item.m;
+  const Span upper_rows = rows_of_tile(problem.m, m_tiles, upper);
+  const auto [batch, part] = divide(item.l, split_k);
+  const int32_t tile_n = tiling.tile_n.value();
   return {.group = item.group,
-          .batch = item.l / split_k,
+          .batch = batch,
           .part = part,
-          .rows = {first_row, smaller(quanta.count * kRowQuantum, problem.m - first_row)},
-          .first_column = item.n * tiling.tile_n + block_in_pair * (tiling.tile_n / tiling.cta_group),
-          .k_tiles = even_part(item.k_tile_count, split_k, part)};
+          .rows = shares_b && block_in_pair == 1 ? rows_of_tile(problem.m, m_tiles, upper + 1) : upper_rows,
+          .first_column = item.n * tile_n + (shares_b ? item.m & 1 : block_in_pair) * (tile_n / 2),
+          .k_tiles = even_part(item.k_tile_count, split_k, part),
+          .shared = shares_b                ? SharedOperand::kB
+                    : tiling.cta_group == 2 ? SharedOperand::kA
+                                            : SharedOperand::kNone,
+          .tallest = upper_rows.count};
 }
 
 // One group of the general layout, with its batches as further rows of A and C and as the experts of B.

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/arithmetic.h"
+#include "core/divisor.h"
 
 namespace shunt {
 
@@ -15,25 +16,21 @@ struct Problem {
 };
 
 struct Tiling {
-  int32_t tile_m = 0;
-  int32_t tile_n = 0;  // of the pair of blocks, under cta_group 2
-  int32_t tile_k = 0;
+  Divisor tile_m;
+  Divisor tile_n;  // of the pair of blocks, under cta_group 2
+  Divisor tile_k;
   int32_t max_groups = 0;
   int32_t cta_group = 1;
   int32_t num_stages = 0;  // items that may be worked out ahead; 0 is a single wave
   int32_t band = 0;        // m-tiles swept across n before the next ones, so that they stay in L2; 0 is all
 
-  SHUNT_HD constexpr int32_t m_tiles(const Problem& problem) const { return count(problem.m, tile_m); }
-  SHUNT_HD constexpr int32_t n_tiles(const Problem& problem) const { return count(problem.n, tile_n); }
-  SHUNT_HD constexpr int32_t k_tiles(const Problem& problem) const { return count(problem.k, tile_k); }
+  SHUNT_HD constexpr int32_t m_tiles(const Problem& problem) const { return tile_m.divide_up(problem.m); }
+  SHUNT_HD constexpr int32_t n_tiles(const Problem& problem) const { return tile_n.divide_up(problem.n); }
+  SHUNT_HD constexpr int32_t k_tiles(const Problem& problem) const { return tile_k.divide_up(problem.k); }
   SHUNT_HD constexpr int64_t tiles(const Problem& problem) const {
     return int64_t{larger(problem.l, 1)} * m_tiles(problem) * n_tiles(problem);
   }
-
- private:
-  SHUNT_HD static constexpr int32_t count(int32_t extent, int32_t tile) {
-    return static_cast<int32_t>(ceil_div(static_cast<uint32_t>(extent), static_cast<uint32_t>(tile)));
-  }
+  SHUNT_HD constexpr int32_t over_cta_group(int32_t value) const { return cta_group == 2 ? value / 2 : value; }
 };
 
 struct WorkItem {
@@ -52,7 +49,7 @@ template <class Problems>
 class TileScheduler {
  public:
   SHUNT_HD TileScheduler(const Tiling& tiling, const Problems& problems, int block, int grid)
-      : tiling_(tiling), problems_(problems), tile_(block / tiling.cta_group), step_(grid / tiling.cta_group) {}
+      : tiling_(tiling), problems_(problems), tile_(tiling.over_cta_group(block)), step_(tiling.over_cta_group(grid)) {}
 
   SHUNT_HD WorkItem next() {
     const bool first = previous_group_ < 0;
@@ -76,10 +73,10 @@ class TileScheduler {
 
   // Moves group_ to the group that holds tile_. A small batch leaves most groups empty, so this looks at 256 at a time.
   SHUNT_HD bool seek() {
-    while (group_ < num_groups()) {
-      if (skip<kGroupsPerLane>()) return skip<1>();
+    while (num_groups() - group_ > kWarpSize) {
+      if (skip<kGroupsPerLane>()) break;
     }
-    return false;
+    return group_ < num_groups() && skip<1>();
   }
 
   // Of the next 32 runs of kSpan groups, skips those that end before tile_. True if one of them holds it.
@@ -124,13 +121,13 @@ class TileScheduler {
     const int32_t m_tiles = tiling_.m_tiles(problem);
     const int32_t n_tiles = tiling_.n_tiles(problem);
     const int32_t band = tiling_.band > 0 ? smaller(tiling_.band, m_tiles) : m_tiles;
-    const int32_t in_batch = index % (m_tiles * n_tiles);
-    const int32_t band_start = in_batch / (band * n_tiles) * band;
-    const int32_t in_band = in_batch - band_start * n_tiles;
-    const int32_t height = smaller(band, m_tiles - band_start);
-    return {.m = band_start + in_band % height,
-            .n = in_band / height,
-            .l = index / (m_tiles * n_tiles),
+    const Divided batch = divide(index, m_tiles * n_tiles);
+    const Divided bands = divide(batch.remainder, band * n_tiles);
+    const int32_t band_start = bands.quotient * band;
+    const Divided column = divide(bands.remainder, smaller(band, m_tiles - band_start));
+    return {.m = band_start + column.remainder,
+            .n = column.quotient,
+            .l = batch.quotient,
             .k_tile_count = tiling_.k_tiles(problem),
             .valid = true};
   }

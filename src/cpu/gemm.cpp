@@ -115,7 +115,7 @@ void run_block(const GemmStage& stage, int64_t index) {
     const Problem problem = stage.groups[item.group];
     const Tile tile = make_tile(tiling, problem, stage.groups.split_k, item, block % tiling.cta_group);
     Job job = make_job(stage, problem, tile);
-    const int32_t end = smaller(tile.first_column + tiling.tile_n / tiling.cta_group, job.n);
+    const int32_t end = smaller(tile.first_column + tiling.over_cta_group(tiling.tile_n.value()), job.n);
     for (int32_t column = tile.first_column; column < end; column += kHalfN) {
       job.half.columns = {column, smaller(end - column, kHalfN)};
       if (stage.is_gated()) {

@@ -40,7 +40,7 @@ void Experts::run(const Queue& queue, const Configs& configs, const Input& input
   const EncodedRows activated = activations(groups.rows).at(activations_.in(workspace));
   // Only tall groups have tiles of unequal cost, and tiles that share weights.
   const auto counter = [&](const GemmConfig& config, int index) {
-    const bool claims = input.tile_counters != nullptr && config.cta_group == 1 && config.tile_m == kMaxTileM;
+    const bool claims = input.tile_counters != nullptr && config.tile_m == kMaxTileM;
     return claims ? input.tile_counters + index : nullptr;
   };
   groups.n = shape_.intermediate;

@@ -68,12 +68,11 @@ int choose_split_k(const GemmShape& shape, const Workload& work, const shunt_con
   return best;
 }
 
-// Pairs cannot claim tiles, so sharing A pays only where tiles are nearly all full; and only where L2 is the limit, in
-// BF16 or when several ranks read different operands through it. An odd n-tile would leave many a second block idle.
-int choose_cta_group(const GemmShape& shape, const Workload& work, const shunt_context_info& device, int blocks) {
+// Sharing an operand spares L2, which is the limit where groups are tall, unless the weights must be widened. An odd
+// n-tile would leave many a block idle.
+int choose_cta_group(const GemmShape& shape, const Workload& work, int blocks) {
   const bool pairs_up = blocks % 2 == 0 && (std::fmod(work.n_tiles, 2) == 0 || work.n_tiles > 32);
-  const bool strains_l2 = shape.format.id == SHUNT_FORMAT_BF16 || device.sm_budget < device.sm_count;
-  return strains_l2 && work.m_tiles >= 8 && pairs_up ? 2 : 1;
+  return pairs_up && !Ring{shape.format}.has_panels() && work.rows_per_group > 3 * kRowQuantum ? 2 : 1;
 }
 
 // B is read again for each band, so a band is as much of A as stays in L2; but 16 x 8 tiles at a time are about square.
@@ -90,6 +89,15 @@ int32_t choose_tile_m(const GemmShape& shape) {
   const bool streams = shape.format.code_bits() == 4 && Workload(shape, kMaxTileM).rows_per_group * kSkew <= kShortTile;
   return static_cast<int32_t>(
       std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, streams ? kShortTile : kMaxTileM));
+}
+
+// It keeps A, C and the code in L2. But L2 fetches B in pieces wider than a stage, and beside much other traffic the
+// rest of a piece is gone before the next stage asks for it. Four-bit rows have the most of that.
+bool should_evict_weights_first(const GemmShape& shape, const Workload& work, const shunt_context_info& device) {
+  constexpr int64_t kRoomPerSm = 96 << 10;  // about a quarter of L2
+  if (shape.format.code_bits() == 4) return work.tiles <= device.sm_budget;
+  const int64_t row_bytes = shape.format.activations().code_bytes(shape.k) + shape.n * bytes_of(SHUNT_DTYPE_BF16);
+  return shape.expected_rows * row_bytes <= kRoomPerSm * device.sm_budget;
 }
 
 int32_t or_else(int32_t given, int32_t chosen) { return given != 0 ? given : chosen; }
@@ -133,9 +141,10 @@ GemmConfig choose_gemm_config(const GemmShape& shape, const shunt_context_info& 
   const Workload work(shape, config.tile_m);
   const int blocks = or_else(override.grid, device.sm_budget);
   config.split_k = override.split_k != 0 ? override.split_k : choose_split_k(shape, work, device);
-  config.cta_group = or_else(override.cta_group, choose_cta_group(shape, work, device, blocks));
+  config.cta_group = or_else(override.cta_group, choose_cta_group(shape, work, blocks));
   config.band = or_else(override.band, choose_band(shape));
   config.grid = std::max(blocks / config.cta_group, 1) * config.cta_group;
+  config.evicts_weights_first = should_evict_weights_first(shape, work, device);
   return config;
 }
 

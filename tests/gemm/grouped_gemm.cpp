@@ -110,6 +110,28 @@ void GroupedGemm::check() const {
   EXPECT_TRUE(is_close(c_.read(), expected_.value, expected_.tolerance)) << description_;
 }
 
+Table multiply_groups(shunt_backend backend, const Encoded& rows, const Projection& weights,
+                      const std::vector<int32_t>& offsets, RowsLayout layout) {
+  const Rank rank(backend);
+  const DeviceRows a(rank, rows, layout);
+  const DeviceWeights b(rank, {Tensor(offsets.size() - 1, &weights)});
+  const DeviceMatrix c(rank, rows.rows, weights.matrix.rows, SHUNT_DTYPE_F32);
+  const DeviceArray starts(rank, offsets);
+  const Plan plan(rank, shunt_gemm_plan,
+                  sized<shunt_gemm_desc>({.max_rows = rows.rows,
+                                          .n = weights.matrix.rows,
+                                          .k = weights.matrix.width,
+                                          .num_groups = static_cast<int32_t>(offsets.size() - 1),
+                                          .format = weights.matrix.format,
+                                          .c_dtype = SHUNT_DTYPE_F32}));
+  const DeviceArray workspace(rank, plan.sizes().workspace_bytes);
+  const auto args =
+      sized<shunt_gemm_args>({.a = &a.view(), .b = b.view(), .c = c.data(), .offsets = starts.data<int32_t>()});
+  REQUIRE_OK(shunt_gemm_execute(plan.get(), &args, workspace.data(), workspace.size(), rank.stream()));
+  EXPECT_OK(plan.finish());
+  return c.read();
+}
+
 Accumulation accumulation_of(shunt_backend backend, const shunt_gemm_desc& desc, const shunt_gemm_config& config) {
   return {.on_fp8_tensor_cores = backend == SHUNT_BACKEND_CUDA && desc.format == SHUNT_FORMAT_FP8,
           .dtype = desc.c_dtype,

@@ -62,6 +62,10 @@ class GroupedGemm {
   std::string description_;
 };
 
+// C in F32 of a ragged GEMM whose groups all have the same weights.
+Table multiply_groups(shunt_backend backend, const Encoded& rows, const Projection& weights,
+                      const std::vector<int32_t>& offsets, RowsLayout layout = RowsLayout::kDense);
+
 Accumulation accumulation_of(shunt_backend backend, const shunt_gemm_desc& desc, const shunt_gemm_config& config);
 std::string describe(const shunt_gemm_config& config);
 

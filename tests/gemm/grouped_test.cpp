@@ -84,6 +84,25 @@ std::vector<GemmCase> override_cases() {
        .layout = kMasked,
        .epilogue = kReduce,
        .config = {.cta_group = 2}},
+      // The upper tile of each pair takes one chunk more to leave than the lower: in 16 bits, then in F32.
+      {.name = "pair_unequal", .sizes = {144, 290}, .n = 520, .config = {.tile_m = 80, .cta_group = 2, .grid = 2}},
+      {.name = "pair_unequal_f32",
+       .sizes = {80, 170},
+       .n = 264,
+       .c_dtype = SHUNT_DTYPE_F32,
+       .config = {.tile_m = 48, .cta_group = 2, .grid = 2}},
+      {.name = "two_stages_tall_f32",
+       .sizes = {128, 97, 65, 33, 250},
+       .n = 264,
+       .c_dtype = SHUNT_DTYPE_F32,
+       .config = {.tile_m = 128, .pipeline_stages = 2, .grid = 2}},
+      {.name = "deep_parts",
+       .sizes = {1, 8, 9, 16, 17},
+       .n = 136,
+       .k = 3488,
+       .c_dtype = SHUNT_DTYPE_F32,
+       .epilogue = kReduce,
+       .config = {.split_k = 3, .grid = 2}},
       {.name = "two_stages", .sizes = sizes, .k = 672, .config = {.pipeline_stages = 2, .grid = 2}},
       {.name = "three_stages", .sizes = sizes, .k = 544, .config = {.pipeline_stages = 3, .grid = 2}},
       {.name = "band", .sizes = sizes, .n = 520, .k = 64, .config = {.tile_m = 16, .band = 3, .grid = 2}},
@@ -145,6 +164,7 @@ CUDA_CASES(
     for_each_format<GemmCase>({
         {.name = "single", .sizes = std::vector(16, 100), .n = 776, .k = 160, .config = {.tile_m = 16, .cta_group = 1}},
         {.name = "pair", .sizes = std::vector(16, 100), .n = 776, .k = 160, .config = {.tile_m = 16, .cta_group = 2}},
+        {.name = "tall_pair", .sizes = std::vector(40, 370), .n = 1024, .k = 64, .config = {.cta_group = 2}},
     })) {
   run_and_check(backend, param);
 }
@@ -204,7 +224,6 @@ BACKEND_CASES(Gemm, ReportsAndSkipsABadGroup, bad_sizes()) {
 // One FP8 GEMM whose codes are all 1, with an F32 result. `b_scales` holds for every group.
 Table multiply_ones(shunt_backend backend, const std::vector<int32_t>& offsets, const Table& a_scales,
                     const Table& b_scales, RowsLayout layout) {
-  const Rank rank(backend);
   const auto ones = [](int64_t rows, const Table& scales, Encoded::Role role) {
     Encoded matrix(SHUNT_FORMAT_FP8, rows, scales.columns * 128, role);
     matrix.codes.assign(matrix.codes.size(), kE4m3.encode(1.0));
@@ -212,23 +231,7 @@ Table multiply_ones(shunt_backend backend, const std::vector<int32_t>& offsets, 
     return matrix;
   };
   const Projection matrix{ones(b_scales.rows * 128, b_scales, Encoded::Role::kWeights)};
-  const DeviceRows a(rank, ones(a_scales.rows, a_scales, Encoded::Role::kRows), layout);
-  const DeviceWeights b(rank, {Tensor(offsets.size() - 1, &matrix)});
-  const DeviceMatrix c(rank, a_scales.rows, matrix.matrix.rows, SHUNT_DTYPE_F32);
-  const DeviceArray starts(rank, offsets);
-  const Plan plan(rank, shunt_gemm_plan,
-                  sized<shunt_gemm_desc>({.max_rows = a_scales.rows,
-                                          .n = matrix.matrix.rows,
-                                          .k = matrix.matrix.width,
-                                          .num_groups = static_cast<int32_t>(offsets.size() - 1),
-                                          .format = SHUNT_FORMAT_FP8,
-                                          .c_dtype = SHUNT_DTYPE_F32}));
-  const DeviceArray workspace(rank, plan.sizes().workspace_bytes);
-  const auto args =
-      sized<shunt_gemm_args>({.a = &a.view(), .b = b.view(), .c = c.data(), .offsets = starts.data<int32_t>()});
-  REQUIRE_OK(shunt_gemm_execute(plan.get(), &args, workspace.data(), workspace.size(), rank.stream()));
-  EXPECT_OK(plan.finish());
-  return c.read();
+  return multiply_groups(backend, ones(a_scales.rows, a_scales, Encoded::Role::kRows), matrix, offsets, layout);
 }
 
 BACKEND_TEST(Gemm, EmptyGroups) {

@@ -43,6 +43,10 @@ std::vector<MoeCase> format_cases() {
        .tokens = {70},
        .desc = {.hidden = 288, .intermediate = 288, .num_experts = 3},
        .config = {.cta_group = 2}},
+      {.name = "claiming_pairs_r1",
+       .tokens = {520},
+       .desc = {.hidden = 288, .intermediate = 160, .num_experts = 3, .top_k = 2},
+       .config = {.tile_m = 128, .cta_group = 2, .grid = 4}},
   });
 }
 
@@ -79,6 +83,7 @@ std::vector<MoeCase> shape_cases() {
        .tokens = {3},
        .desc = {.hidden = 64, .intermediate = 4112, .num_experts = 2, .top_k = 2},
        .has_bias = true},
+      {.name = "wide_tokens_r1", .tokens = {3}, .desc = {.hidden = 8464, .intermediate = 16, .combine = kReduce}},
       {.name = "much_spare_r1", .tokens = {3}, .desc = {.max_tokens = 20000}, .source = Source::kMatrix},
       {.name = "much_spare_r2", .tokens = {3, 1}, .desc = {.max_tokens = 5000}},
       {.name = "small_capacity_r2", .tokens = {9, 9}, .desc = {.max_tokens = 64, .receive_capacity = 54}},
@@ -112,6 +117,10 @@ std::vector<MoeCase> activation_cases() {
   std::vector<MoeCase> shapes;
   for (shunt_activation activation = 0; activation < std::ssize(names); ++activation) {
     shapes.push_back({.name = names[activation], .desc = {.activation = activation}, .has_bias = true});
+    shapes.push_back({.name = names[activation] + "_tall",
+                      .tokens = {125},
+                      .desc = {.intermediate = 144, .num_experts = 2, .top_k = 2, .activation = activation},
+                      .has_bias = true});
     shapes.push_back({.name = names[activation] + "_limited",
                       .desc = {.shared_intermediate = 32, .activation = activation, .activation_limit = 1.0F}});
   }

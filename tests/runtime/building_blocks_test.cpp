@@ -134,6 +134,18 @@ TEST(Scheduler, ReachesTheLastOfTheMostTiles) {
   EXPECT_INVALID(shunt_scheduler_count_tiles(&desc, &tiles), "2147483647 tiles");
 }
 
+TEST(Scheduler, DividesExactlyByAnyTile) {
+  for (const int32_t tile : {1, 3, 7, 48, 641, 65535, 65537, (1 << 30) - 1, (1 << 30) + 1, INT32_MAX}) {
+    const int32_t whole = INT32_MAX / tile * tile;
+    for (const int32_t extent : {1, tile - 1, tile, whole - 1, whole, INT32_MAX}) {
+      const std::array problem{extent, 1, 1, 1};
+      const auto desc = sized<shunt_scheduler_desc>(
+          {.problems = problem.data(), .num_groups = 1, .tile_m = tile, .tile_n = 1, .tile_k = 1});
+      EXPECT_EQ(count_tiles(desc), (int64_t{extent} + tile - 1) / tile) << extent << " by " << tile;
+    }
+  }
+}
+
 TEST(Scheduler, CopiesItsProblemsAndLosesNoItemToARefusal) {
   std::array problems = kTwoGroups;
   auto desc = sized(kExample);

@@ -30,9 +30,9 @@ Tiling checked_tiling(const shunt_scheduler_desc& desc) {
   check_range(desc.cta_group, 0, 2, "desc.cta_group");
   check_range(desc.num_stages, 0, INT32_MAX, "desc.num_stages");
   check_range(desc.band, 0, INT32_MAX, "desc.band");
-  return {.tile_m = desc.tile_m,
-          .tile_n = desc.tile_n,
-          .tile_k = desc.tile_k,
+  return {.tile_m = Divisor(desc.tile_m),
+          .tile_n = Divisor(desc.tile_n),
+          .tile_k = Divisor(desc.tile_k),
           .max_groups = max_groups,
           .cta_group = larger(desc.cta_group, 1),
           .num_stages = desc.num_stages,

@@ -6,25 +6,29 @@
 
 namespace shunt::cuda::gemm {
 
-// One stage's products stay in flight while the next stage's are issued.
-template <int kRows>
-SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_BF16>& pipeline, const Parameters&, const Job& job, int half,
-                           Accumulators& sums) {
-  using Instruction = typename wgmma::Instructions<kRows>::Bf16;
+// One stage's products stay in flight while the next stage's are issued. Upright, one wgmma spans both halves of B, and
+// reads a sixth less of the shared memory that TMA is also writing.
+template <int kRows, bool kUpright>
+SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_BF16>& pipeline, const Parameters&, const Job& job, int warpgroup,
+                           Sums<kUpright>& sums) {
+  using Instruction = typename wgmma::Instructions<kUpright ? kTileN : kRows>::Bf16;
   int in_flight = -1;
 #pragma unroll 1
   for (int left = uniform(job.k_tiles.count); left > 0; --left, pipeline.advance()) {
-    const wgmma::Operand weights(pipeline.b_half(half));
-    const wgmma::Operand tokens(pipeline.a_span(0));
+    const wgmma::Operand weights(pipeline.b_half(sums.half(warpgroup, 0)));
+    const wgmma::Operand tokens(pipeline.a_span(0) + (kUpright ? warpgroup * sums.kBlockBytes : 0));
     pipeline.wait_until_full();
     wgmma::begin();
 #pragma unroll
     for (int offset = 0; offset < kSwizzleBytes; offset += wgmma::kStepBytes) {
+      if constexpr (kUpright) {
+        wgmma::issue<Instruction>(&sums.blocks[0][0], true, tokens.descriptor(offset), weights.descriptor(offset));
+      } else {
 #pragma unroll
-      for (int block = 0; block < Accumulators::kBlocks; ++block) {
-        wgmma::issue<Instruction>(sums.blocks[block], true,
-                                  weights.descriptor(block * Accumulators::kBlockBytes + offset),
-                                  tokens.descriptor(offset));
+        for (int block = 0; block < sums.kBlocks; ++block) {
+          wgmma::issue<Instruction>(sums.blocks[block], true, weights.descriptor(block * sums.kBlockBytes + offset),
+                                    tokens.descriptor(offset));
+        }
       }
     }
     wgmma::commit();
@@ -34,8 +38,7 @@ SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_BF16>& pipeline, const Paramete
   }
   wgmma::wait<0>();
   if (in_flight >= 0) pipeline.release(in_flight);
-  wgmma::pin<kRows / 2>(sums.blocks[0]);
-  wgmma::pin<kRows / 2>(sums.blocks[1]);
+  sums.template pin<kRows / 2>();
 }
 
 }  // namespace shunt::cuda::gemm

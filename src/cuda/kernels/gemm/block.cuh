@@ -10,14 +10,14 @@
 
 namespace shunt::cuda::gemm {
 
-// Warpgroups 0 and 1 multiply. Of the third, one warp schedules tiles, one loads B and one loads A.
+// Warpgroups 0 and 1 multiply. Of the third, one warp schedules tiles, one loads B, one loads A and one sends C.
 constexpr int kMathWarps = 8;
 constexpr int kMathThreads = kMathWarps * kWarpSize;
 constexpr int kBlockThreads = kMathThreads + kWarpgroupSize;
 constexpr int kSchedulerWarp = kMathWarps;
 constexpr int kWeightWarp = kMathWarps + 1;
 constexpr int kTokenWarp = kMathWarps + 2;
-constexpr int kCheckerWarp = kMathWarps + 3;
+constexpr int kSenderWarp = kMathWarps + 3;
 
 struct alignas(256) PreparedGroup {
   CUtensorMap a_map;
@@ -38,6 +38,8 @@ struct Parameters {
   int32_t scales_offset;
   int32_t a_box_rows;
   int32_t a_span_bytes;
+  Staging staging;
+  int32_t chunk_rows;  // the staging's tma_bm
   bool has_c_map;
 };
 
@@ -55,8 +57,10 @@ struct Job {
   int32_t n;
   int32_t k;
   Span k_tiles;
+  SharedOperand shared;  // each block of the pair loads half of it, for both
+  bool borrows_stage;    // the one after its last k-tile, to leave through; the blocks of a pair do alike
   bool adds_bias;
-  bool reads_weights_once;
+  bool evicts_weights_first;
   bool group_changed;
 
   SHUNT_DEVICE const Weights& weights(const Parameters& parameters, int half) const {
@@ -68,9 +72,14 @@ struct Job {
 struct Control {
   Barrier full[Ring::kMaxStages];
   Barrier empty[Ring::kMaxStages];
+  Barrier panel_empty[Panel::kNumBuffers];
   Barrier job_full[kSchedulerStages];
   Barrier job_empty[kSchedulerStages];
-  Barrier nearly_loaded;  // the B loader is about to need another job
+  Barrier nearly_loaded;  // the B loaders of this block and its partner are about to need another job
+  Barrier claimed;        // `claim` has come from the first block of the pair
+  uint32_t claim;
+  Barrier staged;  // a round of chunks is ready for the sender
+  Barrier sent;    // and has been read
   Job jobs[kSchedulerStages];
 };
 static_assert(sizeof(Control) <= Ring::kControlBytes);
@@ -79,7 +88,7 @@ struct SharedMemory {
   std::byte ring[Ring::kSharedBytes - Ring::kReservedBytes];  // the stages, then their scales
   Control control;
   std::byte padding[Ring::kControlBytes - sizeof(Control)];
-  std::byte staging[2][Staging::kNumBuffers][Staging::kBufferBytes];
+  std::byte staging[Staging::kBufferBytes];
 };
 static_assert(sizeof(SharedMemory) == Ring::kSharedBytes && offsetof(SharedMemory, staging) % kSwizzleBytes == 0);
 
@@ -96,6 +105,7 @@ class Pipeline {
 
   SHUNT_DEVICE explicit Pipeline(const Parameters& parameters) : parameters_(parameters) {}
 
+  SHUNT_DEVICE SharedAddress stage() const { return ring() + cursor_.slot * parameters_.stage_bytes; }
   SHUNT_DEVICE SharedAddress b_half(int half) const { return stage() + half * kRing.half_bytes(); }
   SHUNT_DEVICE SharedAddress a_span(int span) const { return b_half(2) + span * parameters_.a_span_bytes; }
   SHUNT_DEVICE SharedAddress scales() const {
@@ -110,19 +120,48 @@ class Pipeline {
     shared_memory().control.empty[cursor_.slot].wait(cursor_.empty_parity());
   }
   SHUNT_DEVICE void advance() { cursor_.advance(parameters_.stage.config.pipeline_stages); }
+  SHUNT_DEVICE void skip(int stages) {
+#pragma unroll 1
+    for (; stages > 0; --stages) advance();
+  }
 
-  // A math warp has read all it needs of a stage. Each block of a pair loads A for both, so both are told. One lane
+  // A math warp has read all it needs of a stage. Each block of a pair loads for both, so both are told. One lane
   // arrives for all, so a __syncwarp must follow whatever the lanes read for themselves.
   SHUNT_DEVICE void release(int slot) const {
     if (lane_index() < parameters_.stage.config.cta_group) shared_memory().control.empty[slot].arrive_in(lane_index());
   }
 
+  SHUNT_DEVICE SharedAddress panel() const { return ring() + parameters_.scales_offset + panel_.slot * Panel::kBytes; }
+  SHUNT_DEVICE void wait_until_panel_empty() const {
+    shared_memory().control.panel_empty[panel_.slot].wait(panel_.empty_parity());
+  }
+  SHUNT_DEVICE void release_panel() const {
+    if (lane_index() == 0) shared_memory().control.panel_empty[panel_.slot].arrive();
+  }
+  SHUNT_DEVICE void advance_panel() { panel_.advance(Panel::kNumBuffers); }
+
+  // A loader hands a stage on as it is, making the arrivals that filling it would have made.
+  SHUNT_DEVICE void lend(int arrivals) {
+    wait_until_empty();
+    if (lane_index() == 0) full().arrive(arrivals);
+    __syncwarp();
+    advance();
+  }
+
+  // The sender releases a borrowed stage in the name of all math warps.
+  SHUNT_DEVICE void give_back() const {
+    if (lane_index() < kMathWarps * parameters_.stage.config.cta_group) {
+      shared_memory().control.empty[cursor_.slot].arrive_in(lane_index() / kMathWarps);
+    }
+    __syncwarp();
+  }
+
  private:
   SHUNT_DEVICE static SharedAddress ring() { return shared_address(shared_memory().ring); }
-  SHUNT_DEVICE SharedAddress stage() const { return ring() + cursor_.slot * parameters_.stage_bytes; }
 
   const Parameters& parameters_;
   RingCursor cursor_;
+  RingCursor panel_;
 };
 
 // Calls `work` with each of the block's jobs, on a whole warp.

@@ -1,6 +1,6 @@
 // The grouped GEMM: one persistent block per SM, specialised by warp.
 //
-//   scheduler --jobs--> B loader, A loader --stages--> two math warpgroups --> epilogue
+//   scheduler --jobs--> B loader, A loader --stages--> two math warpgroups --chunks--> sender
 #pragma once
 
 #include "cuda/kernels/gemm/bf16_mainloop.cuh"
@@ -10,6 +10,8 @@
 #include "cuda/kernels/gemm/linear_epilogue.cuh"
 #include "cuda/kernels/gemm/loaders.cuh"
 #include "cuda/kernels/gemm/scheduler.cuh"
+#include "cuda/kernels/gemm/sender.cuh"
+#include "cuda/kernels/gemm/streaming_mainloop.cuh"
 #include "cuda/kernels/gemm/widening_mainloop.cuh"
 
 namespace shunt::cuda::gemm {
@@ -20,18 +22,26 @@ constexpr int kMathRegisters = kFormat == SHUNT_FORMAT_FP8 ? 232 : 216;
 template <shunt_format kFormat>
 constexpr int kProducerRegisters = 3 * 168 - 2 * kMathRegisters<kFormat>;
 
-template <shunt_format kFormat>
+template <shunt_format kFormat, class Epilogue>
 SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
   const GemmConfig& config = parameters.stage.config;
   Control& control = shared_memory().control;
   if (thread_index() < config.pipeline_stages) {
     control.full[thread_index()].init(kFullArrivals<kFormat>);
     control.empty[thread_index()].init(kMathWarps * config.cta_group);
-    if (thread_index() < kSchedulerStages) {
-      control.job_full[thread_index()].init(1);
-      control.job_empty[thread_index()].init(kMathWarps + 2);
-    }
-    if (thread_index() == 0) control.nearly_loaded.init(1);
+  }
+  if (thread_index() < kSchedulerStages) {
+    control.job_full[thread_index()].init(1);
+    control.job_empty[thread_index()].init(kMathWarps + (Epilogue::kHasSender ? 3 : 2));
+  }
+  if (thread_index() < Panel::kNumBuffers) control.panel_empty[thread_index()].init(kMathWarps);
+  if (thread_index() == 0) {
+    control.nearly_loaded.init(config.cta_group);
+    control.claimed.init(1);
+    control.staged.init(kMathWarps);
+    control.sent.init(1);
+  }
+  if (thread_index() < kWarpSize) {
     Barrier::publish_inits();
   } else if (thread_index() == kWarpSize) {
     prefetch_map(parameters.b_maps[0]);
@@ -47,58 +57,64 @@ SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
   }
 }
 
-// A swapped FP8 row costs about a fifth more than an upright one, so the tallest tiles are padded instead.
+// A swapped row costs more than an upright one, in FP8 about a fifth, so the tallest tiles are padded instead. Widened
+// weights can only be wgmma's M.
 template <shunt_format kFormat>
-constexpr int kMostSwappedRows = kFormat == SHUNT_FORMAT_FP8 ? 96 : kMaxTileM;
+constexpr int kMostSwappedRows = kFormat == SHUNT_FORMAT_FP8    ? 96
+                                 : kFormat == SHUNT_FORMAT_BF16 ? 112
+                                                                : kMaxTileM;
 
 // Runs the mainloop of the least height that holds the job's rows.
 template <int kLeast, int kMost, shunt_format kFormat>
 SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
-                                int half, Accumulators& sums) {
-  if constexpr (kLeast == kMost) {
-    multiply<kMost>(pipeline, parameters, job, half, sums);
+                                int warpgroup, Accumulators& sums) {
+  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_bits() == 4) {
+    if (rows <= kMost / 2) {
+      stream<kMost / 2>(pipeline, parameters, job, warpgroup, sums);
+    } else {
+      stream<kMost>(pipeline, parameters, job, warpgroup, sums);
+    }
+  } else if constexpr (kLeast == kMost) {
+    multiply<kMost>(pipeline, parameters, job, warpgroup, sums);
   } else {
     constexpr int kMiddle = (kLeast + kMost) / 2 / kRowQuantum * kRowQuantum;
     if (rows <= kMiddle) {
-      multiply_rows<kLeast, kMiddle>(pipeline, parameters, job, rows, half, sums);
+      multiply_rows<kLeast, kMiddle>(pipeline, parameters, job, rows, warpgroup, sums);
     } else {
-      multiply_rows<kMiddle + kRowQuantum, kMost>(pipeline, parameters, job, rows, half, sums);
+      multiply_rows<kMiddle + kRowQuantum, kMost>(pipeline, parameters, job, rows, warpgroup, sums);
     }
   }
 }
 
 template <shunt_format kFormat, class Epilogue>
 __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_constant__ Parameters parameters) {
-  set_up_block<kFormat>(parameters);
+  set_up_block<kFormat, Epilogue>(parameters);
   const int warp = warp_index();
   if (warp < kMathWarps) {
     grow_registers<kMathRegisters<kFormat>>();
     wait_for_previous_kernel();
-    const int half = warp / 4;
+    const int warpgroup = warp / 4;
     Pipeline<kFormat> pipeline(parameters);
+    Epilogue epilogue;
     for_each_job([&](const Job& job) {
       const int rows = uniform(job.rows);
       if constexpr (kMostSwappedRows<kFormat> < kMaxTileM) {
         if (rows > kMostSwappedRows<kFormat>) {
           UprightAccumulators sums;
-          multiply<kMaxTileM>(pipeline, parameters, job, half, sums);
-          return Epilogue::run(parameters, job, half, sums);
+          multiply<kMaxTileM>(pipeline, parameters, job, warpgroup, sums);
+          return epilogue.run(pipeline, parameters, job, warpgroup, sums);
         }
       }
       Accumulators sums;
-      multiply_rows<kRowQuantum, kMostSwappedRows<kFormat>>(pipeline, parameters, job, rows, half, sums);
-      Epilogue::run(parameters, job, half, sums);
+      multiply_rows<kRowQuantum, kMostSwappedRows<kFormat>>(pipeline, parameters, job, rows, warpgroup, sums);
+      epilogue.run(pipeline, parameters, job, warpgroup, sums);
     });
-    Epilogue::drain();
   } else {
     shrink_registers<kProducerRegisters<kFormat>>();
-    if (warp == kCheckerWarp) {
+    if (warp == kSenderWarp) {
       follow_previous_kernel();
-    } else if (warp == kTokenWarp || !parameters.stage.early_weights) {
-      wait_for_previous_kernel();
     } else {
-      // Without the wait, nothing else promises that L1 holds no older copy of the sizes or the scales.
-      asm volatile("fence.acquire.gpu;" ::: "memory");
+      wait_unless(warp != kTokenWarp && parameters.stage.early_weights);
     }
     if (warp == kSchedulerWarp) {
       schedule_jobs(parameters);
@@ -106,8 +122,9 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
       load_weights<kFormat>(parameters);
     } else if (warp == kTokenWarp) {
       load_tokens<kFormat>(parameters);
-    } else if (warp == kCheckerWarp) {
+    } else if (warp == kSenderWarp) {
       report_bad_groups(parameters.stage.groups);
+      if constexpr (Epilogue::kHasSender) send_tiles<kFormat>(parameters);
     }
   }
 }

@@ -17,14 +17,15 @@ using gemm::PreparedGroup;
 template <size_t kDims>
 CUtensorMap encode_map(CUtensorMapDataType type, const void* data, const std::array<int64_t, kDims>& extents,
                        const std::array<int64_t, kDims - 1>& strides, const std::array<int32_t, kDims>& box,
-                       CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B) {
+                       CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B,
+                       CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B) {
   static const auto encode =
       reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(driver_function("cuTensorMapEncodeTiled"));
   constexpr std::array<cuuint32_t, 3> kEveryElement = {1, 1, 1};
   CUtensorMap map;
   check(encode(&map, type, kDims, const_cast<void*>(data), reinterpret_cast<const cuuint64_t*>(extents.data()),
                reinterpret_cast<const cuuint64_t*>(strides.data()), reinterpret_cast<const cuuint32_t*>(box.data()),
-               kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+               kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "cuTensorMapEncodeTiled");
   return map;
@@ -36,10 +37,13 @@ CUtensorMap map_tokens(const EncodedRows& a, int32_t rows, int32_t k, const Ring
                        {kSwizzleBytes, ring.a_box_rows()});
 }
 
+// B comes from HBM, so L2 fetches two stages' worth of a row at a time.
 CUtensorMap map_weights(const Weights& b, int32_t experts, int32_t n, int32_t k, const Ring& ring) {
+  const bool is_narrow = ring.b_row_bytes() < kSwizzleBytes;
   return encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT8, b.data, {b.format.code_bytes(k), n, experts},
                        {b.row_stride, b.expert_stride}, {ring.b_row_bytes(), kHalfN, 1},
-                       ring.b_row_bytes() == kSwizzleBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B);
+                       is_narrow ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
+                       is_narrow ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
 }
 
 CUtensorMap map_output(const Matrix& c, int64_t rows, int32_t n) {
@@ -137,13 +141,16 @@ const gemm::Kernels& kernels_for(Format format) {
 void launch(Device& device, Stream stream, const GemmStage& stage) {
   const GemmConfig& config = stage.config;
   const Ring ring{stage.b.format, config.tile_m};
+  const Staging staging{bytes_of(stage.linear.c.dtype)};
   Parameters parameters{.stage = stage,
                         .tiling = stage.tiling(),
                         .stage_bytes = ring.stage_bytes(),
                         .scale_bytes = ring.scale_bytes(),
                         .scales_offset = config.pipeline_stages * ring.stage_bytes(),
                         .a_box_rows = ring.a_box_rows(),
-                        .a_span_bytes = ring.a_span_bytes()};
+                        .a_span_bytes = ring.a_span_bytes(),
+                        .staging = staging,
+                        .chunk_rows = staging.tma_bm()};
   const CurrentDevice current(device.info().device);  // the driver encodes only with a current context
   if (stage.groups.layout == GroupLayout::kGeneral) {
     constexpr int kThreads = 64;

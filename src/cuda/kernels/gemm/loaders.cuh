@@ -1,7 +1,7 @@
 // The two loader warps. They are independent, so B can stream in while the kernel that writes A still runs.
 #pragma once
 
-#include "cuda/kernels/gemm/scales.cuh"
+#include "cuda/kernels/gemm/scale_panels.cuh"
 #include "cuda/kernels/hardware/tma.cuh"
 
 namespace shunt::cuda::gemm {
@@ -14,15 +14,16 @@ template <shunt_format kFormat>
 SHUNT_DEVICE void load_weights(const Parameters& parameters) {
   constexpr Ring kRing = Pipeline<kFormat>::kRing;
   Pipeline<kFormat> pipeline(parameters);
+  constexpr int kTilesOfNotice = 4;  // about as long as it takes to claim and describe a tile
   // Only a scheduler that claims tiles waits for this, and a barrier's phase may not pass unobserved.
   const auto ask_for_a_job = [&] {
-    if (parameters.stage.tile_counter != nullptr) shared_memory().control.nearly_loaded.arrive();
+    if (parameters.stage.tile_counter != nullptr) shared_memory().control.nearly_loaded.arrive_in(0);
   };
   for_each_job([&](const Job& job) {
     const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : parameters.b_maps;
     const int second_map = job.general != nullptr ? 0 : 1;
     if (job.general != nullptr && job.group_changed) acquire_map(*maps);
-    const L2Policy policy = job.reads_weights_once ? L2Policy::evict_first() : L2Policy::normal();
+    const L2Policy policy = job.evicts_weights_first ? L2Policy::evict_first() : L2Policy::normal();
     WeightScales<kFormat> scales(parameters, job);
 
     const int end = job.k_tiles.first + job.k_tiles.count;
@@ -30,15 +31,22 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
       pipeline.wait_until_empty();
       if (elect_one()) {
         const int x = k_tile * kRing.b_row_bytes();
-        if (k_tile == larger(end - 2, job.k_tiles.first)) ask_for_a_job();
+        if (k_tile == larger(end - kTilesOfNotice, job.k_tiles.first)) ask_for_a_job();
         pipeline.full().arrive_expecting(2 * kRing.half_bytes());
-        load_box(pipeline.b_half(0), maps[0], x, job.columns[0], job.expert, pipeline.full(), policy);
-        load_box(pipeline.b_half(1), maps[second_map], x, job.columns[1], job.expert, pipeline.full(), policy);
+        if (job.shared == SharedOperand::kB) {
+          const int half = block_in_cluster();
+          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, job.columns[half], job.expert,
+                            pipeline.full());
+        } else {
+          load_box(pipeline.b_half(0), maps[0], x, job.columns[0], job.expert, pipeline.full(), policy);
+          load_box(pipeline.b_half(1), maps[second_map], x, job.columns[1], job.expert, pipeline.full(), policy);
+        }
       }
-      scales.copy(pipeline.scales(), pipeline.full());
+      scales.copy(pipeline);
       __syncwarp();
     }
     if (job.k_tiles.count == 0 && lane_index() == 0) ask_for_a_job();
+    if (job.borrows_stage) pipeline.lend(1 + scales.kLanes);
   });
 
   // The other block of a pair arrives on these barriers, so this block must outlive its last arrival.
@@ -52,13 +60,13 @@ template <shunt_format kFormat>
 SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
   constexpr int kSpans = Pipeline<kFormat>::kRing.a_spans();
   const int box_rows = parameters.a_box_rows;
-  const int cta_group = parameters.stage.config.cta_group;
   Pipeline<kFormat> pipeline(parameters);
   for_each_job([&](const Job& job) {
     const CUtensorMap& map = job.general != nullptr ? job.general->a_map : parameters.a_map;
     if (job.general != nullptr && job.group_changed) acquire_map(map);
     const int rows = job.rows;
     const int first_row = job.first_row;
+    const bool shares = job.shared == SharedOperand::kA;
     const int bytes = round_up(rows, box_rows) * kSpans * kSwizzleBytes;
     TokenScales<kFormat> scales(parameters, job);
 
@@ -67,24 +75,26 @@ SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
       pipeline.wait_until_empty();
       if (elect_one()) {
         pipeline.full().arrive_expecting(bytes);
-        // The blocks of a pair take turns at the boxes.
+        // Blocks that share A take turns at the boxes.
 #pragma unroll 1
-        for (int row = block_in_cluster() * box_rows; row < rows; row += cta_group * box_rows) {
+        for (int row = shares ? block_in_cluster() * box_rows : 0; row < rows;
+             row += shares ? 2 * box_rows : box_rows) {
 #pragma unroll
           for (int span = 0; span < kSpans; ++span) {
             const SharedAddress box = pipeline.a_span(span) + row * kSwizzleBytes;
             const int x = (k_tile * kSpans + span) * kSwizzleBytes;
-            if (cta_group == 1) {
-              load_box(box, map, x, first_row + row, pipeline.full());
-            } else {
+            if (shares) {
               load_box_for_pair(box, map, x, first_row + row, pipeline.full());
+            } else {
+              load_box(box, map, x, first_row + row, pipeline.full());
             }
           }
         }
       }
-      scales.copy(pipeline.scales(), pipeline.full());
+      scales.copy(pipeline);
       __syncwarp();
     }
+    if (job.borrows_stage) pipeline.lend(1 + scales.kLanes);
   });
 }
 

@@ -35,8 +35,11 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
   job.n = problem.n;
   job.k = problem.k;
   job.k_tiles = tile.k_tiles;
+  job.shared = tile.shared;
+  job.borrows_stage = !stage.is_gated() && tile.tallest > parameters.chunk_rows;
   job.adds_bias = tile.part == 0;
-  job.reads_weights_once = problem.m <= parameters.tiling.tile_m && stage.groups.layout != GroupLayout::kPartitioned;
+  job.evicts_weights_first = stage.config.evicts_weights_first && problem.m <= stage.config.tile_m &&
+                             stage.groups.layout != GroupLayout::kPartitioned;
   job.group_changed = item.group_changed;
 
   const int32_t first_row =
@@ -70,24 +73,40 @@ SHUNT_DEVICE void report_bad_groups(const Groups& groups) {
   }
 }
 
+// Claimed at the last moment, tiles that share weights start together, however unequal the tiles before them were; so
+// the weights come from HBM once. The first block of a pair claims for both. It does so only when both have asked, and
+// so after the second has read the last claim.
+SHUNT_DEVICE uint32_t claim_tile(const GemmStage& stage, uint32_t parity) {
+  Control& control = shared_memory().control;
+  if (block_in_cluster() == 1) {
+    if (lane_index() == 0) control.claimed.arrive_expecting(sizeof control.claim);
+    control.claimed.wait(parity);
+    return uniform(control.claim);
+  }
+  control.nearly_loaded.wait(parity);
+  uint32_t claim = 0;
+  if (lane_index() == 0) {
+    claim = atomicAdd(stage.tile_counter, 1);
+    if (stage.config.cta_group == 2) control.claimed.deliver_in(1, shared_address(&control.claim), claim);
+  }
+  return uniform(claim);
+}
+
 template <class Problems>
 SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& problems) {
   const GemmStage& stage = parameters.stage;
   const auto* prepared = reinterpret_cast<const PreparedGroup*>(stage.tensor_maps);
   TileScheduler scheduler(parameters.tiling, problems, block_index(), grid_blocks());
   JobQueue queue;
-  uint32_t tile = block_index();
+  uint32_t tile = parameters.tiling.over_cta_group(block_index());
   uint32_t parity = 0;
   for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
     const PreparedGroup* general = prepared != nullptr ? prepared + item.group : nullptr;
     if (general != nullptr && !general->operands.valid) continue;
     queue.push([&](Job& job) { describe(parameters, problems[item.group], item, general, job); });
     if (stage.tile_counter == nullptr) continue;
-    // Claimed at the last moment, tiles that share weights start together, however unequal the tiles before them were;
-    // so the weights come from HBM once.
-    shared_memory().control.nearly_loaded.wait(parity);
+    const uint32_t claimed = parameters.tiling.over_cta_group(grid_blocks()) + claim_tile(stage, parity);
     parity ^= 1;
-    const uint32_t claimed = grid_blocks() + uniform(lane_index() == 0 ? atomicAdd(stage.tile_counter, 1) : 0);
     scheduler.step_by(claimed - tile);
     tile = claimed;
   }

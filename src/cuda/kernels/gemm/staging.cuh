@@ -1,4 +1,4 @@
-// From accumulators to shared memory, transposed back so that a row of the tile is contiguous.
+// From accumulators to shared memory, laid so that a row of the tile is contiguous.
 #pragma once
 
 #include "cuda/kernels/gemm/accumulators.cuh"
@@ -6,64 +6,63 @@
 
 namespace shunt::cuda::gemm {
 
+// Some rows of a tile, with both halves side by side.
 template <shunt_dtype kDtype>
 struct StagedChunk {
   static constexpr Staging kStaging{bytes_of(kDtype)};
   static constexpr int kRows = kStaging.tma_bm();
-  static constexpr int kPerTile = kMaxTileM / kRows;
 
   SharedAddress buffer;
   bool as_boxes;
 
-  SHUNT_DEVICE static StagedChunk of(int half, int chunk, bool as_boxes) {
-    return {shared_address(shared_memory().staging[half][chunk % Staging::kNumBuffers]), as_boxes};
-  }
-
-  SHUNT_DEVICE SharedAddress at(int row, int column) const {
+  SHUNT_DEVICE SharedAddress at(int row, int half, int column) const {
     constexpr Staging kLayout = kStaging;
     const uint32_t byte = column * bytes_of(kDtype);
-    if (!as_boxes) return buffer + kLayout.row_offset(row) + byte;
+    const SharedAddress line = buffer + (as_boxes ? row * kSwizzleBytes : kLayout.row_offset(row));
     // The swizzle follows the address, not the row, so a box need only start on a 128-byte boundary.
-    const SharedAddress line = buffer + byte / kSwizzleBytes * kLayout.box_bytes() + row * kSwizzleBytes;
-    return line + (byte % kSwizzleBytes ^ line / kSwizzleBytes % 8 * kVectorBytes);
+    const uint32_t swizzle = as_boxes ? line / kSwizzleBytes % 8 * kVectorBytes : 0;
+    const uint32_t span = half * (kHalfN / kLayout.stage_n()) + byte / kSwizzleBytes;
+    return line + span * (as_boxes ? kLayout.box_bytes() : kSwizzleBytes) + (byte % kSwizzleBytes ^ swizzle);
   }
 
-  // `chunk` must be a constant once loops are unrolled, or the accumulators would leave their registers.
-  SHUNT_DEVICE void write(const Accumulators& sums, int chunk) const {
+  // Swapped, every warp has a part of every row. `first_row` must be a constant once loops are unrolled, or the
+  // accumulators would leave their registers.
+  SHUNT_DEVICE void write(const Accumulators& sums, int warpgroup, int first_row, int tile_rows) const {
 #pragma unroll
-    for (int block = 0; block < Accumulators::kBlocks; ++block) {
+    for (int row = 0; row < kRows; row += kRowQuantum) {
+      if (first_row + row >= tile_rows) break;
 #pragma unroll
-      for (int quantum = 0; quantum < kRows / kRowQuantum; ++quantum) {
-        const float* v = sums.blocks[block] + (chunk * kRows / kRowQuantum + quantum) * 8;
+      for (int block = 0; block < Accumulators::kBlocks; ++block) {
+        const float* v = sums.blocks[block] + (first_row + row) / 2;
         if constexpr (kDtype == SHUNT_DTYPE_F32) {
 #pragma unroll
-          for (int i = 0; i < 8; ++i) {
-            store_shared(at(Accumulators::row(block, i), Accumulators::column(block, i)), v[i]);
-          }
+          for (int i = 0; i < 8; ++i) store_shared(at(row + sums.row(i), warpgroup, sums.column(block, i)), v[i]);
         } else {
           const int lane = lane_index();
-          const int row = quantum * kRowQuantum + lane / 16 * 8 + lane % 8;
           const int column = block * 64 + thread_index() / kWarpSize % 4 * 16 + lane / 8 % 2 * 8;
-          store_matrices<true>(at(row, column), pack(v));
+          store_matrices<true>(at(row + lane / 16 * 8 + lane % 8, warpgroup, column), pack(v));
         }
       }
     }
   }
 
-  // A warp holds 16 whole rows of each block, so only some warps have a part in a chunk.
-  SHUNT_DEVICE void write(const UprightAccumulators& sums, int chunk) const {
-    const int block = chunk * kRows / 64;
-    const int first_row = block * 64 + warp_index() % 4 * 16 - chunk * kRows;
-    if (first_row < 0 || first_row >= kRows) return;
+  // Upright, a warp has 16 whole rows, which must be this chunk's.
+  SHUNT_DEVICE void write(const UprightAccumulators& sums) const {
+    const int row = thread_index() / kWarpSize * 16 % kRows;
     const int lane = lane_index();
 #pragma unroll
-    for (int column = 0; column < kHalfN; column += 16) {
-      const float* v = sums.blocks[block] + column / 2;
-      if constexpr (kDtype == SHUNT_DTYPE_F32) {
+    for (int half = 0; half < 2; ++half) {
 #pragma unroll
-        for (int i = 0; i < 8; ++i) store_shared(at(i / 2 % 2 * 8 + lane / 4, column + sums.column(block, i)), v[i]);
-      } else {
-        store_matrices<false>(at(first_row + lane % 16, column + lane / 16 * 8), pack(v));
+      for (int column = 0; column < kHalfN; column += 16) {
+        const float* v = sums.blocks[half] + column / 2;
+        if constexpr (kDtype == SHUNT_DTYPE_F32) {
+#pragma unroll
+          for (int i = 0; i < 8; ++i) {
+            store_shared(at(row + i / 2 % 2 * 8 + lane / 4, half, column + sums.column(half, i)), v[i]);
+          }
+        } else {
+          store_matrices<false>(at(row + lane % 16, half, column + lane / 16 * 8), pack(v));
+        }
       }
     }
   }
@@ -74,16 +73,5 @@ struct StagedChunk {
             pack_pair<kDtype>(v[6], v[7])};
   }
 };
-
-// sums = sums * tensor scale + bias, where the weights have either.
-template <bool kUpright>
-SHUNT_DEVICE void finish_products(const Weights& weights, const Job& job, int half, Sums<kUpright>& sums) {
-  if (weights.bias == nullptr && weights.tensor_scales == nullptr) return;
-  const float scale = weights.tensor_scales != nullptr ? weights.tensor_scales[job.expert] : 1.0F;
-  const float* bias = weights.bias + job.expert * weights.bias_expert_stride + job.columns[half];
-  const int columns = weights.bias != nullptr && job.adds_bias ? job.n - job.columns[half] : 0;
-  sums.template transform</*kByRow=*/false>([&](int column) { return column < columns ? bias[column] : 0.0F; },
-                                            [&](float sum, float addend) { return fmaf(sum, scale, addend); });
-}
 
 }  // namespace shunt::cuda::gemm

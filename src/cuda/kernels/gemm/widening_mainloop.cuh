@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/kernels/gemm/accumulators.cuh"
-#include "cuda/kernels/gemm/scales.cuh"
+#include "cuda/kernels/gemm/scale_panels.cuh"
 #include "cuda/kernels/hardware/numbers.cuh"
 #include "cuda/kernels/hardware/wgmma.cuh"
 
@@ -20,13 +20,26 @@ SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint16_t codes) {
   return pack_pair<SHUNT_DTYPE_BF16>(pair.x, pair.y);
 }
 
-// Byte `index` of a word. Sign and magnitude, moved to the ends of a BF16's exponent field, make 2^-126 times the
-// value, subnormals included.
-SHUNT_DEVICE uint32_t e2m1_pair_to_bf16(uint32_t word, uint32_t index) {
-  constexpr uint32_t kTwoTo126 = 0x7E807E80;
+// An E2M1's sign and magnitude, moved to the ends of a BF16's exponent field, make 2^-126 times its value, subnormals
+// included.
+constexpr uint32_t kTinyE2m1Bits = 0x81C081C0;
+constexpr uint32_t kTwoTo126 = 0x7E807E80;
+
+// Byte `index` of a word.
+SHUNT_DEVICE uint32_t e2m1_pair_to_tiny_bf16(uint32_t word, uint32_t index) {
   uint32_t extended;  // in each half a nibble at bits 4 to 7, and above it copies of its sign
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(extended) : "r"(word << 4), "r"(word), "r"(0xC480 + 0x1111 * index));
-  return multiply_pairs(extended << 2 & 0x81C081C0, kTwoTo126);
+  return extended << 2 & kTinyE2m1Bits;
+}
+
+// Byte `index` of a word, plus `bias`, as the exponent field of both halves of a BF16 pair.
+SHUNT_DEVICE uint32_t power_pair(uint32_t word, int index, uint32_t bias) {
+  const uint32_t two = __byte_perm(word, 0, 0x4240 + 0x0101 * (index % 2)) * 128 + bias * 0x00800080;
+  uint16_t halves[2];
+  uint32_t pair;  // ptxas makes it a swizzle of the multiplication's operand
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(two));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[index / 2]));
+  return pair;
 }
 
 // One row of a stage of B. Of each 32 elements a thread needs the pairs 2 (lane % 4) + 0, 8, 16 and 24.
@@ -36,25 +49,31 @@ class WideningRow {
   static constexpr int kChunkElements = 32;
   static constexpr int kPairs = 4;
 
-  SHUNT_DEVICE void load_scales(SharedAddress words, int misalignment) {
+  // Of the thread's first bytes in a row, under the 128- or 64-byte swizzle.
+  SHUNT_DEVICE static int offset(int row) {
+    if constexpr (kFormat == SHUNT_FORMAT_MXFP8) return row * 128 + row % 8 * 16 + lane_index() % 4 * 2;
+    return row * 64 + row / 2 % 4 * 16;
+  }
+
+  SHUNT_DEVICE void load_scales(SharedAddress scales) {
+    const SharedAddress words = scales & ~3;
     uint32_t low = load_shared(words);
 #pragma unroll
     for (int i = 0; i < kScaleWords; ++i) {
       const uint32_t high = load_shared(words + 4 * (i + 1));
-      scales_[i] = __funnelshift_r(low, high, 8 * misalignment);
+      scales_[i] = __funnelshift_r(low, high, 8 * scales);
       low = high;
     }
   }
 
-  SHUNT_DEVICE void load_codes(SharedAddress rows, int row, int chunk) {
+  // `first` is the thread's first row, and this one lies `bytes_on` from it.
+  SHUNT_DEVICE void load_codes(SharedAddress first, int bytes_on, int chunk) {
     if constexpr (kFormat == SHUNT_FORMAT_MXFP8) {
 #pragma unroll
-      for (int i = 0; i < kPairs; ++i) {
-        const int vector = (2 * chunk + i / 2) ^ row % 8;
-        codes_[i] = load_shared_half(rows + row * 128 + vector * 16 + i % 2 * 8 + lane_index() % 4 * 2);
-      }
+      for (int i = 0; i < kPairs; ++i)
+        codes_[i] = load_shared_half((first ^ (2 * chunk + i / 2) * 16) + bytes_on + i % 2 * 8);
     } else {
-      const uint4 words = load_shared_vector(rows + row * 64 + (chunk ^ row / 2 % 4) * 16);  // the 64-byte swizzle
+      const uint4 words = load_shared_vector((first ^ chunk * 16) + bytes_on);
       codes_[0] = words.x;
       codes_[1] = words.y;
       codes_[2] = words.z;
@@ -63,29 +82,41 @@ class WideningRow {
   }
 
   SHUNT_DEVICE void widen(int chunk, uint32_t (&pairs)[kPairs]) const {
+    constexpr uint32_t kTwoToMinus127 = 0x00400040;  // what E8M0's 0 stands for is subnormal
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      pairs[i] =
-          kFormat == SHUNT_FORMAT_MXFP8 ? e4m3_pair_to_bf16(codes_[i]) : e2m1_pair_to_bf16(codes_[i], lane_index() % 4);
-      pairs[i] = multiply_pairs(pairs[i], scale((chunk * kChunkElements + i * 8) / Format{kFormat}.block()));
+      if constexpr (kFormat == SHUNT_FORMAT_MXFP8) {
+        pairs[i] = multiply_pairs(e4m3_pair_to_bf16(codes_[i]), max(power_pair(scales_[0], chunk, 0), kTwoToMinus127));
+      } else if constexpr (kFormat == SHUNT_FORMAT_MXFP4) {
+        pairs[i] =
+            multiply_pairs(e2m1_pair_to_tiny_bf16(codes_[i], lane_index() % 4), power_pair(scales_[0], chunk, 126));
+      } else {
+        const int block = 2 * chunk + i / 2;
+        pairs[i] = multiply_pairs(multiply_pairs(e2m1_pair_to_tiny_bf16(codes_[i], lane_index() % 4), kTwoTo126),
+                                  e4m3_pair_to_bf16(__byte_perm(scales_[block / 4], 0, 0x11 * (block % 4))));
+      }
     }
+  }
+
+  // MXFP4 takes its 2^126 and its scale in one factor, which a BF16 holds only for scales up to 1. Weights seldom have
+  // larger ones; there the excess is split off, for a multiplication of its own.
+  SHUNT_DEVICE uint32_t large_scales() const { return kFormat == SHUNT_FORMAT_MXFP4 ? scales_[0] & 0x80808080 : 0; }
+
+  SHUNT_DEVICE void split_scales() {
+    excess_ = __vsubus4(scales_[0], 0x7F7F7F7F);
+    scales_[0] -= excess_;
+  }
+
+  SHUNT_DEVICE void apply_excess(int chunk, uint32_t (&pairs)[kPairs]) const {
+#pragma unroll
+    for (uint32_t& pair : pairs) pair = multiply_pairs(pair, power_pair(excess_, chunk, 127));
   }
 
  private:
-  static constexpr int kScaleWords = MicroScales<kFormat>::kBytes / 4;
-
-  // In both halves of a BF16 pair.
-  SHUNT_DEVICE uint32_t scale(int block) const {
-    const uint32_t word = scales_[block / 4];
-    if constexpr (kFormat == SHUNT_FORMAT_NVFP4) {
-      return e4m3_pair_to_bf16(__byte_perm(word, 0, 0x11 * (block % 4)));
-    } else {
-      constexpr uint32_t kSmallest = 0x00400040;  // 2^-127, which byte 0 stands for, is subnormal
-      return max(__byte_perm(word, 0, 0x4040 + 0x0101 * (block % 4)) << 7, kSmallest);
-    }
-  }
+  static constexpr int kScaleWords = PanelReader<kFormat>::kStageBytes / 4;
 
   uint32_t scales_[kScaleWords];
+  uint32_t excess_;
   uint32_t codes_[kPairs];
 };
 
@@ -95,31 +126,35 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
                            Accumulators& sums) {
   using Instruction = typename wgmma::Instructions<kRows>::Bf16FromRegisters;
   using Row = WideningRow<kFormat>;
-  using Scales = MicroScales<kFormat>;
   constexpr int kChunks = tile_k({kFormat}) / Row::kChunkElements;
   constexpr int kChunkBytes = Row::kChunkElements * bytes_of(SHUNT_DTYPE_BF16);  // of A
-  constexpr int kOwnRows = 2 * Accumulators::kBlocks;
-  // A thread's rows lie multiples of 8 apart, so they share one swizzle, and their addresses differ by constants.
   const int first_row = Accumulators::column(0, 0);
-  const auto rows_on = [](int i) { return i / 2 * wgmma::kM + i % 2 * 8; };
-  const int misalignment = Scales::misalignment(Scales::of_row(parameters, job, half, first_row));
+  PanelReader<kFormat> scales(parameters, job, half);
 
   uint32_t pairs[2][kOwnRows][Row::kPairs];  // a wgmma reads its registers until it has completed
 #pragma unroll 1
   for (int left = uniform(job.k_tiles.count); left > 0; --left, pipeline.advance()) {
     Row rows[kOwnRows];
+    SharedAddress first[1] = {pipeline.b_half(half) + Row::offset(first_row)};
+    wgmma::pin<1>(first);  // or each address would be worked out anew
     const auto load_codes = [&](int chunk) {
 #pragma unroll
       for (int i = 0; i < kOwnRows; ++i) {
-        rows[i].load_codes(pipeline.b_half(half) + rows_on(i) * Pipeline<kFormat>::kRing.b_row_bytes(), first_row,
-                           chunk);
+        rows[i].load_codes(first[0], own_row_step(i) * Pipeline<kFormat>::kRing.b_row_bytes(), chunk);
       }
     };
     pipeline.wait_until_full();
-    load_codes(0);
+    uint32_t large_scales = 0;
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i) {
-      rows[i].load_scales(pipeline.scales() + Scales::offset(half, first_row + rows_on(i)), misalignment);
+      rows[i].load_scales(scales.address(pipeline, i));
+      large_scales |= rows[i].large_scales();
+    }
+    load_codes(0);
+    const bool has_excess = kFormat == SHUNT_FORMAT_MXFP4 && __any_sync(kAllLanes, large_scales != 0);
+    if (has_excess) [[unlikely]] {
+#pragma unroll
+      for (Row& row : rows) row.split_scales();
     }
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
@@ -127,6 +162,10 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
 #pragma unroll
       for (int i = 0; i < kOwnRows; ++i) rows[i].widen(chunk, own[i]);
       if (chunk + 1 < kChunks) load_codes(chunk + 1);
+      if (has_excess) [[unlikely]] {
+#pragma unroll
+        for (int i = 0; i < kOwnRows; ++i) rows[i].apply_excess(chunk, own[i]);
+      }
 #pragma unroll
       for (auto& row : own) wgmma::pin<Row::kPairs>(row);
       const wgmma::Operand tokens(pipeline.a_span(chunk * kChunkBytes / kSwizzleBytes));
@@ -148,9 +187,9 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
     wgmma::wait<0>();
     __syncwarp();
     pipeline.release(pipeline.slot());
+    scales.advance(pipeline, left == 1);
   }
-  wgmma::pin<kRows / 2>(sums.blocks[0]);
-  wgmma::pin<kRows / 2>(sums.blocks[1]);
+  sums.pin<kRows / 2>();
 }
 
 }  // namespace shunt::cuda::gemm

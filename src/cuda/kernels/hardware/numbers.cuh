@@ -119,11 +119,12 @@ SHUNT_DEVICE float load_element(const std::byte* row, int index, shunt_dtype dty
   return (dtype == SHUNT_DTYPE_BF16 ? unpack_pair<SHUNT_DTYPE_BF16>(bits) : unpack_pair<SHUNT_DTYPE_F16>(bits)).x;
 }
 
+SHUNT_DEVICE uint32_t to_e4m3(float2 pair, float multiplier) {
+  return __nv_cvt_float2_to_fp8x2({pair.x * multiplier, pair.y * multiplier}, __NV_SATFINITE, __NV_E4M3);
+}
+
 SHUNT_DEVICE uint2 to_e4m3(const Item& item, float multiplier) {
-  const auto pair = [&](int i) -> uint32_t {
-    const float2 scaled = {item.values[i] * multiplier, item.values[i + 1] * multiplier};
-    return __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
-  };
+  const auto pair = [&](int i) { return to_e4m3(float2{item.values[i], item.values[i + 1]}, multiplier); };
   return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
 }
 

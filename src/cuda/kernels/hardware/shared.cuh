@@ -20,6 +20,12 @@ SHUNT_DEVICE uint32_t load_shared(SharedAddress address) {
   return value;
 }
 
+SHUNT_DEVICE uint32_t load_shared_byte(SharedAddress address) {
+  uint32_t value;
+  asm volatile("ld.shared.u8 %0, [%1];" : "=r"(value) : "r"(address));
+  return value;
+}
+
 SHUNT_DEVICE uint16_t load_shared_half(SharedAddress address) {
   uint16_t value;
   asm volatile("ld.shared.b16 %0, [%1];" : "=h"(value) : "r"(address));
@@ -61,7 +67,9 @@ class Barrier {
   // Makes this thread's inits visible to TMA and to the cluster, at the next block or cluster barrier.
   SHUNT_DEVICE static void publish_inits() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-  SHUNT_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  SHUNT_DEVICE void arrive(int count = 1) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(count) : "memory");
+  }
 
   // On this barrier's twin in a block of the cluster. It only says that reads have ended, so it releases no writes
   // there.
@@ -73,12 +81,21 @@ class Barrier {
         : "memory");
   }
 
+  // Stores a word in a block of the cluster, where this barrier's twin counts its bytes.
+  SHUNT_DEVICE void deliver_in(int block, SharedAddress destination, uint32_t word) {
+    asm volatile(
+        "{ .reg .b32 there, twin; mapa.shared::cluster.u32 there, %0, %2; mapa.shared::cluster.u32 twin, %1, %2;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [there], %3, [twin]; }" ::"r"(destination),
+        "r"(address()), "r"(block), "r"(word)
+        : "memory");
+  }
+
   SHUNT_DEVICE void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
-  // Arrives when this thread's copy_word calls have landed.
-  SHUNT_DEVICE void arrive_after_words() {
+  // Arrives when this thread's copy_word and copy_vector calls have landed.
+  SHUNT_DEVICE void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
   }
 
@@ -122,9 +139,14 @@ struct RingCursor {
   }
 };
 
-// Copies the first `bytes` of an aligned word, and zeroes the rest, asynchronously.
-SHUNT_DEVICE void copy_word(SharedAddress destination, const void* source, int bytes = 4) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
+// These two are asynchronous.
+SHUNT_DEVICE void copy_word(SharedAddress destination, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
+}
+
+// Copies the first `bytes` of an aligned vector, and zeroes the rest.
+SHUNT_DEVICE void copy_vector(SharedAddress destination, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
 }
 
 }  // namespace shunt::cuda

@@ -61,6 +61,14 @@ SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, i
       : "memory");
 }
 
+SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, int x, int y, int z, Barrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(box),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(full.address()), "h"(uint16_t{0b11})
+      : "memory");
+}
+
 SHUNT_DEVICE void prefetch_bytes(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
@@ -84,9 +92,8 @@ struct StoreExecutor {
 };
 
 // Adds, element by element and atomically, where the memory lives.
+template <shunt_dtype kDtype>
 struct ReduceExecutor {
-  shunt_dtype dtype;
-
   SHUNT_DEVICE void box(const CUtensorMap& map, int x, int y, SharedAddress source) const {
     asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
                  "r"(x), "r"(y), "r"(source)
@@ -98,7 +105,7 @@ struct ReduceExecutor {
   asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add." type " [%0], [%1], %2;" ::"l"(destination), \
                "r"(source), "r"(bytes)                                                                               \
                : "memory")
-    switch (dtype) {
+    switch (kDtype) {
       case SHUNT_DTYPE_BF16: SHUNT_REDUCE_RUN("noftz.bf16"); break;
       case SHUNT_DTYPE_F16: SHUNT_REDUCE_RUN("noftz.f16"); break;
       default: SHUNT_REDUCE_RUN("f32");

@@ -36,6 +36,7 @@ SHUNT_WGMMA_SHAPE(80);
 SHUNT_WGMMA_SHAPE(96);
 SHUNT_WGMMA_SHAPE(112);
 SHUNT_WGMMA_SHAPE(128);
+SHUNT_WGMMA_SHAPE(256);
 #undef SHUNT_WGMMA_SHAPE
 
 // An operand in shared memory: rows of 128 bytes of K, swizzled as TMA wrote them, from a 1,024-byte boundary.
@@ -57,8 +58,8 @@ class Operand {
 };
 
 // `operands` are A's descriptor or four registers, then B's descriptor. It uses the first kN / 2 of `d`.
-template <class Instruction, int kSize, class... Operands>
-SHUNT_DEVICE void issue(float (&d)[kSize], bool accumulate, Operands... operands) {
+template <class Instruction, class... Operands>
+SHUNT_DEVICE void issue(float* d, bool accumulate, Operands... operands) {
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     Instruction::fma(operands..., d[kIndex]..., accumulate ? gmma::ScaleOut::One : gmma::ScaleOut::Zero);
   }(std::make_index_sequence<sizeof(typename Instruction::CRegisters) / sizeof(float)>{});

@@ -1,0 +1,54 @@
+// Microscaled weights times the identity: every code under every scale must come out exactly.
+#include <algorithm>
+
+#include "gemm/grouped_gemm.h"
+#include "support/backend.h"
+#include "support/compare.h"
+
+namespace shunt::test {
+namespace {
+
+struct WideningCase {
+  std::string name;
+  shunt_format format;
+  int least_scale;  // bytes; between them a BF16 holds every product
+  int most_scale;
+  int32_t height;  // of a group, which decides the mainloop
+};
+
+std::vector<WideningCase> widening_cases() {
+  std::vector<WideningCase> cases;
+  for (const int32_t height : {8, 16, 64}) {
+    const std::string suffix = "_height_" + std::to_string(height);
+    cases.push_back({"mxfp4" + suffix, SHUNT_FORMAT_MXFP4, 0, 252, height});
+    cases.push_back({"nvfp4" + suffix, SHUNT_FORMAT_NVFP4, 0, 126, height});
+    cases.push_back({"mxfp8" + suffix, SHUNT_FORMAT_MXFP8, 3, 246, height});
+  }
+  return cases;
+}
+
+BACKEND_CASES(Gemm, WidensEveryCodeUnderEveryScale, widening_cases()) {
+  constexpr int32_t kSize = 256;
+  const FloatType type = code_type(param.format);
+  Projection weights{Encoded(param.format, kSize, kSize, Encoded::Role::kWeights)};
+  Encoded& b = weights.matrix;
+  for (int row = 0; row < kSize; ++row) {
+    for (int column = 0; column < kSize; ++column) {
+      const uint32_t code = (row + column) % (1 << type.bits());
+      b.set_code(row, column, code % 128 == 127 ? 0 : code);  // E4M3's NaN would spread along the row
+    }
+    const int scale = std::clamp(row, param.least_scale, param.most_scale);
+    std::fill_n(b.scales.begin() + row * b.scale_row_bytes(), b.scale_row_bytes(), Bytes::value_type(scale));
+  }
+  std::vector<int32_t> offsets;
+  for (int32_t row = 0; row <= kSize; row += param.height) offsets.push_back(row);
+
+  const Table decoded = b.decode();
+  Table expected(kSize, kSize);
+  for (int at = 0; at < kSize * kSize; ++at) expected.values[at] = decoded[at % kSize][at / kSize];
+  const Table identity = diagonal(SHUNT_FORMAT_BF16, kSize, kSize, 1.0).decode();
+  EXPECT_TRUE(is_equal(multiply_groups(backend, quantize(identity, SHUNT_FORMAT_BF16), weights, offsets), expected));
+}
+
+}  // namespace
+}  // namespace shunt::test
