@@ -168,7 +168,7 @@ prepare_lint() {
 # configure FOLDER [MESON_OPTION...], after prepare_library. It speaks only if it fails.
 configure() {
   local output again=()
-  [[ ! -f $1/build.ninja ]] || again=(--reconfigure)
+  [[ ! -f $1/build.ninja ]] || again=(--reconfigure --clearcache) # or what has been installed since stays "not found"
   output=$(meson setup "${again[@]}" -Dcutlass_include="$cutlass_include" "${@:2}" "$1" "$root" 2>&1) && return
   echo "$output" >&2
   return 1
