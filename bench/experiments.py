@@ -1,7 +1,5 @@
 """The measurements. Each checks that its contenders agree, then yields a row of their times in microseconds."""
 
-import statistics
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -129,25 +127,6 @@ class ModelBench:
                 for split in ("off", "on")
             }
         )
-
-    def host_cost(self) -> Row:
-        """Of a call from Python, and of one that launches nothing. Bursts are short, so the queue never fills."""
-        batch = Batch(self._model, 1)
-        layer = Layer(self._shunt, self._model, *self._fp8, max_tokens=1)
-
-        def cost(step: Step) -> float:
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(20):
-                step()
-            return (time.perf_counter() - start) / 20 * 1e6
-
-        step = layer.step(batch.x, batch.logits[0], batch.y)
-        idle = layer.step(batch.x[:0], batch.logits[0][:0], batch.y[:0])
-        return {
-            "execute": statistics.median(cost(step) for _ in range(15)),
-            "no_tokens": min(cost(idle) for _ in range(5)),
-        }
 
 
 def best_layout(row: Row) -> Row:

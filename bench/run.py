@@ -20,7 +20,7 @@ import torch
 from capi import Library
 from workload import MODELS
 
-PARTS = ["layer", "skew", "capacity", "ranks", "host", "gemm", "mxfp4"]
+PARTS = ["layer", "skew", "capacity", "ranks", "gemm", "mxfp4"]
 SPARE_CAPACITY = 16384
 
 
@@ -61,8 +61,6 @@ def main() -> None:
                 keep("capacity", point | bench.against_peers(tokens, capacity=SPARE_CAPACITY))
             if "ranks" in arguments.parts and tokens >= 1024 and tokens % 8 == 0:
                 keep("ranks", point | bench.ranks_and_roles(tokens))
-        if "host" in arguments.parts:
-            keep("host", {"model": name} | bench.host_cost())
         del bench
     if "gemm" in arguments.parts:
         for groups, rows in ((8, 4096), (4, 256)):
