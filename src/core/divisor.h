@@ -14,7 +14,7 @@ struct Divided {
   int32_t remainder;
 };
 
-// For a divisor that is seldom anything but 1 or more than the value.
+// Quickest where the divisor is 1 or more than the value, as in a decoding batch.
 SHUNT_HD constexpr Divided divide(int32_t value, int32_t divisor) {
   if (value >= divisor && divisor != 1) [[unlikely]] {
     const auto quotient = static_cast<int32_t>(static_cast<uint32_t>(value) / static_cast<uint32_t>(divisor));

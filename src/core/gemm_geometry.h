@@ -12,7 +12,7 @@ namespace shunt {
 // which can change from tile to tile. So a group is padded to 16 rows, not to 128.
 constexpr int kRowQuantum = 16;
 constexpr int kMaxTileM = 128;
-constexpr int kHalfN = 128;         // rows of B for each of the two math warpgroups: one FP8 scale block
+constexpr int kHalfN = 128;         // rows of B in one FP8 scale block; swapped, each math warpgroup has one half
 constexpr int kTileN = 2 * kHalfN;  // in a gated GEMM, one half is the gate's and the other the up's
 constexpr int kSchedulerStages = 4;
 constexpr int kMaxSplitK = 16;

@@ -222,7 +222,7 @@ void MoePlan::combine(const Queue& queue, const Call& call) const {
                .rows = call.results.c,
                .extra = call.shared_results,
                .output = call.output,
-               .early_terms = !result_post_ && call.rows > 0};
+               .early_terms = !result_post_ && call.rows > 0};  // the GEMMs ran between the sort and this
   if (result_post_) {
     sum.source = layout_.reduces() ? SumStage::Source::kAccumulated : SumStage::Source::kReturned;
     sum.parts = layout_.reduces() && result_post_->is_over_nccl() ? layout_.ranks.num_ranks : 1;

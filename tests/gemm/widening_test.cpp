@@ -1,5 +1,6 @@
 // Microscaled weights times the identity: every code under every scale must come out exactly.
 #include <algorithm>
+#include <cmath>
 
 #include "gemm/grouped_gemm.h"
 #include "support/backend.h"
@@ -48,6 +49,24 @@ BACKEND_CASES(Gemm, WidensEveryCodeUnderEveryScale, widening_cases()) {
   for (int at = 0; at < kSize * kSize; ++at) expected.values[at] = decoded[at % kSize][at / kSize];
   const Table identity = diagonal(SHUNT_FORMAT_BF16, kSize, kSize, 1.0).decode();
   EXPECT_TRUE(is_equal(multiply_groups(backend, quantize(identity, SHUNT_FORMAT_BF16), weights, offsets), expected));
+}
+
+BACKEND_CASES(Gemm, ANanScaleSpoilsItsColumnOnly, widening_cases()) {
+  constexpr int32_t kSize = 256;
+  constexpr int kSpoilt = 77;
+  Projection weights{diagonal(param.format, kSize, kSize, 1.0)};
+  Encoded& b = weights.matrix;
+  b.scales[kSpoilt * b.scale_row_bytes()] = Bytes::value_type{0xFF};
+  Table ones(param.height, kSize);
+  std::ranges::fill(ones.values, 1.0);
+
+  const Table product = multiply_groups(backend, quantize(ones, SHUNT_FORMAT_BF16), weights, {0, param.height});
+  for (int row = 0; row < param.height; ++row) {
+    for (int column = 0; column < kSize; ++column) {
+      const double sum = product[row][column];
+      ASSERT_TRUE(column == kSpoilt ? !std::isfinite(sum) : sum == 1.0) << sum << " at " << row << ", " << column;
+    }
+  }
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Routes, sorts and encodes a decoding batch in one kernel. Every block routes and sorts all of it, which is quicker
-// than handing the result on. Meanwhile the other warps of block t encode token t. One more block writes the tables.
+// than handing the result on. Meanwhile block t encodes token t. One more block writes the tables.
 #include <array>
 #include <climits>
 
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
     for (int vector = thread_index(); vector < stage.clear.row_vectors(); vector += block_threads()) sums[vector] = {};
   }
 
-  // A warp encodes 32 items at a time. The first of them fall to the warps that do not route.
+  // A warp encodes 32 items at a time. Routing warps take the last, and so have any only if the block is full.
   const int n_items = records ? 0 : encode.roles.n_items();
   const float tensor_scale = encode.rows.tensor_scale != nullptr ? *encode.rows.tensor_scale : 1.0F;
   const auto encode_from = [&](int first) {
@@ -104,7 +104,8 @@ const std::array kSmallDispatch = {KernelEntry(small_dispatch<SHUNT_FORMAT_BF16>
 }  // namespace
 
 void launch(Device& device, Stream stream, const SmallDispatchStage& stage) {
-  // A warp for each token and each 32 items, a thread for each choice, and a spare warp to let the next kernel start.
+  // As far as a block holds them: a warp for each token and each 32 items, a thread for each choice, and a spare warp
+  // to let the next kernel start.
   const int tokens = stage.route.num_tokens;
   const int warps = std::clamp(tokens + ceil_div(stage.encode.roles.n_items(), kWarpSize) + 1,
                                kMaxChoices / kWarpSize + 1, kWideBlock / kWarpSize);

@@ -413,7 +413,7 @@ enum {
 typedef struct shunt_gemm_config {
   size_t struct_size;
   int32_t tile_m;          /* most rows of A in a tile: a multiple of 16, up to 128 */
-  int32_t cta_group;       /* 1, or 2 blocks that share A by multicast */
+  int32_t cta_group;       /* 1, or 2 blocks that share an operand by multicast */
   int32_t pipeline_stages; /* operand buffers in shared memory */
   int32_t split_k;         /* parts of K that are tiles of their own; a GEMM plan takes more than 1 only with REDUCE */
   int32_t band;            /* as in shunt_scheduler_desc */

@@ -22,6 +22,7 @@ SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_BF16>& pipeline, const Paramete
 #pragma unroll
     for (int offset = 0; offset < kSwizzleBytes; offset += wgmma::kStepBytes) {
       if constexpr (kUpright) {
+        // The two blocks are adjacent, and serve as one.
         wgmma::issue<Instruction>(&sums.blocks[0][0], true, tokens.descriptor(offset), weights.descriptor(offset));
       } else {
 #pragma unroll

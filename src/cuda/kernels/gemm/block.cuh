@@ -58,7 +58,7 @@ struct Job {
   int32_t k;
   Span k_tiles;
   SharedOperand shared;  // each block of the pair loads half of it, for both
-  bool borrows_stage;    // the one after its last k-tile, to leave through; the blocks of a pair do alike
+  bool borrows_stage;    // the ring's next stage is its second staging buffer; both blocks of a pair agree
   bool adds_bias;
   bool evicts_weights_first;
   bool group_changed;
@@ -143,6 +143,7 @@ class Pipeline {
   // A loader hands a stage on as it is, making the arrivals that filling it would have made.
   SHUNT_DEVICE void lend(int arrivals) {
     wait_until_empty();
+    __syncwarp();  // every lane sees this phase before the next can complete
     if (lane_index() == 0) full().arrive(arrivals);
     __syncwarp();
     advance();

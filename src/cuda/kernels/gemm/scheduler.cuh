@@ -12,6 +12,7 @@ class JobQueue {
   SHUNT_DEVICE void push(const Fill& fill) {
     Control& control = shared_memory().control;
     control.job_empty[cursor_.slot].wait(cursor_.empty_parity());
+    __syncwarp();  // every lane sees this phase before the next can complete
     if (lane_index() == 0) {
       fill(control.jobs[cursor_.slot]);
       control.job_full[cursor_.slot].arrive();
@@ -80,7 +81,7 @@ SHUNT_DEVICE uint32_t claim_tile(const GemmStage& stage, uint32_t parity) {
   Control& control = shared_memory().control;
   if (block_in_cluster() == 1) {
     if (lane_index() == 0) control.claimed.arrive_expecting(sizeof control.claim);
-    control.claimed.wait(parity);
+    control.claimed.wait_for_delivery(parity);
     return uniform(control.claim);
   }
   control.nearly_loaded.wait(parity);

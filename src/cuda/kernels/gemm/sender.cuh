@@ -85,7 +85,7 @@ template <shunt_format kFormat>
 SHUNT_DEVICE void send_tiles(const Parameters& parameters) {
   Control& control = shared_memory().control;
   Pipeline<kFormat> pipeline(parameters);
-  uint32_t round = 0;
+  uint32_t parity = 0;  // of the round
   for_each_job([&](const Job& job) {
     const int rows = uniform(job.rows);
     const bool borrows = uniform(job.borrows_stage);
@@ -95,15 +95,16 @@ SHUNT_DEVICE void send_tiles(const Parameters& parameters) {
       const bool opens_round = chunk % Staging::kNumBuffers == 0;
       const int rows_left = rows - first - parameters.chunk_rows;
       const OutgoingChunk outgoing(parameters, job, first);
-      if (opens_round) control.staged.wait(round);
+      if (opens_round) control.staged.wait(parity);
       outgoing.send(chunk_buffer(pipeline, borrows && opens_round));
-      // The ring gets its stage back first: the loaders will soon be waiting for it.
       wait_for_store_reads<0>();
       __syncwarp();
-      if (borrows && opens_round && rows_left <= parameters.chunk_rows) pipeline.give_back();
+      // The ring gets its stage back before the other buffer is sent: the loaders will soon be waiting for it.
+      const bool opens_last_round = opens_round && rows_left <= parameters.chunk_rows;
+      if (borrows && opens_last_round) pipeline.give_back();
       if (opens_round && rows_left > 0) continue;
       if (lane_index() == 0) control.sent.arrive();
-      round ^= 1;
+      parity ^= 1;
     }
     if (borrows) pipeline.advance();
   });

@@ -61,7 +61,7 @@ class WideningRow {
 #pragma unroll
     for (int i = 0; i < kScaleWords; ++i) {
       const uint32_t high = load_shared(words + 4 * (i + 1));
-      scales_[i] = __funnelshift_r(low, high, 8 * scales);
+      scales_[i] = __funnelshift_r(low, high, 8 * scales);  // the shift wraps at 32
       low = high;
     }
   }

@@ -71,8 +71,7 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(count) : "memory");
   }
 
-  // On this barrier's twin in a block of the cluster. It only says that reads have ended, so it releases no writes
-  // there.
+  // On this barrier's twin in a block of the cluster. It is a signal at block scope: it publishes no writes there.
   SHUNT_DEVICE void arrive_in(int block) {
     asm volatile(
         "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::
@@ -114,6 +113,16 @@ class Barrier {
     asm volatile(
         "{ .reg .pred done;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  // Like wait(), for a word that another block delivers.
+  SHUNT_DEVICE void wait_for_delivery(uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
         "@!done bra again; }" ::"r"(address()),
         "r"(parity)
         : "memory");

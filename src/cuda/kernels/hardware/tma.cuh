@@ -73,7 +73,8 @@ SHUNT_DEVICE void prefetch_bytes(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
 
-// Each thread that wrote shared memory calls this before the barrier after which TMA reads it.
+// Orders a thread's own accesses to shared memory before TMA's, which a later barrier lets start: its writes before
+// TMA's reads, and its reads before TMA's writes.
 SHUNT_DEVICE void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Two ways out of shared memory, with one interface: a box through a tensor map, or a run of bytes.
