@@ -3,7 +3,12 @@ if not (has_tests and interpreter.found())
 endif
 
 # name: [suite, time-out]. The packaging tests build the library afresh, from the last commit.
-foreach name, settings : {'header': ['bindings', 120], 'install': ['bindings', 600], 'packaging': ['packaging', 3600]}
+foreach name, settings : {
+  'header': ['bindings', 120],
+  'setup': ['bindings', 120],
+  'install': ['bindings', 600],
+  'packaging': ['packaging', 3600],
+}
   test(
     name,
     interpreter,
