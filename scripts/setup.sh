@@ -55,7 +55,7 @@ pip_install() {
     install_packages && python3 -m venv --system-site-packages "$toolchain" >&2 || return
   fi
   say "installing from PyPI: $*"
-  "$toolchain/bin/pip" install --quiet --disable-pip-version-check "$@" >&2 </dev/null && hash -r
+  "$toolchain/bin/pip" install --quiet --disable-pip-version-check --no-warn-conflicts "$@" >&2 </dev/null && hash -r
 }
 
 # need_tool COMMAND PYPI_REQUIREMENT LEAST [FIRST_TOO_NEW]
