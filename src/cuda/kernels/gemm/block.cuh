@@ -69,6 +69,8 @@ struct Job {
   }
 };
 
+// A lane that has used a buffer arrives for itself: racecheck does not see a __syncwarp carry the others' accesses to
+// one lane's arrival.
 struct Control {
   Barrier full[Ring::kMaxStages];
   Barrier empty[Ring::kMaxStages];
@@ -126,18 +128,18 @@ class Pipeline {
   }
 
   // A math warp has read all it needs of a stage. Each block of a pair loads for both, so both are told. One lane
-  // arrives for all, so a __syncwarp must follow whatever the lanes read for themselves.
-  SHUNT_DEVICE void release(int slot) const {
-    if (lane_index() < parameters_.stage.config.cta_group) shared_memory().control.empty[slot].arrive_in(lane_index());
+  // tells the partner for all, so a __syncwarp must follow whatever the lanes read for themselves.
+  SHUNT_DEVICE void release(int slot, int warps = 1) const {
+    Barrier& empty = shared_memory().control.empty[slot];
+    empty.arrive(warps);
+    if (lane_index() < warps && parameters_.stage.config.cta_group == 2) empty.arrive_in(block_in_cluster() ^ 1);
   }
 
   SHUNT_DEVICE SharedAddress panel() const { return ring() + parameters_.scales_offset + panel_.slot * Panel::kBytes; }
   SHUNT_DEVICE void wait_until_panel_empty() const {
     shared_memory().control.panel_empty[panel_.slot].wait(panel_.empty_parity());
   }
-  SHUNT_DEVICE void release_panel() const {
-    if (lane_index() == 0) shared_memory().control.panel_empty[panel_.slot].arrive();
-  }
+  SHUNT_DEVICE void release_panel() const { shared_memory().control.panel_empty[panel_.slot].arrive(); }
   SHUNT_DEVICE void advance_panel() { panel_.advance(Panel::kNumBuffers); }
 
   // A loader hands a stage on as it is, making the arrivals that filling it would have made.
@@ -151,9 +153,7 @@ class Pipeline {
 
   // The sender releases a borrowed stage in the name of all math warps.
   SHUNT_DEVICE void give_back() const {
-    if (lane_index() < kMathWarps * parameters_.stage.config.cta_group) {
-      shared_memory().control.empty[cursor_.slot].arrive_in(lane_index() / kMathWarps);
-    }
+    release(cursor_.slot, kMathWarps);
     __syncwarp();
   }
 
@@ -174,8 +174,7 @@ SHUNT_DEVICE void for_each_job(const Work& work) {
     const Job& job = control.jobs[cursor.slot];
     if (uniform(job.rows) == 0) return;
     work(job);
-    __syncwarp();
-    if (lane_index() == 0) control.job_empty[cursor.slot].arrive();
+    control.job_empty[cursor.slot].arrive();
   }
 }
 

@@ -28,18 +28,18 @@ SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
   Control& control = shared_memory().control;
   if (thread_index() < config.pipeline_stages) {
     control.full[thread_index()].init(kFullArrivals<kFormat>);
-    control.empty[thread_index()].init(kMathWarps * config.cta_group);
+    control.empty[thread_index()].init(kMathThreads + (config.cta_group == 2 ? kMathWarps : 0));
   }
   if (thread_index() < kSchedulerStages) {
     control.job_full[thread_index()].init(1);
-    control.job_empty[thread_index()].init(kMathWarps + (Epilogue::kHasSender ? 3 : 2));
+    control.job_empty[thread_index()].init(kMathThreads + (Epilogue::kHasSender ? 3 : 2) * kWarpSize);
   }
-  if (thread_index() < Panel::kNumBuffers) control.panel_empty[thread_index()].init(kMathWarps);
+  if (thread_index() < Panel::kNumBuffers) control.panel_empty[thread_index()].init(kMathThreads);
   if (thread_index() == 0) {
     control.nearly_loaded.init(config.cta_group);
     control.claimed.init(1);
-    control.staged.init(kMathWarps);
-    control.sent.init(1);
+    control.staged.init(kMathThreads);
+    control.sent.init(kWarpSize);
   }
   if (thread_index() < kWarpSize) {
     Barrier::publish_inits();

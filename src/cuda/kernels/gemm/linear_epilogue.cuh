@@ -72,9 +72,7 @@ class LinearEpilogue {
         }
       }
       fence_shared_for_tma();
-      __syncwarp();
-      if (lane_index() == 0) control.staged.arrive();
-      __syncwarp();
+      control.staged.arrive();
       round_ ^= 1;
     }
   }

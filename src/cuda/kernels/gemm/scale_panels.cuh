@@ -92,7 +92,7 @@ class PanelReader : public PanelWalk<kFormat> {
     return pipeline.panel() + done_ + offsets_[index % 2] + this->offset(0, own_row_step(index & 2));
   }
 
-  // After a __syncwarp that follows the stage's reads.
+  // After the stage's reads.
   SHUNT_DEVICE void advance(Pipeline<kFormat>& pipeline, bool ends_job) {
     done_ += this->kStageBytes;
     if (done_ < Panel::kScales && !ends_job) return;

@@ -103,7 +103,7 @@ SHUNT_DEVICE void send_tiles(const Parameters& parameters) {
       const bool opens_last_round = opens_round && rows_left <= parameters.chunk_rows;
       if (borrows && opens_last_round) pipeline.give_back();
       if (opens_round && rows_left > 0) continue;
-      if (lane_index() == 0) control.sent.arrive();
+      control.sent.arrive();
       parity ^= 1;
     }
     if (borrows) pipeline.advance();
