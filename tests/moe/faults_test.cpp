@@ -4,6 +4,7 @@
 #include "moe/fixture.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/environment.h"
 
 namespace shunt::test {
 namespace {
@@ -47,7 +48,8 @@ BACKEND_CASES(MoeFixture, RepeatedId, fixture_modes()) {
 // A refused call queues nothing, so the rank may call again; if it does not, its peers time out.
 BACKEND_TEST(MoeFixture, Skew) {
   const Model model = fixture_model({.max_tokens = 16, .num_experts = 8});
-  const Layer layer(backend, 4, model, {.timeout_ms = backend == SHUNT_BACKEND_CUDA ? 200 : 1000});
+  const Layer layer(backend, 4, model,
+                    {.timeout_ms = (backend == SHUNT_BACKEND_CUDA ? 200 : 1000) * int64_t{slowdown()}});
   const Batch full = fixture_batch(model, 16, {0, 1});
   expect_rows(layer, full, {1.5});
 

@@ -7,10 +7,12 @@
 namespace shunt::test {
 namespace {
 
-Context try_cuda() {
+shunt_status create_cuda_context(Context& context) {
   const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
-  shunt_context* context = nullptr;
-  return Context(shunt_context_create(&desc, &context) == SHUNT_OK ? context : nullptr);
+  shunt_context* created = nullptr;
+  const shunt_status status = shunt_context_create(&desc, &created);
+  context.reset(created);
+  return status;
 }
 
 class BackendTest : public testing::Test {
@@ -33,8 +35,10 @@ class BackendTest : public testing::Test {
 int hopper_sm_count() {
   static const int count = [] {
     // Kept, with a byte of each kind of memory, so that the driver does not set up and map its pools for every test.
-    static const Context context = try_cuda();
-    if (!context) return 0;
+    static Context context;
+    const shunt_status context_status = create_cuda_context(context);
+    if (context_status == SHUNT_ERROR_UNSUPPORTED) return 0;
+    REQUIRE_OK(context_status);
     for (const shunt_memory kind : {SHUNT_MEMORY_DEVICE, SHUNT_MEMORY_PINNED_HOST}) {
       void* byte = nullptr;
       REQUIRE_OK(shunt_memory_allocate(context.get(), kind, 1, &byte));
@@ -47,8 +51,8 @@ int hopper_sm_count() {
 }
 
 bool cuda_is_usable() {
-  const Context context = try_cuda();
-  return context && shunt_stream_synchronize(context.get(), nullptr) == SHUNT_OK;
+  Context context;
+  return create_cuda_context(context) == SHUNT_OK && shunt_stream_synchronize(context.get(), nullptr) == SHUNT_OK;
 }
 
 bool register_test(const TestSite& site, const std::string& case_name, const std::function<void(shunt_backend)>& body) {

@@ -17,7 +17,7 @@
 
 namespace shunt::test {
 
-// The SMs of GPU 0, or 0 if it is missing or no Hopper.
+// The SMs of GPU 0, or 0 if it is missing or no Hopper. Throws if it is there but cannot be used.
 int hopper_sm_count();
 
 // False once a kernel's fault has ruined this process's CUDA context.
