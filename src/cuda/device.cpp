@@ -285,8 +285,14 @@ cudaDeviceProp properties(int ordinal) {
 // sm_90a code runs on compute capability 9.0 and no other.
 bool is_hopper(const cudaDeviceProp& card) { return card.major == 9 && card.minor == 0; }
 
-[[noreturn]] void refuse_for_driver(cudaError_t result) {
+// These come from a working driver: the process has too little address space, or was forked after CUDA had started.
+void check_process_can_start_cuda(cudaError_t result) {
+  if (result == cudaErrorMemoryAllocation || result == cudaErrorInitializationError) check(result, "starting CUDA");
   ignore(result);
+}
+
+[[noreturn]] void refuse_for_driver(cudaError_t result) {
+  check_process_can_start_cuda(result);
   int version = 0;
   ignore(cudaDriverGetVersion(&version));
   if (version == 0) fail(SHUNT_ERROR_UNSUPPORTED, "backend is CUDA, but no NVIDIA driver is installed");
@@ -299,7 +305,7 @@ bool is_hopper(const cudaDeviceProp& card) { return card.major == 9 && card.mino
 int count_devices() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);
-  ignore(result);
+  check_process_can_start_cuda(result);
   return result == cudaSuccess ? count : 0;
 }
 

@@ -8,7 +8,7 @@
 
 namespace shunt::cuda {
 
-// Cards of any kind; 0 where there is no usable driver.
+// Cards of any kind; 0 where there is no usable driver. Throws if only this process cannot start CUDA.
 int count_devices();
 
 // `ordinal` is below count_devices().

@@ -3,7 +3,13 @@ if not is_variable('shunt_tool')
 endif
 
 idle_library = shared_module('idle', 'idle_library.cpp', include_directories: public_include)
-test_programs += [shunt_tool, idle_library]
+full_gpu_library = shared_module(
+  'full_gpu',
+  'full_gpu_library.cpp',
+  include_directories: public_include,
+  dependencies: dependency('dl'),
+)
+test_programs += [shunt_tool, idle_library, full_gpu_library]
 test_dependencies += declare_dependency(
   link_with: static_library(
     'tool_process',
@@ -11,6 +17,7 @@ test_dependencies += declare_dependency(
     cpp_args: [
       '-DSHUNT_DEFAULT_TOOL="@0@"'.format(shunt_tool.full_path()),
       '-DSHUNT_IDLE_LIBRARY="@0@"'.format(idle_library.full_path()),
+      '-DSHUNT_FULL_GPU_LIBRARY="@0@"'.format(full_gpu_library.full_path()),
     ],
     include_directories: [test_include, public_include],
     dependencies: gtest,

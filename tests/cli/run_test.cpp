@@ -1,6 +1,7 @@
 // shunt run and shunt info, end to end.
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <numeric>
 
 #include "checkpoint/loading.h"
@@ -154,6 +155,22 @@ TEST(Tool, SaysWhatTheMachineCanRun) {
   EXPECT_TRUE(succeeded(run_tool({"info"}, no_gpu), "cuda     not available: "));
   EXPECT_TRUE(succeeded(run_tool({"run"}, no_gpu), "no Hopper GPU was found"));
   EXPECT_TRUE(failed(run_tool(words("run --backend cuda"), no_gpu), 1, "CUDA"));
+}
+
+TEST(Tool, DoesNotTakeAFullGpuForAMissingOne) {
+  if (!std::filesystem::exists(full_gpu_library())) GTEST_SKIP() << "the suite has been moved from its build folder";
+  const Words full = {"LD_PRELOAD=" + full_gpu_library(), "ASAN_OPTIONS=verify_asan_link_order=0"};
+  for (const char* line : {"run", "run --backend cuda", "run --ranks 2", "bench moe"}) {
+    EXPECT_TRUE(failed(run_tool(words(line), full), 1, "GPU 0 cannot be used: the GPU is full")) << line;
+  }
+  EXPECT_TRUE(succeeded(run_tool(words("run --backend cpu"), full)));
+  EXPECT_TRUE(succeeded(run_tool({"info"}, full), "default  none"));
+}
+
+// The driver reserves several gigabytes of addresses as it starts.
+CUDA_TEST(Tool, SaysWhenCudaCannotStart) {
+  const Words cramped = {"/bin/sh", "-c", R"(ulimit -v 1500000 && exec "$@")", "sh"};
+  EXPECT_TRUE(failed(ToolProcess({"run"}, {}, cramped).wait(), 1, "starting CUDA failed: out of memory"));
 }
 
 }  // namespace

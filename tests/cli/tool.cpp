@@ -48,10 +48,11 @@ Words on(shunt_backend backend, Words arguments) {
   return arguments;
 }
 
-ToolProcess::ToolProcess(const Words& arguments, const Words& environment) {
+ToolProcess::ToolProcess(const Words& arguments, const Words& environment, const Words& wrapper) {
   const char* chosen = std::getenv("SHUNT_TEST_TOOL");
   Words command = arguments;
   command.insert(command.begin(), chosen != nullptr ? chosen : SHUNT_DEFAULT_TOOL);
+  command.insert(command.begin(), wrapper.begin(), wrapper.end());
   Words variables = environment;
   for (char** variable = environ; *variable != nullptr; ++variable) {
     const auto starts = [&](const char* prefix) { return std::string_view(*variable).starts_with(prefix); };
@@ -83,6 +84,7 @@ Outcome ToolProcess::wait() {
 }
 
 std::string idle_library() { return SHUNT_IDLE_LIBRARY; }
+std::string full_gpu_library() { return SHUNT_FULL_GPU_LIBRARY; }
 
 testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fragment) {
   return ended(outcome, 0, outcome.output, fragment);

@@ -27,7 +27,8 @@ struct Outcome {
 // SHUNT_TEST_TOOL, or else the tool of this build. No launcher's variables reach it but those in `environment`.
 class ToolProcess {
  public:
-  explicit ToolProcess(const Words& arguments, const Words& environment = {});
+  // `wrapper` is a command that is given the tool and its arguments to run.
+  explicit ToolProcess(const Words& arguments, const Words& environment = {}, const Words& wrapper = {});
   ToolProcess(const ToolProcess&) = delete;
   ToolProcess& operator=(const ToolProcess&) = delete;
   // Kills it if it still runs.
@@ -44,8 +45,9 @@ inline Outcome run_tool(const Words& arguments, const Words& environment = {}) {
   return ToolProcess(arguments, environment).wait();
 }
 
-// The path of idle_library.cpp, as built.
+// The paths of idle_library.cpp and full_gpu_library.cpp, as built.
 std::string idle_library();
+std::string full_gpu_library();
 
 // `fragment` must be in standard output on success, and in standard error otherwise.
 testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fragment = {});

@@ -1,4 +1,7 @@
 // Versions, errors, contexts and memory.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cstring>
 #include <set>
 #include <string>
@@ -61,6 +64,19 @@ TEST(Context, RefusesCudaWithoutHopper) {
   const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
   if (hopper_sm_count() > 0) GTEST_SKIP() << "this machine has one";
   EXPECT_STATUS(create_and_destroy(&desc), SHUNT_ERROR_UNSUPPORTED, "CUDA");
+}
+
+CUDA_TEST(Context, RefusesAForkedChildInsteadOfTakingTheCpu) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(10);
+    shunt_context* context = nullptr;
+    _exit(shunt_context_create(nullptr, &context));
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  ASSERT_TRUE(WIFEXITED(status));
+  EXPECT_EQ(WEXITSTATUS(status), SHUNT_ERROR_BACKEND);
 }
 
 BACKEND_TEST(Context, TakesTheBudgetOfItsBackend) {

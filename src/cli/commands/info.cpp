@@ -39,15 +39,18 @@ void info(const Options& /*options*/) {
 
   int32_t count = 0;
   check(shunt_device_count(&count));
-  if (count == 0) print("cuda", "not available: " + why_not_cuda(0));
+  if (count == 0) print("cuda", "not available: " + try_cuda(0).message);
   std::vector<int> usable;
+  bool any_failed = false;
   for (int device = 0; device < count; ++device) {
-    const std::string refusal = why_not_cuda(device);
-    if (refusal.empty()) usable.push_back(device);
+    const CudaTrial trial = try_cuda(device);
+    any_failed |= trial.has_failed();
+    if (trial.status == SHUNT_OK) usable.push_back(device);
     print(text("cuda {}", device),
-          refusal.empty() ? describe_device(SHUNT_BACKEND_CUDA, device) : "not usable: " + refusal);
+          trial.status == SHUNT_OK ? describe_device(SHUNT_BACKEND_CUDA, device) : "not usable: " + trial.message);
   }
   if (!usable.empty()) print("nccl", describe_nccl(usable[0]));
+  if (usable.empty() && any_failed) return print("default", "none, until a GPU is usable; --backend cpu runs without");
   print("default", text("the {} backend, with up to {} ranks in one process", usable.empty() ? "cpu" : "cuda",
                         usable.empty() ? SHUNT_MAX_RANKS : usable.size() * SHUNT_MAX_RANKS_PER_GPU));
 }

@@ -19,25 +19,32 @@ shunt_context_desc on_cpu(const TeamOptions& options, int sharers) {
   return sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CPU, .cpu_threads = sharers > 1 ? threads : 0});
 }
 
-// Up to `wanted` of them, looking from device `first` on. None means the CPU.
+// Up to `wanted` of them, looking from device `first` on. None means the CPU, which never stands in for a GPU that
+// merely fails.
 std::vector<int> hopper_gpus(shunt_backend backend, int first, int wanted) {
   if (backend == SHUNT_BACKEND_CPU) return {};
   int32_t count = 0;
   check(shunt_device_count(&count));
   std::vector<int> gpus;
+  std::string failure;
   for (int step = 0; step < count && std::ssize(gpus) < wanted; ++step) {
-    if (const int device = (first + step) % count; why_not_cuda(device).empty()) gpus.push_back(device);
+    const int device = (first + step) % count;
+    const CudaTrial trial = try_cuda(device);
+    if (trial.status == SHUNT_OK) gpus.push_back(device);
+    if (trial.has_failed() && failure.empty()) failure = text("GPU {} cannot be used: {}", device, trial.message);
   }
-  if (gpus.empty() && backend == SHUNT_BACKEND_CUDA) fail("{}", why_not_cuda(0));
+  if (gpus.empty() && !failure.empty()) fail("{}; --backend cpu runs without it", failure);
+  if (gpus.empty() && backend == SHUNT_BACKEND_CUDA) fail("{}", try_cuda(0).message);
   return gpus;
 }
 
 }  // namespace
 
-std::string why_not_cuda(int device) {
+CudaTrial try_cuda(int device) {
   const shunt_context_desc desc = on_gpu(device);
   shunt_context* context = nullptr;
-  if (shunt_context_create(&desc, &context) != SHUNT_OK) return shunt_last_error();
+  if (const shunt_status status = shunt_context_create(&desc, &context); status != SHUNT_OK)
+    return {status, shunt_last_error()};
   shunt_context_destroy(context);
   return {};
 }

@@ -9,8 +9,16 @@
 
 namespace shunt::cli {
 
-// Why `device` cannot run the CUDA backend. Empty if it can.
-std::string why_not_cuda(int device);
+// What came of making a CUDA context on a device.
+struct CudaTrial {
+  shunt_status status = SHUNT_OK;
+  std::string message;
+
+  // The device would do, but is full, for instance, or taken by another process.
+  bool has_failed() const { return status != SHUNT_OK && status != SHUNT_ERROR_UNSUPPORTED; }
+};
+
+CudaTrial try_cuda(int device);
 
 // Ranks of one process spread over the Hopper GPUs, and divide the SMs of one that they share.
 std::vector<shunt_context_desc> place_ranks(const TeamOptions& options, int count);
