@@ -3,7 +3,6 @@
 
 check.py header|exports|baseline|frozen|load LIBRARY   runs one guard
 check.py accept                                        makes today's header the baseline, after an addition
-check.py freeze                                        also replaces the frozen header; never after a release
 """
 
 import ctypes
@@ -161,9 +160,6 @@ def main() -> None:
         match sys.argv[1:]:
             case ["accept"]:
                 write_baseline(Path(name))
-            case ["freeze"]:
-                write_baseline(Path(name))
-                shutil.copyfile(HEADER, FROZEN)
             case [guard, library] if guard in GUARDS:
                 GUARDS[guard](Path(library), Path(name))
             case _:
