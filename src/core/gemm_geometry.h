@@ -22,6 +22,13 @@ constexpr int kSwizzleBytes = 128;
 // Elements of K in a pipeline stage.
 SHUNT_HD constexpr int tile_k(Format weights) { return weights.id == SHUNT_FORMAT_BF16 ? 64 : kFp8Block; }
 
+// A swapped row costs more than an upright one, in FP8 about a fifth, so taller tiles stand upright, padded to
+// kMaxTileM. Widened weights can only be wgmma's M.
+SHUNT_HD constexpr int most_swapped_rows(Format weights) {
+  if (weights.id == SHUNT_FORMAT_FP8) return 96;
+  return weights.id == SHUNT_FORMAT_BF16 ? 112 : kMaxTileM;
+}
+
 struct GemmConfig {
   int32_t tile_m = kMaxTileM;
   int32_t cta_group = 1;
@@ -82,7 +89,9 @@ struct Ring {
   SHUNT_HD constexpr int a_spans() const {
     return static_cast<int>(format.activations().code_bytes(tile_k(format))) / kSwizzleBytes;
   }
-  SHUNT_HD constexpr int a_span_bytes() const { return tile_m * kSwizzleBytes; }
+  // An upright tile reads its padding too, which must not be the next stage.
+  SHUNT_HD constexpr int a_rows() const { return tile_m > most_swapped_rows(format) ? kMaxTileM : tile_m; }
+  SHUNT_HD constexpr int a_span_bytes() const { return a_rows() * kSwizzleBytes; }
   SHUNT_HD constexpr int stage_bytes() const {
     const bool may_be_borrowed = tile_m > Staging{sizeof(float)}.tma_bm();
     return larger(2 * half_bytes() + a_spans() * a_span_bytes(),
@@ -90,7 +99,7 @@ struct Ring {
   }
 
   SHUNT_HD constexpr int micro_scales_per_stage() const { return tile_k(format) / format.block(); }
-  SHUNT_HD constexpr int scale_bytes() const { return format.id == SHUNT_FORMAT_FP8 ? kVectorBytes + tile_m * 4 : 0; }
+  SHUNT_HD constexpr int scale_bytes() const { return format.id == SHUNT_FORMAT_FP8 ? kVectorBytes + a_rows() * 4 : 0; }
   SHUNT_HD constexpr bool has_panels() const { return format.has_scales() && format.id != SHUNT_FORMAT_FP8; }
 
   SHUNT_HD constexpr int max_stages() const {
@@ -98,6 +107,8 @@ struct Ring {
     return smaller(room / (stage_bytes() + scale_bytes()), kMaxStages);
   }
 };
+static_assert(Ring{{SHUNT_FORMAT_FP8}, 112}.scale_bytes() == kVectorBytes + kMaxTileM * 4 &&
+              Ring{{SHUNT_FORMAT_FP8}, 112}.max_stages() == 4);
 
 // What the general layout keeps in the workspace for each group: its tensor maps and checked operands.
 constexpr int kGeneralGroupBytes = 512;

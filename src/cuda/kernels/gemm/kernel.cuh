@@ -57,12 +57,8 @@ SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
   }
 }
 
-// A swapped row costs more than an upright one, in FP8 about a fifth, so the tallest tiles are padded instead. Widened
-// weights can only be wgmma's M.
 template <shunt_format kFormat>
-constexpr int kMostSwappedRows = kFormat == SHUNT_FORMAT_FP8    ? 96
-                                 : kFormat == SHUNT_FORMAT_BF16 ? 112
-                                                                : kMaxTileM;
+constexpr int kMostSwappedRows = most_swapped_rows({kFormat});
 
 // Runs the mainloop of the least height that holds the job's rows.
 template <int kLeast, int kMost, shunt_format kFormat>
