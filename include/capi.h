@@ -245,7 +245,8 @@ shunt_status shunt_mesh_connect_local(shunt_mesh* const* meshes, int32_t num_ran
 /* Collective. Export and connect through the caller's all-gather, which is called even if the mesh is finished. */
 shunt_status shunt_mesh_connect_with(shunt_mesh* mesh, shunt_all_gather_function all_gather, void* user_data);
 /* Collective. Export and connect through a private child of the caller's ncclComm_t, whose ranks are the mesh's. It
- * waits for them, whatever the transport, so each needs its own thread. */
+ * waits for them, whatever the transport, so each needs its own thread. After a time-out or an abort NCCL may still be
+ * splitting nccl_comm: abort it if it is non-blocking, and otherwise neither use nor destroy it. */
 shunt_status shunt_mesh_connect_nccl(shunt_mesh* mesh, void* nccl_comm);
 
 /* The settings in force. `transport` is the one chosen, once the ranks have connected. */

@@ -26,7 +26,8 @@ libshunt = shared_library(
   include_directories: [public_include, source_include],
   dependencies: library_dependencies,
   cuda_args: cuda_arguments,
-  link_args: ['-Wl,--version-script=' + version_script[0].full_path()],
+  # nodelete: a thread that NCCL holds up outlives its mesh, and its code must outlive dlclose.
+  link_args: ['-Wl,--version-script=' + version_script[0].full_path(), '-Wl,-z,nodelete'],
   link_depends: version_script,
   link_language: 'cpp',
   version: meson.project_version(),

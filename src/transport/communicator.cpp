@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "transport/errand.h"
 
 namespace shunt {
 namespace {
@@ -49,29 +50,43 @@ void Messages::receive(int rank, void* data, size_t bytes) {
   if (bytes > 0) post(data, bytes);
 }
 
-Communicator::Communicator(Endpoint endpoint, const nccl::UniqueId& id) : endpoint_(std::move(endpoint)) {
-  endpoint_.memory->with_device([&] {
+std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const nccl::UniqueId& id) {
+  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
+  self->run_bounded("ncclCommInitRankConfig", [self, id] {
+    const shunt_mesh_desc& desc = self->endpoint_.desc;
     nccl::Config config;
     nccl::Comm comm = nullptr;
-    nccl::check(nccl::library().init_rank(&comm, endpoint_.desc.num_ranks, id, endpoint_.desc.rank, &config),
-                "ncclCommInitRankConfig");
-    adopt(comm);
+    nccl::check(nccl::library().init_rank(&comm, desc.num_ranks, id, desc.rank, &config), "ncclCommInitRankConfig");
+    self->adopt(comm);
   });
   // NCCL connects two ranks, allocating and waiting as it does, at the first message between them.
   const uint8_t mine = 0;
-  std::vector<uint8_t> all(endpoint_.desc.num_ranks);
-  all_gather(&mine, all.data(), 1);
+  std::vector<uint8_t> all(self->endpoint_.desc.num_ranks);
+  self->all_gather(&mine, all.data(), 1);
+  return self;
 }
 
-Communicator::Communicator(Endpoint endpoint, nccl::Comm parent) : endpoint_(std::move(endpoint)) {
-  check_matches_mesh(parent, endpoint_);
-  endpoint_.memory->with_device([&] {
+std::shared_ptr<Communicator> Communicator::from_parent(Endpoint endpoint, nccl::Comm parent) {
+  check_matches_mesh(parent, endpoint);
+  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
+  self->run_bounded("ncclCommSplit of nccl_comm", [self, parent] {
     nccl::Config config;
     // A non-blocking parent writes this from another thread, even after a time-out here; then it is never freed.
     auto* child = new nccl::Comm{};
-    complete(parent, nccl::library().split(parent, 0, endpoint_.desc.rank, child, &config), "ncclCommSplit");
-    adopt(*std::unique_ptr<nccl::Comm>(child));
+    const Result result = nccl::library().split(parent, 0, self->endpoint_.desc.rank, child, &config);
+    self->complete(parent, result, "ncclCommSplit");
+    self->adopt(*std::unique_ptr<nccl::Comm>(child));
   });
+  return self;
+}
+
+void Communicator::run_bounded(const char* call, std::function<void()> job) const {
+  Health& health = *endpoint_.health;
+  if (run_errand(endpoint_.memory, health, host_limit(), std::move(job))) return;
+  health.finish({SHUNT_ERROR_TIMEOUT, text("a peer did not join {} within {} ms, and that blocking call is still "
+                                           "running; the mesh is finished",
+                                           call, host_limit().count())});
+  health.check();
 }
 
 std::chrono::milliseconds Communicator::host_limit() const {
@@ -105,12 +120,19 @@ void Communicator::complete(nccl::Comm comm, Result result, const char* call) co
 }
 
 void Communicator::all_gather(const void* mine, void* all, size_t bytes) {
+  const auto parts = std::make_shared<std::vector<std::byte>>(endpoint_.desc.num_ranks * bytes);
+  std::memcpy(parts->data() + endpoint_.desc.rank * bytes, mine, bytes);
+  run_bounded("an NCCL exchange", [self = shared_from_this(), parts, bytes] { self->gather_in_place(*parts, bytes); });
+  std::memcpy(all, parts->data(), parts->size());
+}
+
+void Communicator::gather_in_place(std::span<std::byte> parts, size_t bytes) {
   Device& device = *endpoint_.device;
   const int own = endpoint_.desc.rank;
   const int num_ranks = endpoint_.desc.num_ranks;
-  const Allocation pinned(endpoint_.device, SHUNT_MEMORY_PINNED_HOST, num_ranks * bytes);
+  const Allocation pinned(endpoint_.device, SHUNT_MEMORY_PINNED_HOST, parts.size());
   const auto part = [&](int rank) { return pinned.get() + rank * bytes; };
-  std::memcpy(part(own), mine, bytes);
+  std::memcpy(pinned.get(), parts.data(), parts.size());
   {
     Courier courier(*this, host_limit());
     const auto drain = [&device](Stream stream) noexcept {
@@ -130,7 +152,7 @@ void Communicator::all_gather(const void* mine, void* all, size_t bytes) {
     device.synchronize(stream.get());
   }
   endpoint_.health->check();
-  std::memcpy(all, pinned.get(), num_ranks * bytes);
+  std::memcpy(parts.data(), pinned.get(), parts.size());
 }
 
 Courier::Courier(Communicator& communicator, std::chrono::milliseconds limit)

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "capi.h"
@@ -45,12 +47,13 @@ class Messages {
   std::vector<uint8_t>& greeted_;
 };
 
-class Communicator {
+// Shared with its errands, which may outlive the mesh.
+class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   // Collective. It leaves every pair of ranks connected, so that no later exchange waits on the host.
-  Communicator(Endpoint endpoint, const nccl::UniqueId& id);
+  static std::shared_ptr<Communicator> from_id(Endpoint endpoint, const nccl::UniqueId& id);
   // Collective. The pairs are connected by the all_gather that must follow.
-  Communicator(Endpoint endpoint, nccl::Comm parent);
+  static std::shared_ptr<Communicator> from_parent(Endpoint endpoint, nccl::Comm parent);
 
   // Collective. Between host memory, and complete on return. It frees pinned memory, which waits for the kernels of the
   // whole process: two in a row would deadlock ranks that are threads.
@@ -59,8 +62,13 @@ class Communicator {
  private:
   friend class Courier;
 
+  explicit Communicator(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+
   std::chrono::milliseconds host_limit() const;
+  // Runs a job that waits for the peers on the host, as an errand. If NCCL does not let it go, the mesh is finished.
+  void run_bounded(const char* call, std::function<void()> job) const;
   void adopt(nccl::Comm comm);
+  void gather_in_place(std::span<std::byte> parts, size_t bytes);  // [num_ranks, bytes]
   // Waits for a call that returned `result`. If it fails or takes too long, the mesh is finished.
   void complete(nccl::Comm comm, nccl::Result result, const char* call) const;
 

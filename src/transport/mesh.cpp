@@ -180,7 +180,7 @@ void Mesh::make_communicator(const nccl::UniqueId& id) {
     fail(SHUNT_ERROR_UNSUPPORTED, "the ranks need NCCL, but rank 0 could not open it or make an id");
   }
   nccl_id_.reset();
-  communicator_ = std::make_unique<Communicator>(endpoint(), id);
+  communicator_ = Communicator::from_id(endpoint(), id);
 }
 
 void Mesh::connect(const void* tickets, size_t bytes) {
@@ -232,7 +232,7 @@ void Mesh::connect_through(nccl::Comm parent) {
   std::vector<std::byte> mine(SHUNT_TICKET_BYTES);
   std::vector<std::byte> all(mine.size() * desc_.num_ranks);
   export_ticket(mine.data(), Offer::kNoId);
-  if (!communicator_) communicator_ = std::make_unique<Communicator>(endpoint(), parent);
+  if (!communicator_) communicator_ = Communicator::from_parent(endpoint(), parent);
   communicator_->all_gather(mine.data(), all.data(), mine.size());
   connect(all.data(), all.size());
   if (desc_.transport == SHUNT_TRANSPORT_PEER) communicator_.reset();  // its buffers would only take up room

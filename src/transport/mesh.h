@@ -86,7 +86,7 @@ class Mesh {
   int connects_ = 0;
   std::vector<uint64_t> members_;  // a digest of each rank's mesh, from the first connect
   std::optional<nccl::UniqueId> nccl_id_;
-  std::unique_ptr<Communicator> communicator_;
+  std::shared_ptr<Communicator> communicator_;
 };
 
 }  // namespace shunt

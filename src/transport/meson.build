@@ -1,6 +1,7 @@
 library_sources += files(
   'agreement.cpp',
   'communicator.cpp',
+  'errand.cpp',
   'identity.cpp',
   'mesh.cpp',
   'nccl_library.cpp',

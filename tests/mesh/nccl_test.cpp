@@ -1,7 +1,4 @@
 // One process per rank, each of which NCCL takes for a host of its own, over loopback.
-#include <dlfcn.h>
-
-#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <thread>
@@ -9,6 +6,7 @@
 #include "collectives/gather_trial.h"
 #include "collectives/rank_counts.h"
 #include "collectives/scatter_trial.h"
+#include "mesh/nccl_calls.h"
 #include "mesh/processes.h"
 #include "mesh/workloads.h"
 #include "support/backend.h"
@@ -20,28 +18,6 @@ namespace shunt::test {
 namespace {
 
 constexpr int64_t kPatientMs = 20000;  // processes take turns on the GPU
-
-void* nccl_library() {
-  const char* chosen = std::getenv("SHUNT_NCCL_LIBRARY");
-  return dlopen(chosen != nullptr ? chosen : "libnccl.so.2", RTLD_NOW);
-}
-
-template <class... Arguments>
-void call_nccl(const char* name, Arguments... arguments) {
-  const int result = reinterpret_cast<int (*)(Arguments...)>(dlsym(nccl_library(), name))(arguments...);
-  if (result != 0) throw std::runtime_error(std::string(name) + " returned " + std::to_string(result));
-}
-
-// As an engine would have made it.
-void* make_nccl_comm(Process& process) {
-  std::array<char, 128> mine{};
-  std::vector<std::array<char, 128>> ids(process.count());
-  if (process.index() == 0) call_nccl("ncclGetUniqueId", &mine);
-  process.all_gather(&mine, ids.data(), sizeof mine);
-  void* comm = nullptr;
-  call_nccl("ncclCommInitRank", &comm, process.count(), ids[0], process.index());
-  return comm;
-}
 
 shunt_transport transport_of(const Rank& rank) {
   auto desc = sized<shunt_mesh_desc>();

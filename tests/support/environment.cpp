@@ -1,5 +1,7 @@
 #include "support/environment.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -15,6 +17,10 @@ std::string data_folder() {
 int slowdown() {
   const char* factor = std::getenv("SHUNT_TEST_SLOWDOWN");
   return factor != nullptr ? std::max(1, static_cast<int>(std::strtol(factor, nullptr, 10))) : 1;
+}
+
+void allow_seconds(int seconds) {
+  if (alarm(0) != 0) alarm(seconds * slowdown());
 }
 
 }  // namespace shunt::test

@@ -11,4 +11,7 @@ std::string data_folder();
 // SHUNT_TEST_SLOWDOWN, or else 1. It multiplies every time-out, for runs under a sanitizer.
 int slowdown();
 
+// Gives the running test this long from now, in place of the usual limit. Without a limit, it stays without.
+void allow_seconds(int seconds);
+
 }  // namespace shunt::test

@@ -136,7 +136,8 @@ impl<'c> Mesh<'c> {
     /// Collective. Connects through a private child of the caller's communicator.
     ///
     /// # Safety
-    /// `comm` is a live `ncclComm_t` whose ranks are the mesh's.
+    /// `comm` is a live `ncclComm_t` whose ranks are the mesh's. After a time-out or an abort NCCL may still be splitting
+    /// it: abort it if it is non-blocking, and otherwise neither use nor destroy it.
     pub unsafe fn connect_nccl(&self, comm: *mut c_void) -> Result<()> {
         let _turn = self.take_turn();
         check(unsafe { sys::shunt_mesh_connect_nccl(self.as_raw(), comm) })
