@@ -1,5 +1,5 @@
 // The grouped GEMM.
-#include "ops/gemm.h"
+#include "ops/gemm/gemm.h"
 #include "api/execute.h"
 
 using namespace shunt;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capi.h"
-#include "core/arguments.h"
+#include "core/base/arguments.h"
 
 namespace shunt::api {
 

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "capi.h"
-#include "core/arguments.h"
-#include "core/device.h"
-#include "ops/plan.h"
+#include "core/base/arguments.h"
+#include "core/device/device.h"
+#include "ops/common/plan.h"
 #include "transport/mesh.h"
 
 struct shunt_context {

@@ -1,5 +1,5 @@
 // The MoE layer.
-#include "ops/moe.h"
+#include "ops/moe/moe.h"
 #include "api/execute.h"
 
 using namespace shunt;

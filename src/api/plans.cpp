@@ -1,8 +1,8 @@
 // What can be asked of any plan.
 #include "api/guard.h"
 #include "api/handles.h"
-#include "ops/dispatch.h"
-#include "ops/moe.h"
+#include "ops/moe/dispatch.h"
+#include "ops/moe/moe.h"
 
 using shunt::not_null;
 using shunt::write_struct;

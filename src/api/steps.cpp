@@ -1,9 +1,9 @@
 // The layer's steps, for engines that bring their own experts.
 #include "api/execute.h"
-#include "ops/combine.h"
-#include "ops/dispatch.h"
-#include "ops/quantize.h"
-#include "ops/route.h"
+#include "ops/moe/combine.h"
+#include "ops/moe/dispatch.h"
+#include "ops/moe/quantize.h"
+#include "ops/moe/route.h"
 
 using namespace shunt;
 using namespace shunt::api;

@@ -9,7 +9,7 @@
 #include "checkpoint/files.h"
 #include "checkpoint/json.h"
 #include "checkpoint/safetensors.h"
-#include "core/formats.h"
+#include "core/formats/formats.h"
 
 namespace shunt::checkpoint {
 namespace {

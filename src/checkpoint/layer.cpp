@@ -5,9 +5,9 @@
 #include <optional>
 #include <utility>
 
-#include "core/arguments.h"
-#include "core/partition.h"
-#include "core/weight_conversion.h"
+#include "core/base/arguments.h"
+#include "core/base/partition.h"
+#include "core/formats/weight_conversion.h"
 
 namespace shunt::checkpoint {
 namespace {

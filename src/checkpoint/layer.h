@@ -7,7 +7,7 @@
 
 #include "checkpoint/stored_layer.h"
 #include "checkpoint/transfer.h"
-#include "core/device.h"
+#include "core/device/device.h"
 
 namespace shunt::checkpoint {
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "checkpoint/json.h"
-#include "core/arguments.h"
-#include "core/formats.h"
+#include "core/base/arguments.h"
+#include "core/formats/formats.h"
 
 namespace shunt::checkpoint {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/numbers.h"
+#include "core/formats/numbers.h"
 
 namespace shunt::checkpoint {
 namespace {

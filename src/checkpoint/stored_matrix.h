@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/safetensors.h"
-#include "core/formats.h"
+#include "core/formats/formats.h"
 
 namespace shunt::checkpoint {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "checkpoint/files.h"
-#include "core/weight_conversion.h"
+#include "core/formats/weight_conversion.h"
 
 namespace shunt::checkpoint {
 namespace {

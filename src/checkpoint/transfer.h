@@ -5,7 +5,7 @@
 #include <span>
 
 #include "checkpoint/stored_matrix.h"
-#include "core/device.h"
+#include "core/device/device.h"
 
 namespace shunt::checkpoint {
 

@@ -1,2 +1,8 @@
-library_sources += files('arguments.cpp', 'error.cpp', 'fault.cpp')
-library_sources += files('encoding.cpp', 'ledger.cpp', 'weight_conversion.cpp')
+library_sources += files(
+  'base/arguments.cpp',
+  'base/error.cpp',
+  'device/allocation_table.cpp',
+  'device/fault.cpp',
+  'formats/encoding.cpp',
+  'formats/weight_conversion.cpp',
+)

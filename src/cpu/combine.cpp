@@ -1,58 +1,58 @@
-// The stages that move results: back to their tokens' ranks, and into the output.
+// The launches that move results: back to their tokens' ranks, and into the output.
 #include <cmath>
 #include <cstring>
 #include <span>
 
 #include "cpu/device.h"
+#include "cpu/launchers.h"
 #include "cpu/pieces.h"
-#include "cpu/stages.h"
 
 namespace shunt::cpu {
 namespace {
 
 size_t row_bytes(const Matrix& rows, int32_t hidden) { return static_cast<size_t>(hidden) * bytes_of(rows.dtype); }
 
-void return_row(const ReturnStage& stage, int64_t row) {
-  std::byte* destination = stage.destination(static_cast<int32_t>(row));
-  if (destination != nullptr) std::memcpy(destination, stage.rows.row(row), row_bytes(stage.rows, stage.hidden));
+void return_row(const ReturnParams& params, int64_t row) {
+  std::byte* destination = params.destination(static_cast<int32_t>(row));
+  if (destination != nullptr) std::memcpy(destination, params.rows.row(row), row_bytes(params.rows, params.hidden));
 }
 
-void sum_token(const SumStage& stage, int64_t token) {
-  for_each_piece(stage.hidden, [&](int32_t column, int32_t count) {
+void sum_token(const SumParams& params, int64_t token) {
+  for_each_piece(params.hidden, [&](int32_t column, int32_t count) {
     Piece sum{};
     Piece values;
     const auto add = [&](float weight, const std::byte* row, shunt_dtype dtype) {
       load_piece(row, dtype, column, count, values);
       for (int32_t i = 0; i < count; ++i) sum[i] = std::fma(weight, values[i], sum[i]);
     };
-    for (int index = 0; index < stage.num_terms(); ++index) {
-      const SumStage::Term term = stage.term(static_cast<int32_t>(token), index);
-      if (term.row != nullptr) add(term.weight, term.row, stage.rows.dtype);
+    for (int index = 0; index < params.num_terms(); ++index) {
+      const SumParams::Term term = params.term(static_cast<int32_t>(token), index);
+      if (term.row != nullptr) add(term.weight, term.row, params.rows.dtype);
     }
-    if (stage.extra.data != nullptr) add(1.0F, stage.extra.row(token), stage.extra.dtype);
-    store_values(std::span(sum).first(count), stage.output.dtype,
-                 stage.output.row(token) + row_bytes(stage.output, column));
+    if (params.extra.data != nullptr) add(1.0F, params.extra.row(token), params.extra.dtype);
+    store_values(std::span(sum).first(count), params.output.dtype,
+                 params.output.row(token) + row_bytes(params.output, column));
   });
 }
 
-void clear_row(const ClearStage& stage, int64_t row) {
-  std::memset(stage.rows.row(row), 0, row_bytes(stage.rows, stage.hidden));
+void clear_row(const ClearParams& params, int64_t row) {
+  std::memset(params.rows.row(row), 0, row_bytes(params.rows, params.hidden));
 }
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const ReturnStage& stage) {
-  enqueue(device, stream, [stage](ThreadPool& pool) {
-    pool.parallel_for(stage.row_count(), [&](int64_t row) { return_row(stage, row); });
+void launch(Device& device, Stream stream, const ReturnParams& params) {
+  enqueue(device, stream, [params](ThreadPool& pool) {
+    pool.parallel_for(params.row_count(), [&](int64_t row) { return_row(params, row); });
   });
 }
 
-void launch(Device& device, Stream stream, const SumStage& stage) {
-  enqueue_loop(device, stream, stage, stage.num_tokens, sum_token);
+void launch(Device& device, Stream stream, const SumParams& params) {
+  enqueue_loop(device, stream, params, params.num_tokens, sum_token);
 }
 
-void launch(Device& device, Stream stream, const ClearStage& stage) {
-  enqueue_loop(device, stream, stage, stage.num_rows, clear_row);
+void launch(Device& device, Stream stream, const ClearParams& params) {
+  enqueue_loop(device, stream, params, params.num_rows, clear_row);
 }
 
 }  // namespace shunt::cpu

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/capture.h"
-#include "core/error.h"
-#include "core/ledger.h"
+#include "core/base/error.h"
+#include "core/device/allocation_table.h"
+#include "core/device/capture.h"
 #include "cpu/event.h"
 #include "cpu/streams.h"
 
@@ -78,7 +78,7 @@ class CpuDevice final : public Device {
     if (bytes > info_.memory_bytes || posix_memalign(&pointer, kAlignment, bytes) != 0) {
       fail(SHUNT_ERROR_OUT_OF_MEMORY, "could not allocate {} bytes; this machine has {}", bytes, info_.memory_bytes);
     }
-    ledger_.add({.pointer = pointer, .bytes = bytes, .kind = kind});
+    allocations_.add({.pointer = pointer, .bytes = bytes, .kind = kind});
     return pointer;
   }
 
@@ -86,17 +86,17 @@ class CpuDevice final : public Device {
   void release(void* pointer) override {
     if (pointer == nullptr) return;
     streams_.drain_all();
-    ledger_.free(pointer);
+    allocations_.free(pointer);
   }
 
   void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
-    ledger_.check_fits(destination, bytes, "destination");
-    ledger_.check_fits(source, bytes, "source");
+    allocations_.check_fits(destination, bytes, "destination");
+    allocations_.check_fits(source, bytes, "source");
     enqueue(*this, stream, [=](ThreadPool& /*pool*/) { copy_bytes(destination, source, bytes); });
   }
 
   void fill(void* destination, int byte, size_t bytes, Stream stream) override {
-    ledger_.check_fits(destination, bytes, "destination");
+    allocations_.check_fits(destination, bytes, "destination");
     enqueue(*this, stream, [=](ThreadPool& /*pool*/) {
       std::fill_n(static_cast<uint8_t*>(destination), bytes, static_cast<uint8_t>(byte));
     });
@@ -140,7 +140,7 @@ class CpuDevice final : public Device {
 
   std::string name_ = processor_name();
   shunt_context_info info_;
-  Ledger ledger_{[](const Ledger::Block& block) noexcept { std::free(block.pointer); }};
+  AllocationTable allocations_{[](const AllocationTable::Block& block) noexcept { std::free(block.pointer); }};
   Streams streams_;  // last, so that its work ends before the memory goes
 };
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "capi.h"
-#include "core/device.h"
+#include "core/device/device.h"
 #include "cpu/task.h"
 
 namespace shunt::cpu {
@@ -19,18 +19,18 @@ void enqueue(Device& device, Stream stream, const Task& task);
 
 // Queues a copy of `closure`, which captures plain data by value and may block on a peer:
 //
-//   enqueue(device, stream, [stage](ThreadPool& pool) { pool.parallel_for(stage.rows, [&](int64_t row) { ... }); });
+//   enqueue(device, stream, [launch](ThreadPool& pool) { pool.parallel_for(launch.rows, [&](int64_t row) { ... }); });
 template <class Closure>
 void enqueue(Device& device, Stream stream, const Closure& closure) {
   enqueue(device, stream, Task(closure));
 }
 
-// Queues body(stage, index) for every index below `count`, in parallel.
-template <class Stage>
-void enqueue_loop(Device& device, Stream stream, const Stage& stage, int64_t count,
-                  void (*body)(const Stage& stage, int64_t index)) {
+// Queues body(launch, index) for every index below `count`, in parallel.
+template <class Params>
+void enqueue_loop(Device& device, Stream stream, const Params& params, int64_t count,
+                  void (*body)(const Params& params, int64_t index)) {
   enqueue(device, stream,
-          [=](ThreadPool& pool) { pool.parallel_for(count, [&](int64_t index) { body(stage, index); }); });
+          [=](ThreadPool& pool) { pool.parallel_for(count, [&](int64_t index) { body(params, index); }); });
 }
 
 }  // namespace shunt::cpu

@@ -1,4 +1,4 @@
-// The stages that move tokens: to local rows, to peers, and from peers to local rows. A role split only decides which
+// The launches that move tokens: to local rows, to peers, and from peers to local rows. A role split only decides which
 // of a GPU's warps does what, so it does not appear here.
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "cpu/device.h"
+#include "cpu/launchers.h"
 #include "cpu/pieces.h"
-#include "cpu/stages.h"
 
 namespace shunt::cpu {
 namespace {
@@ -50,86 +50,86 @@ class TokenWriter {
   EncodedRow first_;
 };
 
-void encode_token(const EncodeStage& stage, int64_t token) {
-  TokenWriter writer(stage.input, token, stage.roles.hidden);
-  for (int choice = 0; choice < stage.top_k; ++choice) {
-    const int64_t row = stage.choice_rows != nullptr ? stage.choice_rows[token * stage.top_k + choice] : token;
-    if (row >= 0) writer.write({stage.rows, row});
+void encode_token(const EncodeParams& params, int64_t token) {
+  TokenWriter writer(params.input, token, params.roles.hidden);
+  for (int choice = 0; choice < params.top_k; ++choice) {
+    const int64_t row = params.choice_rows != nullptr ? params.choice_rows[token * params.top_k + choice] : token;
+    if (row >= 0) writer.write({params.rows, row});
   }
 }
 
-EncodedRows messages_in(const std::byte* segment, const InboxLayout& layout) {
+EncodedRows messages_in(const std::byte* segment, const DispatchBufferLayout& layout) {
   return layout.messages(segment + layout.messages_offset());
 }
 
-void send_message(const SendStage& stage, int64_t token) {
-  const int top_k = stage.layout.top_k;
-  TokenWriter writer(stage.input, token, stage.layout.hidden);
+void send_message(const SendParams& params, int64_t token) {
+  const int top_k = params.layout.top_k;
+  TokenWriter writer(params.input, token, params.layout.hidden);
   std::array<bool, SHUNT_MAX_RANKS> sent{};
-  for (const int32_t route : std::span(stage.own.routes + token * top_k, top_k)) {
+  for (const int32_t route : std::span(params.own.routes + token * top_k, top_k)) {
     if (route < 0) continue;
-    const int peer = stage.slots.owner(route);
+    const int peer = params.slots.owner(route);
     if (std::exchange(sent[peer], true)) continue;
-    EncodedRows messages = messages_in(stage.mailbox.to(peer), stage.layout);
-    messages.tensor_scale = stage.tensor_scale;
+    EncodedRows messages = messages_in(params.all_to_all.to(peer), params.layout);
+    messages.tensor_scale = params.tensor_scale;
     writer.write({messages, token});
   }
 }
 
-void send_tables(const SendStage& stage, int peer) {
-  const Choices::Source& own = stage.own;
-  const int32_t choices = own.num_tokens * stage.layout.top_k;
-  std::byte* segment = stage.mailbox.to(peer);
+void send_tables(const SendParams& params, int peer) {
+  const Choices::Source& own = params.own;
+  const int32_t choices = own.num_tokens * params.layout.top_k;
+  std::byte* segment = params.all_to_all.to(peer);
   *reinterpret_cast<int32_t*>(segment) = own.num_tokens;
-  std::copy_n(own.routes, choices, reinterpret_cast<int32_t*>(segment + InboxLayout::routes_offset()));
+  std::copy_n(own.routes, choices, reinterpret_cast<int32_t*>(segment + DispatchBufferLayout::routes_offset()));
   if (own.weights == nullptr) return;
-  std::copy_n(own.weights, choices, reinterpret_cast<float*>(segment + stage.layout.weights_offset()));
+  std::copy_n(own.weights, choices, reinterpret_cast<float*>(segment + params.layout.weights_offset()));
 }
 
-void spread_message(const SpreadStage& stage, int source, int32_t token) {
-  const Choices& choices = stage.choices;
-  const EncodedRow message{messages_in(choices.mailbox.from(source), choices.layout), token};
-  for (const int32_t row : std::span(stage.choice_rows + choices.table_index(source, token), choices.layout.top_k)) {
+void spread_message(const SpreadParams& params, int source, int32_t token) {
+  const Choices& choices = params.choices;
+  const EncodedRow message{messages_in(choices.all_to_all.from(source), choices.layout), token};
+  for (const int32_t row : std::span(params.choice_rows + choices.table_index(source, token), choices.layout.top_k)) {
     // A late peer may rewrite its count after a time-out, so this entry may be one that the sort never wrote.
-    if (row >= 0 && row < stage.capacity) copy_row(message, {stage.rows, row}, choices.layout.hidden);
+    if (row >= 0 && row < params.capacity) copy_row(message, {params.rows, row}, choices.layout.hidden);
   }
 }
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const EncodeStage& stage) {
-  enqueue_loop(device, stream, stage, stage.num_tokens, encode_token);
+void launch(Device& device, Stream stream, const EncodeParams& params) {
+  enqueue_loop(device, stream, params, params.num_tokens, encode_token);
 }
 
-void launch(Device& device, Stream stream, const SendStage& stage) {
-  enqueue(device, stream, [stage](ThreadPool& pool) {
-    pool.parallel_for(stage.own.num_tokens, [&](int64_t token) { send_message(stage, token); });
+void launch(Device& device, Stream stream, const SendParams& params) {
+  enqueue(device, stream, [params](ThreadPool& pool) {
+    pool.parallel_for(params.own.num_tokens, [&](int64_t token) { send_message(params, token); });
     // Only now, since a peer's copy of a message may be the one that the others are copied from.
-    for (int peer = 0; peer < stage.mailbox.signals.num_ranks; ++peer) {
-      send_tables(stage, peer);
-      stage.mailbox.signals.publish(peer);
+    for (int peer = 0; peer < params.all_to_all.signals.num_ranks; ++peer) {
+      send_tables(params, peer);
+      params.all_to_all.signals.publish(peer);
     }
   });
 }
 
-void launch(Device& device, Stream stream, const SignalStage& stage) {
-  enqueue(device, stream, [stage](ThreadPool& /*pool*/) {
-    const Signals& signals = stage.signals;
-    if (stage.publish) {
+void launch(Device& device, Stream stream, const SignalParams& params) {
+  enqueue(device, stream, [params](ThreadPool& /*pool*/) {
+    const Signals& signals = params.signals;
+    if (params.publish) {
       for (int peer = 0; peer < signals.num_ranks; ++peer) signals.publish(peer);
     }
-    if (!stage.await) return;
+    if (!params.await) return;
     // After one wait has failed the rest return at once, but still acquire what the live peers have sent.
     for (int peer = 0; peer < signals.num_ranks; ++peer) signals.await(peer);
     signals.finish();
   });
 }
 
-void launch(Device& device, Stream stream, const SpreadStage& stage) {
-  enqueue(device, stream, [stage](ThreadPool& pool) {
-    for (int source = 0; source < stage.choices.num_sources(); ++source) {
-      pool.parallel_for(stage.choices.source(source).num_tokens,
-                        [&](int64_t token) { spread_message(stage, source, static_cast<int32_t>(token)); });
+void launch(Device& device, Stream stream, const SpreadParams& params) {
+  enqueue(device, stream, [params](ThreadPool& pool) {
+    for (int source = 0; source < params.choices.num_sources(); ++source) {
+      pool.parallel_for(params.choices.source(source).num_tokens,
+                        [&](int64_t token) { spread_message(params, source, static_cast<int32_t>(token)); });
     }
   });
 }

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <string_view>
 
-#include "core/capture.h"
-#include "core/error.h"
+#include "core/base/error.h"
+#include "core/device/capture.h"
 
 namespace shunt::cpu {
 namespace {

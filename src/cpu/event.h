@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "cpu/streams.h"
 
 namespace shunt::cpu {

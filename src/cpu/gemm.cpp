@@ -2,12 +2,12 @@
 #include <atomic>
 #include <span>
 
-#include "core/encoding.h"
-#include "core/gemm_tile.h"
-#include "core/numbers.h"
+#include "core/formats/encoding.h"
+#include "core/formats/numbers.h"
+#include "core/gemm/tile.h"
 #include "cpu/device.h"
+#include "cpu/launchers.h"
 #include "cpu/product.h"
-#include "cpu/stages.h"
 
 namespace shunt::cpu {
 namespace {
@@ -76,13 +76,13 @@ void run_gated(const GatedOutput& output, const Job& job) {
 }
 
 // Its n is 0 if the group is invalid.
-Job make_job(const GemmStage& stage, const Problem& problem, const Tile& tile) {
-  const Groups& groups = stage.groups;
-  Job job{.a = stage.a, .b = stage.b, .c = stage.linear.c, .n = problem.n};
+Job make_job(const GemmParams& params, const Problem& problem, const Tile& tile) {
+  const Groups& groups = params.groups;
+  Job job{.a = params.a, .b = params.b, .c = params.linear.c, .n = problem.n};
   HalfTile& half = job.half;
   half.rows = tile.rows;
   if (groups.layout == GroupLayout::kGeneral) {
-    const GeneralGroup group = general_group(stage, tile.group, problem);
+    const GeneralGroup group = general_group(params, tile.group, problem);
     if (!group.valid) return {};
     job.a = group.a;
     job.b = group.b;
@@ -94,34 +94,34 @@ Job make_job(const GemmStage& stage, const Problem& problem, const Tile& tile) {
     half.expert = groups.expert(tile.group);
   }
 
-  const int32_t step = tile_k(stage.b.format);
+  const int32_t step = tile_k(params.b.format);
   half.k.first = tile.k_tiles.first * step;
   half.k.count = smaller(tile.k_tiles.count * step, problem.k - half.k.first);
   half.adds_bias = tile.part == 0;
 
-  if (stage.linear.part_addresses != nullptr) {
-    job.c.data = stage.linear.part_addresses[groups.part(tile.group)] + tile.rows.first * job.c.stride_bytes;
+  if (params.linear.part_addresses != nullptr) {
+    job.c.data = params.linear.part_addresses[groups.part(tile.group)] + tile.rows.first * job.c.stride_bytes;
   } else if (job.c.data != nullptr) {
-    job.c.data = job.c.row(half.rows.first + int64_t{tile.part} * stage.linear.part_rows);
+    job.c.data = job.c.row(half.rows.first + int64_t{tile.part} * params.linear.part_rows);
   }
   return job;
 }
 
-void run_block(const GemmStage& stage, int64_t index) {
+void run_block(const GemmParams& params, int64_t index) {
   const auto block = static_cast<int>(index);
-  const Tiling tiling = stage.tiling();
-  TileScheduler scheduler(tiling, stage.groups, block, stage.config.grid);
+  const Tiling tiling = params.tiling();
+  TileScheduler scheduler(tiling, params.groups, block, params.config.grid);
   for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
-    const Problem problem = stage.groups[item.group];
-    const Tile tile = make_tile(tiling, problem, stage.groups.split_k, item, block % tiling.cta_group);
-    Job job = make_job(stage, problem, tile);
+    const Problem problem = params.groups[item.group];
+    const Tile tile = make_tile(tiling, problem, params.groups.split_k, item, block % tiling.cta_group);
+    Job job = make_job(params, problem, tile);
     const int32_t end = smaller(tile.first_column + tiling.over_cta_group(tiling.tile_n.value()), job.n);
     for (int32_t column = tile.first_column; column < end; column += kHalfN) {
       job.half.columns = {column, smaller(end - column, kHalfN)};
-      if (stage.is_gated()) {
-        run_gated(stage.gated, job);
+      if (params.is_gated()) {
+        run_gated(params.gated, job);
       } else {
-        run_linear(stage.linear, job);
+        run_linear(params.linear, job);
       }
     }
   }
@@ -129,8 +129,8 @@ void run_block(const GemmStage& stage, int64_t index) {
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const GemmStage& stage) {
-  enqueue_loop(device, stream, stage, stage.config.grid, run_block);
+void launch(Device& device, Stream stream, const GemmParams& params) {
+  enqueue_loop(device, stream, params, params.config.grid, run_block);
 }
 
 }  // namespace shunt::cpu

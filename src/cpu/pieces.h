@@ -1,4 +1,4 @@
-// Rows are worked on in pieces of F32 that fit on the stack, so that no stage allocates.
+// Rows are worked on in pieces of F32 that fit on the stack, so that no launch allocates.
 #pragma once
 
 #include <array>
@@ -6,8 +6,8 @@
 #include <cstring>
 #include <span>
 
-#include "core/encoding.h"
-#include "core/formats.h"
+#include "core/formats/encoding.h"
+#include "core/formats/formats.h"
 
 namespace shunt::cpu {
 

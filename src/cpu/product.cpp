@@ -3,8 +3,8 @@
 #include <cmath>
 #include <span>
 
-#include "core/encoding.h"
-#include "core/vectorised.h"
+#include "core/base/vectorised.h"
+#include "core/formats/encoding.h"
 #include "cpu/pieces.h"
 
 namespace shunt::cpu {

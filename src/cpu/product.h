@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "core/gemm_tile.h"
+#include "core/gemm/tile.h"
 
 namespace shunt::cpu {
 

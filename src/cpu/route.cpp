@@ -5,35 +5,35 @@
 #include <cmath>
 #include <span>
 
-#include "core/numbers.h"
-#include "core/vectorised.h"
+#include "core/base/vectorised.h"
+#include "core/formats/numbers.h"
 #include "cpu/device.h"
+#include "cpu/launchers.h"
 #include "cpu/pieces.h"
-#include "cpu/stages.h"
 
 namespace shunt::cpu {
 namespace {
 
 using ExpertTable = std::array<float, SHUNT_MAX_EXPERTS>;
 
-SHUNT_VECTORISED void compute_logits(const LogitsStage& stage, int64_t token) {
+SHUNT_VECTORISED void compute_logits(const LogitsParams& params, int64_t token) {
   ExpertTable table;
-  const std::span logits(table.data(), stage.num_experts);
+  const std::span logits(table.data(), params.num_experts);
   std::ranges::fill(logits, 0.0F);
   Piece input;
   Piece weights;
-  for (int32_t column = 0; column < stage.hidden; column += kPieceElements) {
-    const int32_t count = smaller(stage.hidden - column, kPieceElements);
-    load_piece(stage.input.row(token), stage.input.dtype, column, count, input);
-    for (int expert = 0; expert < stage.num_experts; ++expert) {
-      load_piece(stage.matrix.row(expert), stage.matrix.dtype, column, count, weights);
+  for (int32_t column = 0; column < params.hidden; column += kPieceElements) {
+    const int32_t count = smaller(params.hidden - column, kPieceElements);
+    load_piece(params.input.row(token), params.input.dtype, column, count, input);
+    for (int expert = 0; expert < params.num_experts; ++expert) {
+      load_piece(params.matrix.row(expert), params.matrix.dtype, column, count, weights);
       logits[expert] += dot(input.data(), weights.data(), count);
     }
   }
-  if (stage.bias != nullptr) {
-    for (int expert = 0; expert < stage.num_experts; ++expert) logits[expert] += stage.bias[expert];
+  if (params.bias != nullptr) {
+    for (int expert = 0; expert < params.num_experts; ++expert) logits[expert] += params.bias[expert];
   }
-  store_values(logits, stage.logits.dtype, stage.logits.row(token));
+  store_values(logits, params.logits.dtype, params.logits.row(token));
 }
 
 // The first of the largest that are not NaN, or -1.
@@ -89,28 +89,28 @@ void drop_groups(const RoutingRule& rule, std::span<float> ranks) {
 }
 
 // An expert whose rank is NaN is not to be chosen.
-void score_and_rank(const RouteStage& stage, int64_t token, std::span<float> scores, std::span<float> ranks) {
-  const RoutingRule& rule = stage.rule;
-  load_values(stage.logits.row(token), stage.logits.dtype, ranks);
+void score_and_rank(const RouteParams& params, int64_t token, std::span<float> scores, std::span<float> ranks) {
+  const RoutingRule& rule = params.rule;
+  load_values(params.logits.row(token), params.logits.dtype, ranks);
   if (rule.scoring == SHUNT_SCORING_SIGMOID) {
     std::ranges::transform(ranks, scores.begin(), [](float logit) { return 1.0F / (1.0F + std::exp(-logit)); });
   } else if (!softmax(ranks, scores)) {
     std::ranges::fill(ranks, kNan);
     return;
   }
-  if (stage.choice_bias == nullptr && rule.num_groups == 1) return;
+  if (params.choice_bias == nullptr && rule.num_groups == 1) return;
   for (int expert = 0; expert < rule.num_experts; ++expert) {
-    ranks[expert] = scores[expert] + (stage.choice_bias != nullptr ? stage.choice_bias[expert] : 0.0F);
+    ranks[expert] = scores[expert] + (params.choice_bias != nullptr ? params.choice_bias[expert] : 0.0F);
   }
   if (rule.top_groups < rule.num_groups) drop_groups(rule, ranks);
 }
 
-void choose_experts(const RouteStage& stage, int64_t token, std::span<int32_t> ids) {
-  const RoutingRule& rule = stage.rule;
+void choose_experts(const RouteParams& params, int64_t token, std::span<int32_t> ids) {
+  const RoutingRule& rule = params.rule;
   ExpertTable scores;
   ExpertTable rank_table;
   const std::span ranks(rank_table.data(), rule.num_experts);
-  score_and_rank(stage, token, {scores.data(), ranks.size()}, ranks);
+  score_and_rank(params, token, {scores.data(), ranks.size()}, ranks);
 
   float chosen_sum = 0.0F;
   for (int32_t& id : ids) {
@@ -119,45 +119,45 @@ void choose_experts(const RouteStage& stage, int64_t token, std::span<int32_t> i
     ranks[id] = kNan;
     chosen_sum += scores[id];
   }
-  if (stage.ids != nullptr) std::ranges::copy(ids, stage.ids + token * rule.top_k);
-  if (stage.weights == nullptr) return;
-  std::ranges::transform(ids, stage.weights + token * rule.top_k,
+  if (params.ids != nullptr) std::ranges::copy(ids, params.ids + token * rule.top_k);
+  if (params.weights == nullptr) return;
+  std::ranges::transform(ids, params.weights + token * rule.top_k,
                          [&](int32_t id) { return id >= 0 ? rule.weight(scores[id], chosen_sum) : 0.0F; });
 }
 
-void route_token(const RouteStage& stage, int64_t token) {
-  const int top_k = stage.rule.top_k;
+void route_token(const RouteParams& params, int64_t token) {
+  const int top_k = params.rule.top_k;
   std::array<int32_t, SHUNT_MAX_TOP_K> ids{};
-  if (stage.logits.data != nullptr) {
-    choose_experts(stage, token, std::span(ids).first(top_k));
+  if (params.logits.data != nullptr) {
+    choose_experts(params, token, std::span(ids).first(top_k));
   } else {
-    std::copy_n(stage.given_ids + token * top_k, top_k, ids.begin());
+    std::copy_n(params.given_ids + token * top_k, top_k, ids.begin());
   }
-  const int32_t turn = stage.first_turn + static_cast<int32_t>(token);
+  const int32_t turn = params.first_turn + static_cast<int32_t>(token);
   for (int choice = 0; choice < top_k; ++choice) {
     const int32_t id = ids[choice];
-    if (stage.routes != nullptr) stage.routes[token * top_k + choice] = stage.map.route(id, turn);
-    if (stage.expert_load != nullptr && stage.map.is_expert(id)) {
-      std::atomic_ref(stage.expert_load[id]).fetch_add(1, std::memory_order_relaxed);
+    if (params.routes != nullptr) params.routes[token * top_k + choice] = params.map.route(id, turn);
+    if (params.expert_load != nullptr && params.map.is_expert(id)) {
+      std::atomic_ref(params.expert_load[id]).fetch_add(1, std::memory_order_relaxed);
     }
   }
 }
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const LogitsStage& stage) {
-  enqueue_loop(device, stream, stage, stage.num_tokens, compute_logits);
+void launch(Device& device, Stream stream, const LogitsParams& params) {
+  enqueue_loop(device, stream, params, params.num_tokens, compute_logits);
 }
 
-void launch(Device& device, Stream stream, const RouteStage& stage) {
-  enqueue_loop(device, stream, stage, stage.num_tokens, route_token);
+void launch(Device& device, Stream stream, const RouteParams& params) {
+  enqueue_loop(device, stream, params, params.num_tokens, route_token);
 }
 
-void launch(Device& device, Stream stream, const SmallDispatchStage& stage) {
-  if (stage.clear.num_rows > 0) launch(device, stream, stage.clear);
-  launch(device, stream, stage.route);
-  launch(device, stream, stage.sort);
-  launch(device, stream, stage.encode);
+void launch(Device& device, Stream stream, const SmallDispatchParams& params) {
+  if (params.clear.num_rows > 0) launch(device, stream, params.clear);
+  launch(device, stream, params.route);
+  launch(device, stream, params.sort);
+  launch(device, stream, params.encode);
 }
 
 }  // namespace shunt::cpu

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace shunt::cpu {
 namespace {

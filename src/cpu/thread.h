@@ -5,7 +5,7 @@
 #include <system_error>
 #include <thread>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 namespace shunt::cpu {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/arguments.h"
-#include "core/capture.h"
-#include "core/ledger.h"
+#include "core/base/arguments.h"
+#include "core/device/allocation_table.h"
+#include "core/device/capture.h"
 #include "cuda/runtime.h"
 
 namespace shunt::cuda {
@@ -112,7 +112,7 @@ class CudaGraph final : public Graph {
   cudaGraphExec_t executable_ = nullptr;
 };
 
-void free_block(const Ledger::Block& block) noexcept {
+void free_block(const AllocationTable::Block& block) noexcept {
   const OutsideCapture outside;
   ignore(block.kind == SHUNT_MEMORY_DEVICE ? cudaFree(block.pointer) : cudaFreeHost(block.pointer));
 }
@@ -147,7 +147,7 @@ class CudaDevice final : public Device {
   ~CudaDevice() override {
     clean_up_on(info_.device, [&] {
       for (Stream stream : streams_) close_stream(stream);
-      ledger_.free_all();
+      allocations_.free_all();
     });
   }
   CudaDevice(const CudaDevice&) = delete;
@@ -174,27 +174,27 @@ class CudaDevice final : public Device {
            on_device ? "device" : "pinned host", name_);
     }
     check(result, on_device ? "cudaMalloc" : "cudaHostAlloc");
-    ledger_.add({.pointer = pointer, .bytes = bytes, .kind = kind});
+    allocations_.add({.pointer = pointer, .bytes = bytes, .kind = kind});
     return pointer;
   }
 
   void release(void* pointer) override {
     if (pointer == nullptr) return;
     const CurrentDevice current(info_.device);
-    ledger_.free(pointer);
+    allocations_.free(pointer);
   }
 
   void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
     if (bytes == 0) return;
-    ledger_.check_fits(destination, bytes, "destination");
-    ledger_.check_fits(source, bytes, "source");
+    allocations_.check_fits(destination, bytes, "destination");
+    allocations_.check_fits(source, bytes, "source");
     const CurrentDevice current(info_.device);
     check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, native(stream)), "cudaMemcpyAsync");
   }
 
   void fill(void* destination, int byte, size_t bytes, Stream stream) override {
     if (bytes == 0) return;
-    ledger_.check_fits(destination, bytes, "destination");
+    allocations_.check_fits(destination, bytes, "destination");
     const CurrentDevice current(info_.device);
     check(cudaMemsetAsync(destination, byte, bytes, native(stream)), "cudaMemsetAsync");
   }
@@ -267,7 +267,7 @@ class CudaDevice final : public Device {
 
   std::string name_;
   shunt_context_info info_;
-  Ledger ledger_{free_block};
+  AllocationTable allocations_{free_block};
   std::mutex mutex_;
   std::set<Stream> streams_;
   // One for all uploads. The driver deals its hardware queues out to streams, and a stream for each upload would bring

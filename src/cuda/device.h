@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "capi.h"
-#include "core/device.h"
+#include "core/device/device.h"
 
 namespace shunt::cuda {
 

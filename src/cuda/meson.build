@@ -22,7 +22,21 @@ if not import('fs').is_file(cutlass_include / 'cutlass/version.h')
 endif
 
 library_dependencies += dependency('cuda', version: '>=13', modules: ['cudart_static'], static: true, include_type: 'system')
-library_sources += files('device.cpp', 'runtime.cpp')
+library_sources += files(
+  'device.cpp',
+  'gemm/sm90/bf16.cu',
+  'gemm/sm90/fp8.cu',
+  'gemm/sm90/launch.cu',
+  'gemm/sm90/mxfp4.cu',
+  'gemm/sm90/mxfp8.cu',
+  'gemm/sm90/nvfp4.cu',
+  'moe/combine.cu',
+  'moe/dispatch.cu',
+  'moe/logits.cu',
+  'moe/route_and_sort.cu',
+  'moe/signal.cu',
+  'moe/small_dispatch.cu',
+  'runtime.cpp',
+)
 
-subdir('kernels')
 subdir('collectives')

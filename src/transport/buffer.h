@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "transport/window.h"
 
 namespace shunt {

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <optional>
 
-#include "core/device.h"
-#include "core/error.h"
-#include "core/fault.h"
+#include "core/base/error.h"
+#include "core/device/device.h"
+#include "core/device/fault.h"
 
 namespace shunt {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/arguments.h"
-#include "transport/agreement.h"
-#include "transport/communicator.h"
+#include "core/base/arguments.h"
+#include "transport/connect/agreement.h"
+#include "transport/connect/identity.h"
+#include "transport/connect/ticket.h"
 #include "transport/health.h"
-#include "transport/identity.h"
-#include "transport/ticket.h"
+#include "transport/nccl/communicator.h"
 #include "transport/window.h"
 
 namespace shunt {
@@ -66,13 +66,13 @@ void Mesh::check_alive() const { health_->check(); }
 
 void Mesh::abort() { health_->slot().report(FaultKind::kAborted, 0); }
 
-Watchdog Mesh::watchdog() const {
+SpinLimit Mesh::spin_limit() const {
   return {.fault = health_->slot(), .given_up = given_up_.get<uint32_t>(), .timeout_ns = desc_.timeout_ms * 1'000'000};
 }
 
 Endpoint Mesh::endpoint() const { return {device_, memory_, health_, desc_}; }
 
-SharedTensor Mesh::find_shared(const void* tensor, int64_t bytes) const {
+SymmetricTensor Mesh::find_shared(const void* tensor, int64_t bytes) const {
   if (desc_.transport != SHUNT_TRANSPORT_PEER) return {};
   const std::scoped_lock lock(mutex_);
   for (const Window* window : windows_) {
@@ -198,7 +198,7 @@ void Mesh::connect(const void* tickets, size_t bytes) {
   const std::scoped_lock lock(mutex_);
   check_same_ranks(all);
   const std::vector<Window*> windows = windows_of(all[desc_.rank]);
-  std::vector<const Terms*> terms(windows.size());
+  std::vector<const PlanSettings*> terms(windows.size());
   std::ranges::transform(windows, terms.begin(), [](const Window* window) { return &window->spec_.terms; });
   check_same_windows(all, terms);
 

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "capi.h"
-#include "core/device.h"
-#include "core/shared_tensor.h"
-#include "core/signal.h"
-#include "transport/nccl_library.h"
+#include "core/device/device.h"
+#include "core/peer/signal.h"
+#include "core/peer/symmetric_tensor.h"
+#include "transport/nccl/library.h"
 
 namespace shunt {
 
@@ -46,13 +46,13 @@ class Mesh {
   // Throws if a time-out or an abort has finished the mesh.
   void check_alive() const;
   void abort();
-  Watchdog watchdog() const;
+  SpinLimit spin_limit() const;
 
   // The blocks (on the CPU, threads) that may wait for peers at once. The same on all ranks, once they have connected.
   int budget() const { return budget_; }
   bool is_on_one_gpu() const { return is_on_one_gpu_; }
 
-  SharedTensor find_shared(const void* tensor, int64_t bytes) const;
+  SymmetricTensor find_shared(const void* tensor, int64_t bytes) const;
 
   void export_ticket(void* destination, Offer offer);
   // True if connecting with these tickets would make a communicator, for which rank 0's must carry an id.

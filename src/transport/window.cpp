@@ -6,8 +6,8 @@
 #include <mutex>
 #include <utility>
 
-#include "core/error.h"
-#include "transport/identity.h"
+#include "core/base/error.h"
+#include "transport/connect/identity.h"
 
 namespace shunt {
 namespace {

@@ -8,16 +8,16 @@
 #include <span>
 #include <vector>
 
-#include "core/rank_group.h"
-#include "transport/communicator.h"
+#include "core/peer/rank_group.h"
+#include "transport/connect/plan_settings.h"
+#include "transport/connect/ticket.h"
 #include "transport/mesh.h"
-#include "transport/terms.h"
-#include "transport/ticket.h"
+#include "transport/nccl/communicator.h"
 
 namespace shunt {
 
 struct WindowSpec {
-  Terms terms;
+  PlanSettings terms;
   size_t peer_bytes = 0;
   size_t nccl_bytes = 0;  // where AUTO turns out to be NCCL and this differs, the block is replaced when connecting
   std::vector<uint32_t> first_words;  // what the block starts with, before any peer knows of it

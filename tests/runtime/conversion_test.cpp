@@ -4,7 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "core/numbers.h"
+#include "core/formats/numbers.h"
 #include "reference/encoded.h"
 #include "support/status.h"
 

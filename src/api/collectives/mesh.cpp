@@ -4,7 +4,7 @@
 #include "api/handles.h"
 #include "ops/collectives/make_mesh.h"
 #include "transport/buffer.h"
-#include "transport/rendezvous.h"
+#include "transport/connect/rendezvous.h"
 
 using namespace shunt;
 using api::guarded;

@@ -1,8 +1,8 @@
 // The partition, the role split and the epilogue's staging, read through the types that the kernels use.
 #include "api/guard.h"
-#include "core/gemm_geometry.h"
-#include "core/partition.h"
-#include "core/role_split.h"
+#include "core/base/partition.h"
+#include "core/gemm/sm90_geometry.h"
+#include "core/moe/role_split.h"
 
 using namespace shunt;
 using namespace shunt::api;

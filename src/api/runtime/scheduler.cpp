@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "api/guard.h"
-#include "core/tile_scheduler.h"
+#include "core/gemm/tile_scheduler.h"
 
 using namespace shunt;
 using namespace shunt::api;

@@ -1,8 +1,8 @@
 #include <array>
 
 #include "api/guard.h"
-#include "core/encoding.h"
-#include "core/weight_conversion.h"
+#include "core/formats/encoding.h"
+#include "core/formats/weight_conversion.h"
 
 using namespace shunt;
 using namespace shunt::api;

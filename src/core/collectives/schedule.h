@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "capi.h"
-#include "core/arithmetic.h"
+#include "core/base/arithmetic.h"
 
 namespace shunt {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "capi.h"
-#include "core/arithmetic.h"
+#include "core/base/arithmetic.h"
 
 #ifdef __CUDA_ARCH__
 #define SHUNT_ROLLED _Pragma("unroll 1")
@@ -95,28 +95,28 @@ struct Piece {
   int64_t bytes = 0;
 };
 
-// Divides the same range of every shard among lanes. Shorter shards leave the later lanes idle.
+// Divides the same range of every shard among channels. Shorter shards leave the later channels idle.
 struct Division {
   static constexpr int64_t kQuantum = 128;  // a cache line
 
   Piece range;
-  int32_t lanes = 1;
-  int64_t lane_bytes = 0;
+  int32_t channels = 1;
+  int64_t channel_bytes = 0;
 
-  static constexpr Division of(Piece range, int lanes) {
-    return {range, lanes, round_up(ceil_div(range.bytes, lanes), kQuantum)};
+  static constexpr Division of(Piece range, int channels) {
+    return {range, channels, round_up(ceil_div(range.bytes, channels), kQuantum)};
   }
 
-  SHUNT_HD constexpr Piece piece(int lane, int64_t shard_bytes) const {
-    return chunk(lane, 0, lane_bytes, shard_bytes);
+  SHUNT_HD constexpr Piece piece(int channel, int64_t shard_bytes) const {
+    return chunk(channel, 0, channel_bytes, shard_bytes);
   }
 
-  // Of a lane's piece that is cut into chunks of `chunk_bytes`.
-  SHUNT_HD constexpr Piece chunk(int lane, int64_t index, int64_t chunk_bytes, int64_t shard_bytes) const {
-    const int64_t lane_first = range.first + lane * lane_bytes;
-    const int64_t first = lane_first + index * chunk_bytes;
-    const int64_t end =
-        smaller(smaller(first + chunk_bytes, lane_first + lane_bytes), smaller(range.first + range.bytes, shard_bytes));
+  // Of a channel's piece that is cut into chunks of `chunk_bytes`.
+  SHUNT_HD constexpr Piece chunk(int channel, int64_t index, int64_t chunk_bytes, int64_t shard_bytes) const {
+    const int64_t channel_first = range.first + channel * channel_bytes;
+    const int64_t first = channel_first + index * chunk_bytes;
+    const int64_t end = smaller(smaller(first + chunk_bytes, channel_first + channel_bytes),
+                                smaller(range.first + range.bytes, shard_bytes));
     return end > first ? Piece{first, end - first} : Piece{};
   }
 };

@@ -1,1 +1,1 @@
-library_sources += files('shared_memory.cpp', 'stages.cpp')
+library_sources += files('shared_memory.cpp', 'launchers.cpp')

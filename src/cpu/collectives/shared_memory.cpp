@@ -10,8 +10,8 @@
 #include <system_error>
 #include <utility>
 
-#include "core/error.h"
-#include "transport/identity.h"
+#include "core/base/error.h"
+#include "transport/connect/identity.h"
 
 namespace shunt::cpu {
 namespace {

@@ -1,18 +1,18 @@
 #include "cuda/collectives/block_team.cuh"
-#include "cuda/collectives/stages.h"
+#include "cuda/collectives/launchers.h"
 
 namespace shunt::cuda {
 namespace {
 
-using Path = AccumulatorStage::Path;
+using Path = AccumulatorParams::Path;
 
-const KernelEntry kByPath[] = {KernelEntry(run_lanes<AccumulatorStage, Path::kOpen>),
-                               KernelEntry(run_lanes<AccumulatorStage, Path::kClose>)};
+const KernelEntry kByPath[] = {KernelEntry(run_channels<AccumulatorParams, Path::kOpen>),
+                               KernelEntry(run_channels<AccumulatorParams, Path::kClose>)};
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const AccumulatorStage& stage) {
-  launch_lanes(device, stream, kByPath[static_cast<int>(stage.path)], stage);
+void launch(Device& device, Stream stream, const AccumulatorParams& params) {
+  launch_channels(device, stream, kByPath[static_cast<int>(params.path)], params);
 }
 
 }  // namespace shunt::cuda

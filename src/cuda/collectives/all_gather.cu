@@ -1,20 +1,20 @@
 #include "cuda/collectives/block_team.cuh"
-#include "cuda/collectives/stages.h"
+#include "cuda/collectives/launchers.h"
 
 namespace shunt::cuda {
 namespace {
 
-using Path = AllGatherStage::Path;
+using Path = AllGatherParams::Path;
 
 const KernelEntry kByPath[] = {
-    KernelEntry(run_lanes<AllGatherStage, Path::kStaged>), KernelEntry(run_lanes<AllGatherStage, Path::kPush>),
-    KernelEntry(run_lanes<AllGatherStage, Path::kPull>), KernelEntry(run_lanes<AllGatherStage, Path::kUnpack>),
-    KernelEntry(run_lanes<AllGatherStage, Path::kPackets>)};
+    KernelEntry(run_channels<AllGatherParams, Path::kStaged>), KernelEntry(run_channels<AllGatherParams, Path::kPush>),
+    KernelEntry(run_channels<AllGatherParams, Path::kPull>), KernelEntry(run_channels<AllGatherParams, Path::kUnpack>),
+    KernelEntry(run_channels<AllGatherParams, Path::kPackets>)};
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const AllGatherStage& stage) {
-  launch_lanes(device, stream, kByPath[static_cast<int>(stage.path)], stage);
+void launch(Device& device, Stream stream, const AllGatherParams& params) {
+  launch_channels(device, stream, kByPath[static_cast<int>(params.path)], params);
 }
 
 }  // namespace shunt::cuda

@@ -6,7 +6,7 @@
 
 #include "core/collectives/transfer.h"
 #include "cuda/collectives/copy.cuh"
-#include "cuda/kernels/launch.h"
+#include "cuda/launch.h"
 
 namespace shunt::cuda {
 
@@ -56,18 +56,19 @@ struct BlockTeam {
 
 // The kernel never lets its successor start early: that would hold SMs which a peer on the same GPU may need in order
 // to answer.
-template <class Stage, typename Stage::Path kPath, class Team = BlockTeam>
-__global__ void __launch_bounds__(kTeamThreads, 1) run_lanes(const __grid_constant__ Stage stage) {
+template <class Params, typename Params::Path kPath, class Team = BlockTeam>
+__global__ void __launch_bounds__(kTeamThreads, 1) run_channels(const __grid_constant__ Params params) {
 #pragma unroll 1
-  for (int lane = block_index(); lane < stage.division.lanes; lane += grid_blocks()) stage.run(kPath, lane, Team{});
+  for (int channel = block_index(); channel < params.division.channels; channel += grid_blocks())
+    params.run(kPath, channel, Team{});
 }
 
 // Nor does it start early itself. A release here stands for the earlier kernels' writes, TMA's into peers included, and
 // only an ordinary launch is promised to order those, in every proxy.
-template <class Stage>
-void launch_lanes(const Device& device, Stream stream, const KernelEntry& kernel, const Stage& stage) {
-  const int blocks = std::min(stage.division.lanes, stage.channels.max_teams);
-  launch_on(device, stream, kernel, {.blocks = blocks, .threads = kTeamThreads, .overlaps_previous = false}, stage);
+template <class Params>
+void launch_channels(const Device& device, Stream stream, const KernelEntry& kernel, const Params& params) {
+  const int blocks = std::min(params.division.channels, params.channels.max_teams);
+  launch_on(device, stream, kernel, {.blocks = blocks, .threads = kTeamThreads, .overlaps_previous = false}, params);
 }
 
 }  // namespace shunt::cuda

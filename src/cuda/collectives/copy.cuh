@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/collectives/transfer.h"
-#include "cuda/kernels/hardware/thread.cuh"
+#include "cuda/ptx/thread.cuh"
 
 namespace shunt::cuda {
 

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "core/arithmetic.h"
+#include "core/base/arithmetic.h"
 #include "cuda/runtime.h"
-#include "transport/identity.h"
+#include "transport/connect/identity.h"
 
 namespace shunt::cuda {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "transport/peer_memory.h"
 
 namespace shunt::cuda {

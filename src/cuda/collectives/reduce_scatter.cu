@@ -1,6 +1,6 @@
 #include "cuda/collectives/block_team.cuh"
-#include "cuda/collectives/stages.h"
-#include "cuda/kernels/hardware/numbers.cuh"
+#include "cuda/collectives/launchers.h"
+#include "cuda/ptx/numbers.cuh"
 
 namespace shunt::cuda {
 namespace {
@@ -120,10 +120,10 @@ struct SummingTeam : BlockTeam {
   }
 };
 
-using Path = ReduceScatterStage::Path;
+using Path = ReduceScatterParams::Path;
 
 template <Path kPath, shunt_dtype kDtype>
-constexpr auto kKernel = run_lanes<ReduceScatterStage, kPath, SummingTeam<kDtype>>;
+constexpr auto kKernel = run_channels<ReduceScatterParams, kPath, SummingTeam<kDtype>>;
 
 template <Path kPath>
 struct ByDtype {
@@ -146,8 +146,8 @@ const KernelEntry& kernel_for(Path path, shunt_dtype dtype) {
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const ReduceScatterStage& stage) {
-  launch_lanes(device, stream, kernel_for(stage.path, stage.parts.dtype), stage);
+void launch(Device& device, Stream stream, const ReduceScatterParams& params) {
+  launch_channels(device, stream, kernel_for(params.path, params.parts.dtype), params);
 }
 
 }  // namespace shunt::cuda

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/arguments.h"
+#include "core/base/arguments.h"
 #include "ops/collectives/queue.h"
 #include "transport/peer_memory.h"
 
 namespace shunt {
 
-using Path = AllGatherStage::Path;
+using Path = AllGatherParams::Path;
 
 shunt_sizes AllGatherPlan::query_sizes(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh) {
   return link_sizes(Gathering(desc, mesh).link_spec(), mesh);
@@ -21,7 +21,7 @@ AllGatherPlan::AllGatherPlan(const std::shared_ptr<Device>& device, std::shared_
       gathering_(desc, ranks()),
       links_(device, this->mesh(), gathering_.link_spec(), gathering_.terms()) {}
 
-// Link 0 has the first lane, and so is the busiest.
+// Link 0 has the first channel, and so is the busiest.
 int64_t AllGatherPlan::bytes_on_first_link(int64_t shard_bytes) const {
   const LinkSpec& spec = links_.geometry().spec();
   int64_t bytes = 0;
@@ -34,7 +34,8 @@ int64_t AllGatherPlan::bytes_on_first_link(int64_t shard_bytes) const {
     return bytes;
   }
   const Division division = links_.divide({0, spec.shard_bytes});
-  for (int lane = 0; lane < division.lanes; lane += spec.num_links) bytes += division.piece(lane, shard_bytes).bytes;
+  for (int channel = 0; channel < division.channels; channel += spec.num_links)
+    bytes += division.piece(channel, shard_bytes).bytes;
   return bytes;
 }
 
@@ -49,7 +50,7 @@ shunt_all_gather_schedule AllGatherPlan::schedule() const {
                                                          : geometry.slot_bytes(links_.mesh().budget()),
                                      .topology = spec.topology,
                                      .num_links = spec.num_links,
-                                     .num_workers = links_.divide({0, spec.shard_bytes}).lanes / spec.num_links,
+                                     .num_workers = links_.divide({0, spec.shard_bytes}).channels / spec.num_links,
                                      .num_buffers_per_channel = spec.num_buffers,
                                      .num_steps = steps.num_steps()};
   for (int channel = 0; channel < steps.num_channels(); ++channel) {
@@ -76,45 +77,45 @@ void AllGatherPlan::check_tensors(const shunt_all_gather_args& args, const Place
 }
 
 // All that decides the path is the same on every rank. A rank with an empty shard may have no input to look up.
-void AllGatherPlan::choose_path(AllGatherStage& stage, const Placement& placement) const {
+void AllGatherPlan::choose_path(AllGatherParams& params, const Placement& placement) const {
   const int64_t longest = placement.longest_bytes();
-  if (links_.fits_packets(longest, stage.walk)) {
-    stage.path = Path::kPackets;
-    stage.packets = links_.geometry().packets();
-    stage.division = stage.packets.divide(longest);
+  if (links_.fits_packets(longest, params.walk)) {
+    params.path = Path::kPackets;
+    params.packets = links_.geometry().packets();
+    params.division = params.packets.divide(longest);
     return;
   }
-  stage.division = links_.divide({0, longest});
-  stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
-  if (stage.channels.group.size == 1) {
-    stage.path = Path::kPull;
+  params.division = links_.divide({0, longest});
+  params.chunks = ceil_div(params.division.channel_bytes, params.channels.slot_bytes);
+  if (params.channels.group.size == 1) {
+    params.path = Path::kPull;
     return;
   }
   if (links_.is_small(longest)) return;
-  stage.shared = links_.mesh().find_shared(stage.output, placement.output_bytes);
-  if (stage.shared.exists()) {
-    stage.path = Path::kPush;
-  } else if (stage.channels.schedule.topology == SHUNT_TOPOLOGY_DIRECT && placement.shortest > 0) {
-    stage.shared = links_.mesh().find_shared(stage.input, longest);
-    if (stage.shared.exists()) stage.path = Path::kPull;
+  params.shared = links_.mesh().find_shared(params.output, placement.output_bytes);
+  if (params.shared.exists()) {
+    params.path = Path::kPush;
+  } else if (params.channels.schedule.topology == SHUNT_TOPOLOGY_DIRECT && placement.shortest > 0) {
+    params.shared = links_.mesh().find_shared(params.input, longest);
+    if (params.shared.exists()) params.path = Path::kPull;
   }
 }
 
 // Each link is a message of its own. A shard is forwarded from the inbox.
-void AllGatherPlan::list_step(Messages& messages, const AllGatherStage& stage, const Placement& placement,
+void AllGatherPlan::list_step(Messages& messages, const AllGatherParams& params, const Placement& placement,
                               int step) const {
-  const RankGroup& group = stage.channels.group;
-  const Schedule& schedule = stage.channels.schedule;
-  const Division links = Division::of(stage.division.range, links_.geometry().spec().num_links);
+  const RankGroup& group = params.channels.group;
+  const Schedule& schedule = params.channels.schedule;
+  const Division links = Division::of(params.division.range, links_.geometry().spec().num_links);
   const auto in_inbox = [&](int origin, Piece piece) {
-    return links_.inbox() + origin * stage.inbox_stride + (piece.bytes > 0 ? piece.first - links.range.first : 0);
+    return links_.inbox() + origin * params.inbox_stride + (piece.bytes > 0 ? piece.first - links.range.first : 0);
   };
   for (int channel = 0; channel < schedule.num_channels(); ++channel) {
-    for (int link = 0; link < links.lanes; ++link) {
+    for (int link = 0; link < links.channels; ++link) {
       if (const int origin = schedule.sent_origin(step, channel); origin != kNobody) {
         const Piece piece = links.piece(link, placement.bytes(origin));
         messages.send(group.rank(schedule.destination(channel)),
-                      origin == group.own ? stage.input + piece.first : in_inbox(origin, piece), piece.bytes);
+                      origin == group.own ? params.input + piece.first : in_inbox(origin, piece), piece.bytes);
       }
       if (const int origin = schedule.received_origin(step, channel); origin != kNobody) {
         const Piece piece = links.piece(link, placement.bytes(origin));
@@ -124,41 +125,41 @@ void AllGatherPlan::list_step(Messages& messages, const AllGatherStage& stage, c
   }
 }
 
-void AllGatherPlan::queue_over_nccl(AllGatherStage stage, const Placement& placement, Stream stream) const {
-  stage.path = Path::kUnpack;
-  stage.inbox = links_.inbox();
-  stage.inbox_stride = links_.geometry().box_stride();
+void AllGatherPlan::queue_over_nccl(AllGatherParams params, const Placement& placement, Stream stream) const {
+  params.path = Path::kUnpack;
+  params.inbox = links_.inbox();
+  params.inbox_stride = links_.geometry().box_stride();
   const int64_t longest = placement.longest_bytes();
-  for (int64_t first = 0; first < longest; first += stage.inbox_stride) {
-    stage.division = links_.divide({first, std::min(stage.inbox_stride, longest - first)});
-    for (int step = 0; step < stage.channels.schedule.num_steps(); ++step) {
-      links_.window().exchange(stream, [&](Messages& messages) { list_step(messages, stage, placement, step); });
+  for (int64_t first = 0; first < longest; first += params.inbox_stride) {
+    params.division = links_.divide({first, std::min(params.inbox_stride, longest - first)});
+    for (int step = 0; step < params.channels.schedule.num_steps(); ++step) {
+      links_.window().exchange(stream, [&](Messages& messages) { list_step(messages, params, placement, step); });
     }
-    for (int member = 0; member < stage.channels.group.size; member += stage.shards.count) {
-      stage.shards = placement.shards(member);
-      Queue(device(), stream).push(stage);
+    for (int member = 0; member < params.channels.group.size; member += params.shards.count) {
+      params.shards = placement.shards(member);
+      Queue(device(), stream).push(params);
     }
   }
 }
 
 void AllGatherPlan::execute(const shunt_all_gather_args& args, Stream stream) const {
   const Placement placement = gathering_.place(args.shard_lengths);
-  AllGatherStage stage{.channels = links_.channels(),
-                       .input = static_cast<const std::byte*>(args.input),
-                       .output = static_cast<std::byte*>(args.output),
-                       .walk = placement.walk};
+  AllGatherParams params{.channels = links_.channels(),
+                         .input = static_cast<const std::byte*>(args.input),
+                         .output = static_cast<std::byte*>(args.output),
+                         .walk = placement.walk};
   if (placement.longest_bytes() == 0) return;
   check_tensors(args, placement);
-  if (links_.window().is_over_nccl()) return queue_over_nccl(stage, placement, stream);
+  if (links_.window().is_over_nccl()) return queue_over_nccl(params, placement, stream);
 
-  stage.shards = placement.shards(0);
-  if (stage.shards.count < stage.channels.group.size) {
+  params.shards = placement.shards(0);
+  if (params.shards.count < params.channels.group.size) {
     fail(SHUNT_ERROR_UNSUPPORTED,
          "shard_lengths differ in a group of {} ranks; over peer memory the limit for that is {}",
-         stage.channels.group.size, Shards::kMaxListed);
+         params.channels.group.size, Shards::kMaxListed);
   }
-  choose_path(stage, placement);
-  Queue(device(), stream).push(stage);
+  choose_path(params, placement);
+  Queue(device(), stream).push(params);
 }
 
 }  // namespace shunt

@@ -6,7 +6,7 @@
 #include "capi.h"
 #include "ops/collectives/gathering.h"
 #include "ops/collectives/links.h"
-#include "ops/plan.h"
+#include "ops/common/plan.h"
 
 namespace shunt {
 
@@ -24,9 +24,9 @@ class AllGatherPlan : public Plan {
 
  private:
   void check_tensors(const shunt_all_gather_args& args, const Placement& placement) const;
-  void choose_path(AllGatherStage& stage, const Placement& placement) const;
-  void queue_over_nccl(AllGatherStage stage, const Placement& placement, Stream stream) const;
-  void list_step(Messages& messages, const AllGatherStage& stage, const Placement& placement, int step) const;
+  void choose_path(AllGatherParams& params, const Placement& placement) const;
+  void queue_over_nccl(AllGatherParams params, const Placement& placement, Stream stream) const;
+  void list_step(Messages& messages, const AllGatherParams& params, const Placement& placement, int step) const;
   int64_t bytes_on_first_link(int64_t shard_bytes) const;
 
   Gathering gathering_;

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/arguments.h"
-#include "transport/identity.h"
+#include "core/base/arguments.h"
+#include "transport/connect/identity.h"
 
 namespace shunt {
 namespace {
 
 constexpr int kMaxLinks = 32;
-constexpr int kMaxLanes = 1024;
+constexpr int kMaxChannels = 1024;
 constexpr int kMaxBuffers = 64;
 constexpr const char* kStridesName = "desc.memory_config.strides";
 
@@ -36,7 +36,7 @@ Gathering::Gathering(const shunt_all_gather_desc& desc, const shunt_mesh_desc& m
   check_enum(desc.topology, SHUNT_TOPOLOGY_DIRECT, "desc.topology");
   check_range(desc.num_links, 0, kMaxLinks, "desc.num_links");
   const int num_links = std::max(desc.num_links, 1);
-  check_range(desc.num_workers, 0, kMaxLanes / num_links, "desc.num_workers");
+  check_range(desc.num_workers, 0, kMaxChannels / num_links, "desc.num_workers");
   check_range(desc.num_buffers_per_channel, 0, kMaxBuffers, "desc.num_buffers_per_channel");
   // NVSwitch and the network join every pair of ranks, so by default each shard takes one hop.
   links_ = {.cluster_axis = desc.cluster_axis,
@@ -117,10 +117,10 @@ LinkSpec Gathering::link_spec() const {
   return spec;
 }
 
-Terms Gathering::terms() const {
+PlanSettings Gathering::terms() const {
   static constexpr std::array<const char*, SHUNT_MAX_DIMS> kStrideNames = {
       "strides[0]", "strides[1]", "strides[2]", "strides[3]", "strides[4]", "strides[5]", "strides[6]", "strides[7]"};
-  Terms terms{"all_gather"};
+  PlanSettings terms{"all_gather"};
   terms.settings = {{"element_bytes", element_bytes_},   {"dim", dim_},
                     {"topology", links_.topology},       {"num_links", links_.num_links},
                     {"num_workers", links_.num_workers}, {"num_buffers_per_channel", links_.num_buffers}};

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "capi.h"
-#include "core/collectives/all_gather_stage.h"
+#include "core/collectives/all_gather.h"
 #include "ops/collectives/links.h"
 #include "ops/collectives/shape.h"
 
@@ -37,7 +37,7 @@ class Gathering {
   // The kind of memory that the output was declared to be in.
   std::optional<shunt_memory> memory() const { return memory_; }
   LinkSpec link_spec() const;
-  Terms terms() const;
+  PlanSettings terms() const;
 
   // Null is the planned lengths. The result points to the lengths.
   Placement place(const int64_t* shard_lengths) const;

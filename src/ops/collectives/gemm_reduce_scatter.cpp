@@ -4,9 +4,9 @@
 
 #include "ops/collectives/queue.h"
 #include "ops/collectives/reduce_scatter.h"
-#include "ops/footprint.h"
-#include "ops/gemm_config.h"
-#include "ops/operands.h"
+#include "ops/common/operands.h"
+#include "ops/common/overlap_check.h"
+#include "ops/gemm/sm90_config.h"
 
 namespace shunt {
 namespace {
@@ -51,7 +51,7 @@ LinkSpec link_spec(const Desc& desc, const shunt_mesh_desc& mesh) {
           .nccl_extra_bytes = parts.row_bytes()};
 }
 
-Terms terms_of(const Desc& desc) {
+PlanSettings terms_of(const Desc& desc) {
   return {GemmReduceScatterPlan::kOperation, {{"max_rows", desc.max_rows}, {"n", desc.n}, {"c_dtype", desc.c_dtype}}};
 }
 
@@ -72,49 +72,49 @@ GemmReduceScatterPlan::GemmReduceScatterPlan(const std::shared_ptr<Device>& devi
 }
 
 // The GEMM, with its rows in `parts` groups, and for now with this rank's output as its C.
-GemmStage GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& args, int parts) const {
+GemmParams GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& args, int parts) const {
   const Format format{desc_.format};
   const RankGroup& group = links_.geometry().group();
   const int64_t rows = args.num_rows;
   const int64_t own_rows = Partition(rows, group.size).rank_units(group.own);
-  GemmStage stage;
-  stage.a = checked_rows(args.a, rows, desc_.k, format.activations(), "a");
-  stage.b = checked_weights(args.b, 1, desc_.n, desc_.k, format, "b");
-  stage.linear.c = checked_matrix({args.output, 0, "output", "output's stride"}, own_rows, desc_.n, desc_.c_dtype);
-  stage.linear.c.stride_bytes = desc_.n * bytes_of(desc_.c_dtype);
-  Footprint()
-      .writes("output", stage.linear.c, own_rows, desc_.n)
-      .reads("a", stage.a, rows, desc_.k)
-      .reads("b", stage.b, 1, desc_.n, desc_.k);
+  GemmParams params;
+  params.a = checked_rows(args.a, rows, desc_.k, format.activations(), "a");
+  params.b = checked_weights(args.b, 1, desc_.n, desc_.k, format, "b");
+  params.linear.c = checked_matrix({args.output, 0, "output", "output's stride"}, own_rows, desc_.n, desc_.c_dtype);
+  params.linear.c.stride_bytes = desc_.n * bytes_of(desc_.c_dtype);
+  OverlapCheck()
+      .writes("output", params.linear.c, own_rows, desc_.n)
+      .reads("a", params.a, rows, desc_.k)
+      .reads("b", params.b, 1, desc_.n, desc_.k);
   // Ranks start on different peers, to use all links. With no links they keep together, and their adds meet in L2.
   const int first_part = links_.mesh().is_on_one_gpu() ? 0 : (group.own + 1) % parts;
-  stage.groups = {.num_groups = parts,
-                  .rows = static_cast<int32_t>(rows),
-                  .n = static_cast<int32_t>(desc_.n),
-                  .k = static_cast<int32_t>(desc_.k),
-                  .first_part = first_part,
-                  .parts = Partition(rows, parts),
-                  .fault = faults().bad_input};
-  stage.config = choose_gemm_config({.format = format,
-                                     .n = desc_.n,
-                                     .k = desc_.k,
-                                     .num_groups = parts,
-                                     .expected_rows = rows,
-                                     .most_rows = ceil_div(rows, parts)},
-                                    device().info(), override_);
-  return stage;
+  params.groups = {.num_groups = parts,
+                   .rows = static_cast<int32_t>(rows),
+                   .n = static_cast<int32_t>(desc_.n),
+                   .k = static_cast<int32_t>(desc_.k),
+                   .first_part = first_part,
+                   .parts = Partition(rows, parts),
+                   .fault = faults().bad_input};
+  params.config = choose_gemm_config({.format = format,
+                                      .n = desc_.n,
+                                      .k = desc_.k,
+                                      .num_groups = parts,
+                                      .expected_rows = rows,
+                                      .most_rows = ceil_div(rows, parts)},
+                                     device().info(), override_);
+  return params;
 }
 
-void GemmReduceScatterPlan::queue_fused(GemmStage gemm, const Channels& channels, Stream stream) const {
+void GemmReduceScatterPlan::queue_fused(GemmParams gemm, const Channels& channels, Stream stream) const {
   const RankGroup& group = channels.group;
   const Parts parts = parts_of(desc_, gemm.groups.rows, group.size);
-  AccumulatorStage accumulator{.path = AccumulatorStage::Path::kOpen,
-                               .channels = channels,
-                               .division = links_.divide({0, parts.longest_bytes()}),
-                               .bytes = parts.bytes(group.own),
-                               .output = gemm.linear.c.data,
-                               .accumulator_offset = links_.geometry().extra_offset(false) + address_bytes(group.size),
-                               .addresses = reinterpret_cast<std::byte**>(links_.extra())};
+  AccumulatorParams accumulator{.path = AccumulatorParams::Path::kOpen,
+                                .channels = channels,
+                                .division = links_.divide({0, parts.longest_bytes()}),
+                                .bytes = parts.bytes(group.own),
+                                .output = gemm.linear.c.data,
+                                .accumulator_offset = links_.geometry().extra_offset(false) + address_bytes(group.size),
+                                .addresses = reinterpret_cast<std::byte**>(links_.extra())};
   // All must choose alike, and a rank with no rows may have no output to look up.
   if (gemm.groups.rows >= group.size)
     accumulator.shared = links_.mesh().find_shared(accumulator.output, parts.longest_bytes());
@@ -124,7 +124,7 @@ void GemmReduceScatterPlan::queue_fused(GemmStage gemm, const Channels& channels
   const Queue queue(device(), stream);
   queue.push(accumulator);
   queue.push(gemm);
-  accumulator.path = AccumulatorStage::Path::kClose;
+  accumulator.path = AccumulatorParams::Path::kClose;
   queue.push(accumulator);
 }
 
@@ -136,7 +136,7 @@ void GemmReduceScatterPlan::execute(const shunt_gemm_reduce_scatter_args& args, 
   if (size == 1) return Queue(device(), stream).push(bind(args, 1));
   if (!links_.window().is_over_nccl()) return queue_fused(bind(args, size), channels, stream);
 
-  GemmStage gemm = bind(args, 1);
+  GemmParams gemm = bind(args, 1);
   gemm.linear.c.data = links_.extra();
   Queue(device(), stream).push(gemm);
   queue_reduce_scatter(links_, parts_of(desc_, args.num_rows, size), links_.extra(), InputOwner::kPlan, args.output,

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "capi.h"
-#include "core/gemm_stage.h"
+#include "core/gemm/params.h"
 #include "ops/collectives/links.h"
-#include "ops/plan.h"
+#include "ops/common/plan.h"
 
 namespace shunt {
 
@@ -23,8 +23,8 @@ class GemmReduceScatterPlan : public Plan {
   void execute(const shunt_gemm_reduce_scatter_args& args, Stream stream) const;
 
  private:
-  GemmStage bind(const shunt_gemm_reduce_scatter_args& args, int parts) const;
-  void queue_fused(GemmStage gemm, const Channels& channels, Stream stream) const;
+  GemmParams bind(const shunt_gemm_reduce_scatter_args& args, int parts) const;
+  void queue_fused(GemmParams gemm, const Channels& channels, Stream stream) const;
 
   shunt_gemm_config override_;
   shunt_gemm_reduce_scatter_desc desc_;

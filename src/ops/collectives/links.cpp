@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "ops/collectives/make_mesh.h"
-#include "ops/plan.h"
+#include "ops/common/plan.h"
 
 namespace shunt {
 namespace {
@@ -13,9 +13,9 @@ namespace {
 constexpr int64_t kQuantum = Division::kQuantum;
 constexpr int64_t kAlignment = 256;
 constexpr int kDefaultBuffers = 2;
-constexpr int kMostPlannedLanes = 128;
-constexpr int64_t kLaneWorkBytes = 32 << 10;  // of all shards together: one trip to memory for a block
-constexpr int64_t kBufferBytes = 8 << 20;     // one slot of every lane and channel together
+constexpr int kMostPlannedChannels = 128;
+constexpr int64_t kChannelWorkBytes = 32 << 10;  // of all shards together: one trip to memory for a block
+constexpr int64_t kBufferBytes = 8 << 20;        // one slot of every channel and channel together
 constexpr int64_t kLeastUsefulSlot = 4 << 10;
 constexpr int64_t kLargestSlot = 256 << 10;
 constexpr int64_t kSmallBytes = 64 << 10;  // of all shards together
@@ -29,7 +29,7 @@ PacketLayout packet_layout(const LinkSpec& spec, int members, int64_t offset) {
   return {offset, ceil_div(words, PacketLayout::kMaxWords), std::min(words, PacketLayout::kMaxWords), members};
 }
 
-WindowSpec window_spec(const LinkGeometry& geometry, Terms terms) {
+WindowSpec window_spec(const LinkGeometry& geometry, PlanSettings terms) {
   WindowSpec spec{.peer_bytes = geometry.bytes(false), .nccl_bytes = geometry.bytes(true)};
   spec.first_words = geometry.first_words();
   spec.terms = std::move(terms);
@@ -43,22 +43,23 @@ LinkGeometry::LinkGeometry(const LinkSpec& spec, const shunt_mesh_desc& mesh)
     : spec_(spec), group_(RankGroup::of(mesh, spec.cluster_axis)) {
   if (spec_.num_buffers == 0) spec_.num_buffers = kDefaultBuffers;
   const int64_t slots = std::max(slots_per_buffer(), 1);
-  max_lanes_ = lanes(spec_.shard_bytes,
-                     static_cast<int>(std::min<int64_t>(kMostPlannedLanes, kBufferBytes / (slots * kLeastUsefulSlot))));
-  const int64_t affordable = std::min(kBufferBytes / (slots * max_lanes_), kLargestSlot) / kQuantum * kQuantum;
+  max_channels_ =
+      channels(spec_.shard_bytes,
+               static_cast<int>(std::min<int64_t>(kMostPlannedChannels, kBufferBytes / (slots * kLeastUsefulSlot))));
+  const int64_t affordable = std::min(kBufferBytes / (slots * max_channels_), kLargestSlot) / kQuantum * kQuantum;
   least_slot_bytes_ =
-      std::max(std::min(Division::of({0, spec_.shard_bytes}, max_lanes_).lane_bytes, affordable), kQuantum);
-  packets_ = packet_layout(spec, group_.size, int64_t{max_lanes_} * control_bytes());
+      std::max(std::min(Division::of({0, spec_.shard_bytes}, max_channels_).channel_bytes, affordable), kQuantum);
+  packets_ = packet_layout(spec, group_.size, int64_t{max_channels_} * control_bytes());
 }
 
-int LinkGeometry::lanes(int64_t bytes, int budget) const {
+int LinkGeometry::channels(int64_t bytes, int budget) const {
   if (spec_.num_workers > 0) return spec_.num_links * spec_.num_workers;
-  const int64_t useful = std::min<int64_t>({ceil_div(bytes * group_.size, kLaneWorkBytes), budget, max_lanes_});
+  const int64_t useful = std::min<int64_t>({ceil_div(bytes * group_.size, kChannelWorkBytes), budget, max_channels_});
   return spec_.num_links * std::max(static_cast<int>(useful) / spec_.num_links, 1);
 }
 
 int64_t LinkGeometry::slot_bytes(int budget) const {
-  return std::min(least_slot_bytes_ * (max_lanes_ / lanes(spec_.shard_bytes, budget)), kLargestSlot);
+  return std::min(least_slot_bytes_ * (max_channels_ / channels(spec_.shard_bytes, budget)), kLargestSlot);
 }
 
 int64_t LinkGeometry::box_stride() const {
@@ -68,7 +69,7 @@ int64_t LinkGeometry::box_stride() const {
 
 int32_t LinkGeometry::control_bytes() const {
   return static_cast<int32_t>(
-      round_up(sizeof(LaneHeader) + sizeof(uint32_t) * 2 * schedule().num_channels(), kQuantum));
+      round_up(sizeof(ChannelHeader) + sizeof(uint32_t) * 2 * schedule().num_channels(), kQuantum));
 }
 
 int32_t LinkGeometry::slots_per_buffer() const {
@@ -77,12 +78,12 @@ int32_t LinkGeometry::slots_per_buffer() const {
 }
 
 int64_t LinkGeometry::staging_offset() const {
-  return round_up(packets_.offset + packets_.lanes * packets_.lane_bytes(), kAlignment);
+  return round_up(packets_.offset + packets_.channels * packets_.channel_bytes(), kAlignment);
 }
 
 int64_t LinkGeometry::extra_offset(bool over_nccl) const {
   const int64_t staging = over_nccl ? box_stride() * group_.size * (spec_.sums ? 2 : 1)
-                                    : least_slot_bytes_ * max_lanes_ * spec_.num_buffers * slots_per_buffer();
+                                    : least_slot_bytes_ * max_channels_ * spec_.num_buffers * slots_per_buffer();
   return round_up(staging_offset() + staging, kAlignment);
 }
 
@@ -91,10 +92,11 @@ size_t LinkGeometry::bytes(bool over_nccl) const {
 }
 
 std::vector<uint32_t> LinkGeometry::first_words() const {
-  const size_t words_per_lane = control_bytes() / sizeof(uint32_t);
+  const size_t words_per_channel = control_bytes() / sizeof(uint32_t);
   std::vector<uint32_t> words(staging_offset() / sizeof(uint32_t), kFirstEpoch);
-  constexpr LaneHeader kHeader;
-  for (int lane = 0; lane < max_lanes_; ++lane) std::memcpy(&words[lane * words_per_lane], &kHeader, sizeof kHeader);
+  constexpr ChannelHeader kHeader;
+  for (int channel = 0; channel < max_channels_; ++channel)
+    std::memcpy(&words[channel * words_per_channel], &kHeader, sizeof kHeader);
   return words;
 }
 
@@ -103,7 +105,7 @@ shunt_sizes LinkGeometry::sizes(const shunt_mesh_desc& mesh) const {
 }
 
 Links::Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec,
-             Terms terms)
+             PlanSettings terms)
     : mesh_(mesh ? mesh : make_mesh(device, queried_ranks(nullptr))),
       geometry_(spec, mesh_->desc()),
       window_(mesh_, window_spec(geometry_, std::move(terms))) {}
@@ -121,7 +123,7 @@ Channels Links::channels() const {
           .slots_per_buffer = geometry_.slots_per_buffer(),
           .slots_offset = geometry_.staging_offset(),
           .slot_bytes = geometry_.slot_bytes(mesh_->budget()),
-          .watchdog = mesh_->watchdog()};
+          .spin_limit = mesh_->spin_limit()};
 }
 
 bool Links::is_small(int64_t shard_bytes) const { return shard_bytes * geometry_.group().size <= kSmallBytes; }

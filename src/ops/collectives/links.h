@@ -1,4 +1,4 @@
-// The window behind a collective: its lanes' flags, packets and staging slots, or over NCCL its boxes.
+// The window behind a collective: its channels' flags, packets and staging slots, or over NCCL its boxes.
 #pragma once
 
 #include <cstddef>
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "capi.h"
-#include "core/collectives/lane.h"
-#include "core/collectives/packets.h"
+#include "core/collectives/channel.h"
+#include "core/collectives/low_latency.h"
 #include "core/collectives/transfer.h"
 #include "transport/window.h"
 
@@ -22,13 +22,13 @@ struct LinkSpec {
   int32_t num_links = 1;
   int32_t num_workers = 0;  // 0 follows the message and the budget
   int32_t num_buffers = 0;  // 0 is two
-  bool sums = false;        // then a rank stages its own term too, and NCCL needs an outbox
+  bool sums = false;        // then a rank launches its own term too, and NCCL needs an outbox
   bool has_slots = true;
   int64_t peer_extra_bytes = 0;  // the plan's own, after the rest
   int64_t nccl_extra_bytes = 0;
 };
 
-// Sizes follow from the description alone. Only the number of lanes in use depends on the ranks' budgets.
+// Sizes follow from the description alone. Only the number of channels in use depends on the ranks' budgets.
 class LinkGeometry {
  public:
   LinkGeometry(const LinkSpec& spec, const shunt_mesh_desc& mesh);
@@ -38,13 +38,13 @@ class LinkGeometry {
   Schedule schedule() const { return {spec_.topology, group_.size, group_.own}; }
 
   // For shards of `bytes`, with `budget` teams running at once. Lane l belongs to link l % num_links.
-  int lanes(int64_t bytes, int budget) const;
-  // Over peer memory; the fewer the lanes, the larger.
+  int channels(int64_t bytes, int budget) const;
+  // Over peer memory; the fewer the channels, the larger.
   int64_t slot_bytes(int budget) const;
   // Over NCCL: what one exchange carries of each shard.
   int64_t box_stride() const;
 
-  // With no lanes if the spec asks for a schedule of its own.
+  // With no channels if the spec asks for a schedule of its own.
   const PacketLayout& packets() const { return packets_; }
 
   int32_t control_bytes() const;
@@ -58,7 +58,7 @@ class LinkGeometry {
  private:
   LinkSpec spec_;
   RankGroup group_;
-  int max_lanes_ = std::numeric_limits<int>::max();
+  int max_channels_ = std::numeric_limits<int>::max();
   PacketLayout packets_;
   int64_t least_slot_bytes_ = 0;  // with max_lanes_
 };
@@ -70,7 +70,8 @@ inline shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh)
 class Links {
  public:
   // With no mesh, the rank is alone.
-  Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec, Terms terms);
+  Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec,
+        PlanSettings terms);
 
   const LinkGeometry& geometry() const { return geometry_; }
   const Window& window() const { return window_; }
@@ -79,7 +80,7 @@ class Links {
 
   // Throws unless the mesh is alive and has connected since this was made.
   Channels channels() const;
-  Division divide(Piece range) const { return Division::of(range, geometry_.lanes(range.bytes, mesh_->budget())); }
+  Division divide(Piece range) const { return Division::of(range, geometry_.channels(range.bytes, mesh_->budget())); }
   // Below this, one round of flags and a staging copy beat the two rounds that reaching into a buffer takes.
   bool is_small(int64_t shard_bytes) const;
 

@@ -1,8 +1,8 @@
-// A Queue that also takes the collectives' stages. Include it before ops/queue.h.
+// A Queue that also takes the collectives' launches. Include it before ops/queue.h.
 #pragma once
 
 // clang-format off
-#include "cpu/collectives/stages.h"
-#include "cuda/collectives/stages.h"
-#include "ops/queue.h"
+#include "cpu/collectives/launchers.h"
+#include "cuda/collectives/launchers.h"
+#include "ops/common/queue.h"
 // clang-format on

@@ -3,39 +3,39 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/arguments.h"
+#include "core/base/arguments.h"
 #include "ops/collectives/queue.h"
 
 namespace shunt {
 namespace {
 
-using Path = ReduceScatterStage::Path;
+using Path = ReduceScatterParams::Path;
 
 // NCCL only moves the parts: its own reduce-scatter would add in another order, and round at every hop.
-void queue_over_nccl(const Links& links, ReduceScatterStage stage, Stream stream) {
+void queue_over_nccl(const Links& links, ReduceScatterParams params, Stream stream) {
   const Queue queue(*links.mesh().device(), stream);
-  const RankGroup& group = stage.channels.group;
-  stage.outbox = links.outbox();
-  stage.inbox = links.inbox();
-  stage.box_stride = links.geometry().box_stride();
-  const int64_t longest = stage.parts.longest_bytes();
-  for (int64_t first = 0; first < longest; first += stage.box_stride) {
-    const Piece round{first, std::min(stage.box_stride, longest - first)};
+  const RankGroup& group = params.channels.group;
+  params.outbox = links.outbox();
+  params.inbox = links.inbox();
+  params.box_stride = links.geometry().box_stride();
+  const int64_t longest = params.parts.longest_bytes();
+  for (int64_t first = 0; first < longest; first += params.box_stride) {
+    const Piece round{first, std::min(params.box_stride, longest - first)};
     const auto bytes_of_part = [&](int member) {
-      return Division::of(round, 1).piece(0, stage.parts.bytes(member)).bytes;
+      return Division::of(round, 1).piece(0, params.parts.bytes(member)).bytes;
     };
-    stage.division = links.divide(round);
-    stage.path = Path::kFillBoxes;
-    queue.push(stage);
+    params.division = links.divide(round);
+    params.path = Path::kFillBoxes;
+    queue.push(params);
     links.window().exchange(stream, [&](Messages& messages) {
       for (int member = 0; member < group.size; ++member) {
         if (member == group.own) continue;
-        messages.send(group.rank(member), stage.outbox + member * stage.box_stride, bytes_of_part(member));
-        messages.receive(group.rank(member), stage.inbox + member * stage.box_stride, bytes_of_part(group.own));
+        messages.send(group.rank(member), params.outbox + member * params.box_stride, bytes_of_part(member));
+        messages.receive(group.rank(member), params.inbox + member * params.box_stride, bytes_of_part(group.own));
       }
     });
-    stage.path = Path::kSumInbox;
-    queue.push(stage);
+    params.path = Path::kSumInbox;
+    queue.push(params);
   }
 }
 
@@ -43,30 +43,30 @@ void queue_over_nccl(const Links& links, ReduceScatterStage stage, Stream stream
 
 void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, InputOwner owner, void* output,
                           Stream stream) {
-  ReduceScatterStage stage{.channels = links.channels(),
-                           .input = static_cast<const std::byte*>(input),
-                           .output = static_cast<std::byte*>(output),
-                           .parts = parts,
-                           .walk = parts.walk()};
+  ReduceScatterParams params{.channels = links.channels(),
+                             .input = static_cast<const std::byte*>(input),
+                             .output = static_cast<std::byte*>(output),
+                             .parts = parts,
+                             .walk = parts.walk()};
   const int64_t longest = parts.longest_bytes();
   if (longest == 0) return;
-  const bool is_alone = stage.channels.group.size == 1;
-  if (links.window().is_over_nccl() && !is_alone) return queue_over_nccl(links, stage, stream);
+  const bool is_alone = params.channels.group.size == 1;
+  if (links.window().is_over_nccl() && !is_alone) return queue_over_nccl(links, params, stream);
 
   const Queue queue(*links.mesh().device(), stream);
-  if (links.fits_packets(longest, stage.walk)) {
-    stage.path = Path::kPackets;
-    stage.packets = links.geometry().packets();
-    stage.division = stage.packets.divide(longest);
-    return queue.push(stage);
+  if (links.fits_packets(longest, params.walk)) {
+    params.path = Path::kPackets;
+    params.packets = links.geometry().packets();
+    params.division = params.packets.divide(longest);
+    return queue.push(params);
   }
   if (owner == InputOwner::kCaller && !is_alone && !links.is_small(longest)) {
-    stage.shared = links.mesh().find_shared(input, parts.rows * parts.row_bytes());
+    params.shared = links.mesh().find_shared(input, parts.rows * parts.row_bytes());
   }
-  stage.path = is_alone || stage.shared.exists() ? Path::kPull : Path::kStaged;
-  stage.division = links.divide({0, longest});
-  stage.chunks = ceil_div(stage.division.lane_bytes, stage.channels.slot_bytes);
-  queue.push(stage);
+  params.path = is_alone || params.shared.exists() ? Path::kPull : Path::kStaged;
+  params.division = links.divide({0, longest});
+  params.chunks = ceil_div(params.division.channel_bytes, params.channels.slot_bytes);
+  queue.push(params);
 }
 
 ReduceScatterPlan::Problem::Problem(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh)
@@ -100,8 +100,8 @@ LinkSpec ReduceScatterPlan::Problem::link_spec() const {
   return {.cluster_axis = cluster_axis, .shard_bytes = parts(shape, "desc.shape").longest_bytes(), .sums = true};
 }
 
-Terms ReduceScatterPlan::Problem::terms() const {
-  Terms terms{kOperation};
+PlanSettings ReduceScatterPlan::Problem::terms() const {
+  PlanSettings terms{kOperation};
   terms.settings = {{"dtype", dtype}, {"has_dim", dim != kFlat ? 1 : 0}, {"dim", dim}, {"granularity", granularity}};
   shape.append_to(terms.settings);
   return terms;

@@ -4,10 +4,10 @@
 #include <memory>
 
 #include "capi.h"
-#include "core/collectives/reduce_scatter_stage.h"
+#include "core/collectives/reduce_scatter.h"
 #include "ops/collectives/links.h"
 #include "ops/collectives/shape.h"
-#include "ops/plan.h"
+#include "ops/common/plan.h"
 
 namespace shunt {
 
@@ -38,7 +38,7 @@ class ReduceScatterPlan : public Plan {
     Problem(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh);
     Parts parts(const Shape& of, const char* name) const;
     LinkSpec link_spec() const;
-    Terms terms() const;
+    PlanSettings terms() const;
 
     Shape shape;
     int dim = kFlat;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/arguments.h"
+#include "core/base/arguments.h"
 
 namespace shunt {
 

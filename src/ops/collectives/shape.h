@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "capi.h"
-#include "transport/terms.h"
+#include "transport/connect/plan_settings.h"
 
 namespace shunt {
 

@@ -1,0 +1,55 @@
+// From a block's largest magnitude to its scale. Both backends encode with this, so they give the same bytes.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "core/formats/formats.h"
+
+namespace shunt {
+
+constexpr float kLargestE4m3 = 448.0F;
+constexpr float kLargestE2m1 = 6.0F;
+
+struct BlockScale {
+  uint32_t stored = 0;      // the scale's Format::scale_bytes() bytes
+  float multiplier = 1.0F;  // a code is the nearest one to value * multiplier
+};
+
+SHUNT_HD BlockScale f32_scale(float largest) {
+  const float scale = larger(largest, 1e-4F) / kLargestE4m3;
+  return {std::bit_cast<uint32_t>(scale), 1.0F / scale};
+}
+
+// The power of two at or above `ratio`, from 2^-127 to 2^126.
+SHUNT_HD BlockScale e8m0_scale(float ratio) {
+  constexpr uint32_t kSmallest = 1U << 22;  // 2^-127, a subnormal F32
+  const auto bits = std::bit_cast<uint32_t>(ratio);
+  const uint32_t byte = bits <= kSmallest ? 0 : smaller((bits + (1U << 23) - 1) >> 23, 253U);
+  return {byte, std::bit_cast<float>((254 - byte) << 23)};
+}
+
+// The E4M3 nearest to `ratio`, ties to even.
+SHUNT_HD BlockScale e4m3_scale(float ratio, float tensor_scale) {
+  const float capped = smaller(kLargestE4m3, ratio);
+  // Times 2^-120, an E4M3 is the top of an F32 with the same exponent field. For a subnormal code that product would
+  // round once already, so it is rounded by a sum whose last place is the code's.
+  const auto bits = std::bit_cast<uint32_t>(capped * 0x1p-120F);
+  const uint32_t byte = capped < 0x1p-6F ? std::bit_cast<uint32_t>(capped + 0x1p14F) - std::bit_cast<uint32_t>(0x1p14F)
+                                         : (bits + (1U << 19) - 1 + (bits >> 20 & 1)) >> 20;
+  const float scale = std::bit_cast<float>(byte << 20) * 0x1p120F * tensor_scale;
+  return {byte, scale > 0.0F ? 1.0F / scale : 0.0F};
+}
+
+// `largest` is not NaN: a maximum leaves NaN elements out. `tensor_scale` is positive, and only NVFP4 uses it.
+SHUNT_HD BlockScale block_scale(Format format, float largest, float tensor_scale = 1.0F) {
+  switch (format.id) {
+    case SHUNT_FORMAT_FP8: return f32_scale(largest);
+    case SHUNT_FORMAT_MXFP8: return e8m0_scale(largest / kLargestE4m3);
+    case SHUNT_FORMAT_MXFP4: return e8m0_scale(largest / kLargestE2m1);
+    case SHUNT_FORMAT_NVFP4: return e4m3_scale(largest / kLargestE2m1 / tensor_scale, tensor_scale);
+    default: return {};
+  }
+}
+
+}  // namespace shunt

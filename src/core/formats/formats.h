@@ -1,0 +1,86 @@
+// The geometry of the number formats, and views of matrices stored in them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "capi.h"
+#include "core/base/arithmetic.h"
+
+namespace shunt {
+
+constexpr int kItemElements = 8;  // what one thread encodes or sums at a time
+constexpr int kFp8Block = 128;
+
+SHUNT_HD constexpr int bytes_of(shunt_dtype dtype) { return dtype == SHUNT_DTYPE_F32 ? 4 : 2; }
+
+struct Format {
+  shunt_format id = SHUNT_FORMAT_BF16;
+
+  SHUNT_HD constexpr int code_bits() const {
+    if (id == SHUNT_FORMAT_BF16) return 16;
+    return id == SHUNT_FORMAT_FP8 || id == SHUNT_FORMAT_MXFP8 ? 8 : 4;
+  }
+  SHUNT_HD constexpr int64_t code_bytes(int64_t elements) const { return elements * code_bits() / 8; }
+  SHUNT_HD constexpr int width_multiple() const { return kVectorBytes * 8 / code_bits(); }
+
+  SHUNT_HD constexpr bool has_scales() const { return id != SHUNT_FORMAT_BF16; }
+  SHUNT_HD constexpr int scale_bytes() const { return id == SHUNT_FORMAT_FP8 ? 4 : 1; }
+  // Elements of a row that share a scale.
+  SHUNT_HD constexpr int block() const {
+    if (id == SHUNT_FORMAT_FP8) return kFp8Block;
+    return id == SHUNT_FORMAT_NVFP4 ? 16 : 32;
+  }
+  SHUNT_HD constexpr int64_t blocks(int64_t width) const { return has_scales() ? ceil_div(width, block()) : 0; }
+  // Rows of a weight matrix that share a scale.
+  SHUNT_HD constexpr int weight_block_rows() const { return id == SHUNT_FORMAT_FP8 ? kFp8Block : 1; }
+
+  // The format of the activations that weights in this format multiply.
+  SHUNT_HD constexpr Format activations() const { return {id == SHUNT_FORMAT_FP8 ? id : SHUNT_FORMAT_BF16}; }
+};
+
+// Unscaled rows. Like the other views, it does not say whether it is read or written: the launch that holds it does.
+struct Matrix {
+  std::byte* data = nullptr;
+  int64_t stride_bytes = 0;
+  shunt_dtype dtype = SHUNT_DTYPE_BF16;
+
+  SHUNT_HD std::byte* row(int64_t index) const { return data + index * stride_bytes; }
+};
+
+// Activations in a Format.
+struct EncodedRows {
+  std::byte* data = nullptr;
+  int64_t stride_bytes = 0;
+  std::byte* scales = nullptr;
+  int64_t scale_row_bytes = 0;  // both are strides
+  int64_t scale_block_bytes = 0;
+  const float* tensor_scale = nullptr;
+  Format format;
+
+  SHUNT_HD std::byte* row(int64_t index) const { return data + index * stride_bytes; }
+  SHUNT_HD std::byte* scale(int64_t index, int64_t block) const {
+    return scales + index * scale_row_bytes + block * scale_block_bytes;
+  }
+};
+
+// One [n, k] matrix per expert. All strides are in bytes, but for the bias's.
+struct Weights {
+  const std::byte* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t expert_stride = 0;
+  const std::byte* scales = nullptr;
+  int64_t scale_row_stride = 0;
+  int64_t scale_expert_stride = 0;
+  const float* tensor_scales = nullptr;
+  const float* bias = nullptr;
+  int64_t bias_expert_stride = 0;
+  Format format;
+
+  SHUNT_HD const std::byte* row(int expert, int64_t n) const { return data + expert * expert_stride + n * row_stride; }
+  SHUNT_HD const std::byte* row_scales(int expert, int32_t n) const {
+    return scales + expert * scale_expert_stride + n / format.weight_block_rows() * scale_row_stride;
+  }
+};
+
+}  // namespace shunt

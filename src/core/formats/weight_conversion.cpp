@@ -1,0 +1,90 @@
+#include "core/formats/weight_conversion.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cstring>
+#include <vector>
+
+#include "core/base/arguments.h"
+#include "core/formats/block_scale.h"
+#include "core/formats/encoding.h"
+
+namespace shunt {
+namespace {
+
+// Makes the largest block scale the largest E4M3.
+float nvfp4_tensor_scale(const RowReader& read_row, int64_t n, int64_t k) {
+  constexpr float kSmallest = 0x1p-100F;  // times any E4M3, it still has a finite reciprocal
+  std::vector<float> values(k);
+  float largest = 0.0F;
+  for (int64_t row = 0; row < n; ++row) {
+    read_row(row, values);
+    largest = larger(largest, largest_magnitude(values));
+  }
+  if (largest == 0.0F) return 1.0F;
+  return larger(smaller(largest, FLT_MAX) / (kLargestE4m3 * kLargestE2m1), kSmallest);
+}
+
+void convert_by_rows(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
+  std::vector<float> values(k);
+  for (int64_t row = 0; row < n; ++row) {
+    read_row(row, values);
+    encode(values, output, row, 0);
+  }
+}
+
+// Here a row of `output`'s scales serves 128 rows of codes.
+void convert_by_squares(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
+  const Format format = output.format;
+  std::vector<float> band(std::min<int64_t>(n, kFp8Block) * k);
+  for (int64_t first_row = 0; first_row < n; first_row += kFp8Block) {
+    const int64_t height = std::min<int64_t>(n - first_row, kFp8Block);
+    for (int64_t row = 0; row < height; ++row) read_row(first_row + row, std::span(band).subspan(row * k, k));
+
+    for (int64_t column = 0; column < k; column += kFp8Block) {
+      const auto piece = [&](int64_t row) {
+        return std::span(band).subspan(row * k + column, std::min<int64_t>(k - column, kFp8Block));
+      };
+      float largest = 0.0F;
+      for (int64_t row = 0; row < height; ++row) largest = larger(largest, largest_magnitude(piece(row)));
+      const BlockScale scale = block_scale(format, largest);
+      std::memcpy(output.scale(first_row / kFp8Block, column / kFp8Block), &scale.stored, format.scale_bytes());
+      for (int64_t row = 0; row < height; ++row) {
+        store_codes(piece(row), scale.multiplier, format, output.row(first_row + row) + column);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+WeightBytes weight_bytes(Format format, int64_t n, int64_t k) {
+  check_enum(format.id, SHUNT_FORMAT_NVFP4, "format");
+  check_range(n, 0, SHUNT_MAX_ROWS, "n");
+  check_range(k, 0, SHUNT_MAX_WIDTH, "k");
+  check_multiple(k, format.width_multiple(), "k");
+  const int64_t scales = ceil_div(n, format.weight_block_rows()) * format.blocks(k);
+  return {.data = static_cast<size_t>(n * format.code_bytes(k)),
+          .scales = static_cast<size_t>(scales * format.scale_bytes())};
+}
+
+float convert_weights(const RowReader& read_row, int64_t n, int64_t k, Format format, std::byte* data,
+                      std::byte* scales) {
+  if (n == 0 || k == 0) return 1.0F;
+  const float tensor_scale = format.id == SHUNT_FORMAT_NVFP4 ? nvfp4_tensor_scale(read_row, n, k) : 1.0F;
+  const EncodedRows output{.data = data,
+                           .stride_bytes = format.code_bytes(k),
+                           .scales = scales,
+                           .scale_row_bytes = format.blocks(k) * format.scale_bytes(),
+                           .scale_block_bytes = format.scale_bytes(),
+                           .tensor_scale = &tensor_scale,
+                           .format = format};
+  if (format.weight_block_rows() == 1) {
+    convert_by_rows(read_row, n, k, output);
+  } else {
+    convert_by_squares(read_row, n, k, output);
+  }
+  return tensor_scale;
+}
+
+}  // namespace shunt

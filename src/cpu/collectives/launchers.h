@@ -1,0 +1,15 @@
+// The CPU backend's launchers for the collectives.
+#pragma once
+
+#include "core/collectives/accumulator.h"
+#include "core/collectives/all_gather.h"
+#include "core/collectives/reduce_scatter.h"
+#include "core/device/device.h"
+
+namespace shunt::cpu {
+
+void launch(Device& device, Stream stream, const AccumulatorParams& params);
+void launch(Device& device, Stream stream, const AllGatherParams& params);
+void launch(Device& device, Stream stream, const ReduceScatterParams& params);
+
+}  // namespace shunt::cpu

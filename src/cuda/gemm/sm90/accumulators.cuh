@@ -1,0 +1,84 @@
+// A math thread's share of a tile, as two blocks of wgmma results.
+#pragma once
+
+#include "cuda/gemm/sm90/block.cuh"
+#include "cuda/ptx/wgmma.cuh"
+
+namespace shunt::cuda::sm90 {
+
+// Swapped, a warpgroup has one half of B, and a block is 64 of those rows by up to 128 rows of A.
+// Upright, a warpgroup has 64 rows of A, and a block is those by one half of B.
+template <bool kIsUpright>
+struct Sums {
+  static constexpr bool kUpright = kIsUpright;
+  static constexpr int kBlocks = 2;
+  static constexpr int kPerBlock = kMaxTileM / 2;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockBytes = kBlockRows * kSwizzleBytes;  // of a block's rows in a stage
+
+  // All cleared, even for a short tile: ptxas keeps a register that is read but never written alive from the kernel's
+  // start.
+  float blocks[kBlocks][kPerBlock] = {};
+
+  // Where an element belongs: its half of B, its row of the tile, that is of A, and its column of that half.
+  SHUNT_DEVICE static int half(int warpgroup, int block) { return kUpright ? block : warpgroup; }
+  SHUNT_DEVICE static int row(int element) {
+    return kUpright ? along_m(thread_index() / kWarpSize, element) : along_n(element);
+  }
+  SHUNT_DEVICE static int column(int block, int element) {
+    return kUpright ? along_n(element) : along_m(block * 4 + thread_index() / kWarpSize % 4, element);
+  }
+
+  template <int kCount>
+  SHUNT_DEVICE void pin() {
+#pragma unroll
+    for (auto& block : blocks) wgmma::pin<kCount>(block);
+  }
+
+  // Replaces each sum of a block by update(sum, value(index)), where index is its row if kByRow and else its column.
+  template <bool kByRow, class Value, class Update>
+  SHUNT_DEVICE void transform(int block, const Value& value, const Update& update) {
+    const auto value_at = [&](int element) { return value(kByRow ? row(element) : column(block, element)); };
+    float* sums = blocks[block];
+    if constexpr (kByRow == kUpright) {
+      const float values[2] = {value_at(0), value_at(2)};
+#pragma unroll
+      for (int i = 0; i < kPerBlock; ++i) sums[i] = update(sums[i], values[i / 2 % 2]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kPerBlock; i += 4) {
+        const float values[2] = {value_at(i), value_at(i + 1)};
+#pragma unroll
+        for (int j = 0; j < 4; ++j) sums[i + j] = update(sums[i + j], values[j % 2]);
+      }
+    }
+  }
+
+ private:
+  SHUNT_DEVICE static int along_m(int warp, int element) { return warp * 16 + element / 2 % 2 * 8 + lane_index() / 4; }
+  SHUNT_DEVICE static int along_n(int element) { return element / 4 * 8 + lane_index() % 4 * 2 + element % 2; }
+};
+
+using Accumulators = Sums<false>;
+using UprightAccumulators = Sums<true>;
+
+// sums = sums * tensor scale + bias, where the weights have either. `second` is the second half's.
+template <bool kUpright>
+SHUNT_DEVICE void finish_products(const Weights& first, const Weights& second, const Job& job, int warpgroup,
+                                  Sums<kUpright>& sums) {
+#pragma unroll
+  for (int block = 0; block < sums.kBlocks; ++block) {
+    const int half = sums.half(warpgroup, block);
+    const Weights& weights = half == 0 ? first : second;
+    if (weights.bias == nullptr && weights.tensor_scales == nullptr) [[likely]]
+      continue;
+    const float scale = weights.tensor_scales != nullptr ? weights.tensor_scales[job.expert] : 1.0F;
+    const float* bias = weights.bias + job.expert * weights.bias_expert_stride + job.columns[half];
+    const int columns = weights.bias != nullptr && job.adds_bias ? job.n - job.columns[half] : 0;
+    sums.template transform</*kByRow=*/false>(
+        block, [&](int column) { return column < columns ? bias[column] : 0.0F; },
+        [&](float sum, float addend) { return fmaf(sum, scale, addend); });
+  }
+}
+
+}  // namespace shunt::cuda::sm90

@@ -1,0 +1,130 @@
+// A math warpgroup's walk along K in FP8. Each 128 of K is summed on its own, then scaled into the F32 sums; meanwhile
+// the other warpgroup has the tensor cores. That leaves no time for anything else, so all else is done under a wgmma.
+#pragma once
+
+#include "cuda/gemm/sm90/accumulators.cuh"
+#include "cuda/gemm/sm90/scales.cuh"
+#include "cuda/ptx/wgmma.cuh"
+
+namespace shunt::cuda::sm90 {
+
+// The products of both operands' scales that a thread needs in one stage; a half is one scale block of B. Upright it
+// has two rows of A and both halves. Swapped it has one half and a quarter of all rows, which it must fetch through the
+// shared memory that wgmma already saturates.
+template <int kRows, bool kUpright>
+struct ScaleProducts {
+  static constexpr int kCount = kUpright ? 4 : kRows / 4;
+
+  float values[kCount];
+
+  // Of the thread's first row. The shuffle changes nothing, but ptxas cannot repeat it between two wgmmas.
+  SHUNT_DEVICE static int own_offset() {
+    return __shfl_sync(kAllLanes, Fp8TokenScales::offset(Sums<kUpright>::row(0)), lane_index());
+  }
+
+  SHUNT_DEVICE void load(SharedAddress scales, int own_offset, int warpgroup) {
+    const auto of_half = [&](int half) { return __uint_as_float(load_shared(scales + Fp8WeightScales::offset(half))); };
+    const SharedAddress first = scales + own_offset;
+    const auto at = [&](int row) { return first + Fp8TokenScales::offset(row) - Fp8TokenScales::offset(0); };
+    if constexpr (kUpright) {
+      const float halves[2] = {of_half(0), of_half(1)};
+      const float rows[2] = {__uint_as_float(load_shared(at(0))), __uint_as_float(load_shared(at(8)))};
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) values[i] = rows[i % 2] * halves[i / 2];
+    } else {
+      const float half = of_half(warpgroup);
+#pragma unroll
+      for (int i = 0; i < kCount; i += 4) {
+        const uint4 four = load_shared_vector(at(i / 4 * kRowQuantum));
+        values[i + 0] = __uint_as_float(four.x) * half;
+        values[i + 1] = __uint_as_float(four.y) * half;
+        values[i + 2] = __uint_as_float(four.z) * half;
+        values[i + 3] = __uint_as_float(four.w) * half;
+      }
+    }
+    wgmma::pin<kCount>(values);
+  }
+
+  SHUNT_DEVICE float of(int block, int element) const {
+    return values[kUpright ? block * 2 + element / 2 % 2 : element / 4 * 2 + element % 2];
+  }
+};
+
+// Where a stage's operands are, and whether they have landed.
+template <bool kUpright>
+struct Fp8Stage {
+  wgmma::Operand weights;
+  wgmma::Operand tokens;
+  bool is_full;
+
+  SHUNT_DEVICE Fp8Stage(const Pipeline<SHUNT_FORMAT_FP8>& pipeline, int warpgroup)
+      : weights(pipeline.b_half(Sums<kUpright>::half(warpgroup, 0))),
+        tokens(pipeline.a_span(0) + (kUpright ? warpgroup * Accumulators::kBlockBytes : 0)),
+        is_full(pipeline.is_full()) {
+    weights.pin();
+    tokens.pin();
+  }
+
+  template <class Instruction>
+  SHUNT_DEVICE void issue(float* partial, int block, int offset) const {
+    constexpr int kBlockBytes = kUpright ? kHalfN * kSwizzleBytes : Accumulators::kBlockBytes;
+    const uint64_t b = weights.descriptor(block * kBlockBytes + offset);
+    const uint64_t a = tokens.descriptor(offset);
+    wgmma::issue<Instruction>(partial, offset > 0, kUpright ? a : b, kUpright ? b : a);
+  }
+};
+
+template <int kRows, bool kUpright>
+SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_FP8>& pipeline, const Parameters&, const Job& job, int warpgroup,
+                           Sums<kUpright>& sums) {
+  constexpr int kColumns = kUpright ? kHalfN : kRows;  // of a wgmma
+  constexpr int kBlocks = Accumulators::kBlocks;
+  constexpr int kAtOnce = kRows <= 48 ? kBlocks : 1;  // a short wgmma is mostly latency, and leaves registers over
+  using Instruction = typename wgmma::Instructions<kColumns>::Fp8;
+  float partials[kAtOnce][kColumns / 2] = {};
+  const auto pin_partials = [&] {
+#pragma unroll
+    for (auto& partial : partials) wgmma::pin<kColumns / 2>(partial);
+  };
+  sums.template pin<kColumns / 2>();  // or ptxas clears them twice, once for the case of no k-tiles
+  const int own_scales = ScaleProducts<kRows, kUpright>::own_offset();
+  Fp8Stage<kUpright> stage(pipeline, warpgroup);
+#pragma unroll 1
+  for (int left = uniform(job.k_tiles.count); left > 0; --left) {
+    const int slot = pipeline.slot();
+    ScaleProducts<kRows, kUpright> scales;
+    if (!stage.is_full) pipeline.wait_until_full();
+#pragma unroll
+    for (int first = 0; first < kBlocks; first += kAtOnce) {
+      const bool is_last = first + kAtOnce == kBlocks;
+      pin_partials();
+      wgmma::begin();
+#pragma unroll
+      for (int offset = 0; offset < kSwizzleBytes; offset += wgmma::kStepBytes) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) stage.template issue<Instruction>(partials[i], first + i, offset);
+      }
+      wgmma::commit();
+      // Keeps ptxas from moving what follows to where it would hold up a wgmma.
+      __syncwarp();
+      if (first == 0) scales.load(pipeline.scales(), own_scales, warpgroup);
+      if (is_last) {
+        pipeline.advance();
+        stage = {pipeline, warpgroup};
+        __syncwarp();  // likewise what came before; and every lane has read its scales before the release
+      }
+      wgmma::wait<0>();
+      pin_partials();
+      if (is_last) pipeline.release(slot);
+#pragma unroll
+      for (int block = first; block < first + kAtOnce; ++block) {
+#pragma unroll
+        for (int i = 0; i < kColumns / 2; ++i) {
+          sums.blocks[block][i] = fmaf(partials[block - first][i], scales.of(block, i), sums.blocks[block][i]);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace shunt::cuda::sm90

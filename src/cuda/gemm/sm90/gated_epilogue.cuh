@@ -1,0 +1,191 @@
+// Applies the activation to a tile's gate and up, and encodes the result as the next GEMM's A. A tile's 128 columns are
+// one FP8 scale block.
+#pragma once
+
+#include "core/formats/block_scale.h"
+#include "cuda/gemm/sm90/staging.cuh"
+
+namespace shunt::cuda::sm90 {
+
+// Calls body(activation) with the commonest kinds as constants, which leave no branch.
+template <class Body>
+SHUNT_DEVICE void with_activation(const Activation& general, const Body& body) {
+  if (general.is_plain_swiglu()) [[likely]] {
+    body([](float gate, float up) { return times_sigmoid(gate, gate) * up; });
+  } else if (general.kind == SHUNT_ACTIVATION_GPT_OSS) {
+    body(Activation{SHUNT_ACTIVATION_GPT_OSS, general.limit});
+  } else {
+    body(general);
+  }
+}
+
+// The tile's place in the next GEMM's A. Nothing is stored past its last row or column.
+template <shunt_format kRowFormat>
+struct ActivatedTile {
+  const EncodedRows& output;
+  const Job& job;
+
+  // Gives what the row's values are multiplied by. Only one of the lanes that share a row `records` its scale.
+  SHUNT_DEVICE float store_scale(int row, float largest, bool records) const {
+    const BlockScale scale = f32_scale(largest);
+    if (records && row < job.rows) {
+      *reinterpret_cast<uint32_t*>(output.scale(job.first_row + row, job.columns[0] / kFp8Block)) = scale.stored;
+    }
+    return scale.multiplier;
+  }
+
+  struct Row {
+    std::byte* codes;
+    int columns;
+
+    template <class Codes>
+    SHUNT_DEVICE void store(int column, const Codes& value) const {
+      if (column < columns) *reinterpret_cast<Codes*>(codes + Format{kRowFormat}.code_bytes(column)) = value;
+    }
+  };
+
+  SHUNT_DEVICE Row row(int row) const {
+    return {output.row(job.first_row + row) + Format{kRowFormat}.code_bytes(job.columns[0]),
+            row < job.rows ? job.n - job.columns[0] : 0};
+  }
+};
+
+// Upright, a thread has both the gate and the up of its elements, and a quad has two whole rows.
+template <shunt_format kRowFormat>
+SHUNT_DEVICE void activate(const GatedOutput& output, const Job& job, int /*warpgroup*/, UprightAccumulators& sums) {
+  constexpr int kItems = kHalfN / kItemElements;
+  auto& [values, ups] = sums.blocks;
+  const ActivatedTile<kRowFormat> tile{output.rows, job};
+  const typename ActivatedTile<kRowFormat>::Row rows[2] = {tile.row(sums.row(0)), tile.row(sums.row(2))};
+  const auto pair_in = [&](int row, int item) {
+    return float2{values[4 * item + 2 * row], values[4 * item + 2 * row + 1]};
+  };
+  float largest[2] = {};
+  with_activation(output.activation, [&](const auto& activation) {
+#pragma unroll
+    for (int i = 0; i < sums.kPerBlock; ++i) {
+      const float2 rounded = unpack_pair<SHUNT_DTYPE_BF16>(pack_pair<SHUNT_DTYPE_BF16>(values[i], ups[i]));
+      values[i] = activation(rounded.x, rounded.y);
+      largest[i / 2 % 2] = fmaxf(largest[i / 2 % 2], fabsf(values[i]));
+    }
+  });
+
+  const int in_quad = lane_index() % 4;
+  uint32_t words[4];
+  if constexpr (kRowFormat == SHUNT_FORMAT_FP8) {
+    // The even lanes work out the first row's scale, and the odd ones the second's.
+    const float both[2] = {max_over_lanes<4>(largest[0]), max_over_lanes<4>(largest[1])};
+    const bool is_odd = in_quad % 2 == 1;
+    const float own = tile.store_scale(sums.row(is_odd ? 2 : 0), is_odd ? both[1] : both[0], in_quad < 2);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float multiplier = __shfl_sync(kAllLanes, own, row, 4);
+#pragma unroll
+      for (int item = 0; item < kItems; item += 8) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          words[i] = to_e4m3(pair_in(row, item + 2 * i), multiplier) |
+                     to_e4m3(pair_in(row, item + 2 * i + 1), multiplier) << 16;
+        }
+        transpose_in_quad(words);
+        rows[row].store((item + 2 * in_quad) * kItemElements,
+                        uint4{__byte_perm(words[0], words[1], 0x5410), __byte_perm(words[2], words[3], 0x5410),
+                              __byte_perm(words[0], words[1], 0x7632), __byte_perm(words[2], words[3], 0x7632)});
+      }
+    }
+  } else {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+#pragma unroll
+      for (int item = 0; item < kItems; item += 4) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          words[i] = pack_pair<SHUNT_DTYPE_BF16>(pair_in(row, item + i).x, pair_in(row, item + i).y);
+        }
+        transpose_in_quad(words);
+        rows[row].store((item + in_quad) * kItemElements, uint4{words[0], words[1], words[2], words[3]});
+      }
+    }
+  }
+}
+
+// Each of kLanes lanes takes a share of one staged row.
+template <shunt_format kRowFormat, int kLanes>
+SHUNT_DEVICE void activate_row(const GatedOutput& output, const Job& job, const StagedChunk<SHUNT_DTYPE_BF16>& chunk,
+                               int row) {
+  constexpr int kItems = kHalfN / kItemElements / kLanes;
+  const auto column_of = [](int item) { return (item * kLanes + lane_index() % kLanes) * kItemElements; };
+  Item items[kItems];
+  with_activation(output.activation, [&](const auto& activation) {
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      const auto read = [&](int half) {
+        const uint4 vector = load_shared_vector(chunk.at(row % chunk.kRows, half, column_of(item)));
+        return StoredItem<SHUNT_DTYPE_BF16>{{vector}}.widen();
+      };
+      const Item gate = read(0);
+      const Item up = read(1);
+#pragma unroll
+      for (int i = 0; i < kItemElements; ++i) items[item].values[i] = activation(gate.values[i], up.values[i]);
+    }
+  });
+  const ActivatedTile<kRowFormat> tile{output.rows, job};
+  const auto destination = tile.row(row);
+  if constexpr (kRowFormat == SHUNT_FORMAT_FP8) {
+    float largest = 0.0F;
+#pragma unroll
+    for (const Item& item : items) largest = fmaxf(largest, item.largest_magnitude());
+    const float multiplier = tile.store_scale(row, max_over_lanes<kLanes>(largest), lane_index() % kLanes == 0);
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) destination.store(column_of(item), to_e4m3(items[item], multiplier));
+  } else {
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      destination.store(column_of(item), StoredItem<SHUNT_DTYPE_BF16>::round(items[item]).vectors[0]);
+    }
+  }
+}
+
+// Swapped, one warpgroup has the gate and the other the up. They meet in shared memory, a chunk at a time.
+template <shunt_format kRowFormat>
+SHUNT_DEVICE void activate(const GatedOutput& output, const Job& job, int warpgroup, const Accumulators& sums) {
+  using Chunk = StagedChunk<SHUNT_DTYPE_BF16>;
+  constexpr int kBarrier = 1;
+  const Chunk chunk{shared_address(shared_memory().staging), false};
+  const int rows = uniform(job.rows);
+#pragma unroll 1
+  for (int first = 0; first < rows; first += Chunk::kRows) {
+    sync_threads(kBarrier, kMathThreads);  // the last chunk has been read
+    if (first == 0) {
+      chunk.write(sums, warpgroup, 0, rows);
+    } else {
+      chunk.write(sums, warpgroup, Chunk::kRows, rows);
+    }
+    sync_threads(kBarrier, kMathThreads);
+    // Few rows are spread over more lanes each.
+    const auto share_out = [&]<int kLanes> {
+      const int row = first + thread_index() / kLanes;
+      if (uniform(row) < rows) activate_row<kRowFormat, kLanes>(output, job, chunk, row);
+    };
+    if (rows - first <= kRowQuantum) {
+      share_out.template operator()<kMathThreads / kRowQuantum>();
+    } else {
+      share_out.template operator()<kMathThreads / Chunk::kRows>();
+    }
+  }
+}
+
+template <shunt_format kRowFormat>
+struct GatedEpilogue {
+  static constexpr bool kHasSender = false;
+
+  template <shunt_format kFormat, bool kUpright>
+  SHUNT_DEVICE void run(Pipeline<kFormat>&, const Parameters& parameters, const Job& job, int warpgroup,
+                        Sums<kUpright>& sums) const {
+    if (uniform(job.columns[0] >= job.n)) return;
+    finish_products(parameters.gemm.b, parameters.gemm.gated.up, job, warpgroup, sums);
+    activate<kRowFormat>(parameters.gemm.gated, job, warpgroup, sums);
+  }
+};
+
+}  // namespace shunt::cuda::sm90

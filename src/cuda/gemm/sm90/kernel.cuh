@@ -1,0 +1,136 @@
+// The grouped GEMM: one persistent block per SM, specialised by warp.
+//
+//   scheduler --jobs--> B loader, A loader --stages--> two math warpgroups --chunks--> sender
+#pragma once
+
+#include "cuda/gemm/sm90/bf16_mainloop.cuh"
+#include "cuda/gemm/sm90/dequantising_mainloop.cuh"
+#include "cuda/gemm/sm90/fp8_mainloop.cuh"
+#include "cuda/gemm/sm90/gated_epilogue.cuh"
+#include "cuda/gemm/sm90/kernels.h"
+#include "cuda/gemm/sm90/linear_epilogue.cuh"
+#include "cuda/gemm/sm90/loaders.cuh"
+#include "cuda/gemm/sm90/scheduler.cuh"
+#include "cuda/gemm/sm90/sender.cuh"
+#include "cuda/gemm/sm90/streaming_mainloop.cuh"
+
+namespace shunt::cuda::sm90 {
+
+// The block starts with 168 registers a thread, and shares them out. FP8 keeps two sets of sums.
+template <shunt_format kFormat>
+constexpr int kMathRegisters = kFormat == SHUNT_FORMAT_FP8 ? 232 : 216;
+template <shunt_format kFormat>
+constexpr int kProducerRegisters = 3 * 168 - 2 * kMathRegisters<kFormat>;
+
+template <shunt_format kFormat, class Epilogue>
+SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
+  const GemmConfig& config = parameters.gemm.config;
+  Control& control = shared_memory().control;
+  if (thread_index() < config.pipeline_stages) {
+    control.full[thread_index()].init(kFullArrivals<kFormat>);
+    control.empty[thread_index()].init(kMathThreads + (config.cta_group == 2 ? kMathWarps : 0));
+  }
+  if (thread_index() < kSchedulerStages) {
+    control.job_full[thread_index()].init(1);
+    control.job_empty[thread_index()].init(kMathThreads + (Epilogue::kHasSender ? 3 : 2) * kWarpSize);
+  }
+  if (thread_index() < Panel::kNumBuffers) control.panel_empty[thread_index()].init(kMathThreads);
+  if (thread_index() == 0) {
+    control.nearly_loaded.init(config.cta_group);
+    control.claimed.init(1);
+    control.staged.init(kMathThreads);
+    control.sent.init(kWarpSize);
+  }
+  if (thread_index() < kWarpSize) {
+    Barrier::publish_inits();
+  } else if (thread_index() == kWarpSize) {
+    prefetch_map(parameters.b_maps[0]);
+    prefetch_map(parameters.b_maps[1]);
+    prefetch_map(parameters.a_map);
+    if (parameters.has_c_map) prefetch_map(parameters.c_map);
+  }
+  __syncwarp();
+  if (config.cta_group == 1) {
+    __syncthreads();
+  } else {
+    sync_cluster();
+  }
+}
+
+template <shunt_format kFormat>
+constexpr int kMostSwapAbRows = most_swap_ab_rows({kFormat});
+
+// Runs the mainloop of the least height that holds the job's rows.
+template <int kLeast, int kMost, shunt_format kFormat>
+SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
+                                int warpgroup, Accumulators& sums) {
+  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_bits() == 4) {
+    if (rows <= kMost / 2) {
+      stream<kMost / 2>(pipeline, parameters, job, warpgroup, sums);
+    } else {
+      stream<kMost>(pipeline, parameters, job, warpgroup, sums);
+    }
+  } else if constexpr (kLeast == kMost) {
+    multiply<kMost>(pipeline, parameters, job, warpgroup, sums);
+  } else {
+    constexpr int kMiddle = (kLeast + kMost) / 2 / kRowQuantum * kRowQuantum;
+    if (rows <= kMiddle) {
+      multiply_rows<kLeast, kMiddle>(pipeline, parameters, job, rows, warpgroup, sums);
+    } else {
+      multiply_rows<kMiddle + kRowQuantum, kMost>(pipeline, parameters, job, rows, warpgroup, sums);
+    }
+  }
+}
+
+template <shunt_format kFormat, class Epilogue>
+__global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_constant__ Parameters parameters) {
+  set_up_block<kFormat, Epilogue>(parameters);
+  const int warp = warp_index();
+  if (warp < kMathWarps) {
+    grow_registers<kMathRegisters<kFormat>>();
+    wait_for_previous_kernel();
+    const int warpgroup = warp / 4;
+    Pipeline<kFormat> pipeline(parameters);
+    Epilogue epilogue;
+    for_each_job([&](const Job& job) {
+      const int rows = uniform(job.rows);
+      if constexpr (kMostSwapAbRows<kFormat> < kMaxTileM) {
+        if (rows > kMostSwapAbRows<kFormat>) {
+          UprightAccumulators sums;
+          multiply<kMaxTileM>(pipeline, parameters, job, warpgroup, sums);
+          return epilogue.run(pipeline, parameters, job, warpgroup, sums);
+        }
+      }
+      Accumulators sums;
+      multiply_rows<kRowQuantum, kMostSwapAbRows<kFormat>>(pipeline, parameters, job, rows, warpgroup, sums);
+      epilogue.run(pipeline, parameters, job, warpgroup, sums);
+    });
+  } else {
+    shrink_registers<kProducerRegisters<kFormat>>();
+    if (warp == kSenderWarp) {
+      follow_previous_kernel();
+    } else {
+      wait_unless(warp != kTokenWarp && parameters.gemm.early_weights);
+    }
+    if (warp == kSchedulerWarp) {
+      schedule_jobs(parameters);
+    } else if (warp == kWeightWarp) {
+      load_weights<kFormat>(parameters);
+    } else if (warp == kTokenWarp) {
+      load_tokens<kFormat>(parameters);
+    } else if (warp == kSenderWarp) {
+      report_bad_groups(parameters.gemm.groups);
+      if constexpr (Epilogue::kHasSender) send_tiles<kFormat>(parameters);
+    }
+  }
+}
+
+// Each format's pair is compiled in a file of its own.
+template <shunt_format kFormat>
+Kernels make_kernels() noexcept {
+  using Gated = GatedEpilogue<Format{kFormat}.activations().id>;
+  return {KernelEntry(grouped_gemm<kFormat, LinearEpilogue>, Ring::kSharedBytes),
+          KernelEntry(grouped_gemm<kFormat, Gated>, Ring::kSharedBytes)};
+}
+
+}  // namespace shunt::cuda::sm90

@@ -1,0 +1,172 @@
+// Launches the grouped GEMM: encodes its tensor maps, on the host or, for the general layout, in a kernel before it.
+#include <array>
+#include <cuda/ptx>
+
+#include "cuda/gemm/sm90/block.cuh"
+#include "cuda/gemm/sm90/kernels.h"
+#include "cuda/launch.h"
+#include "cuda/launchers.h"
+
+namespace shunt::cuda {
+namespace {
+
+using sm90::Parameters;
+using sm90::PreparedGroup;
+
+// Extents and boxes go from the innermost dimension out; strides are those of the outer ones, in bytes.
+template <size_t kDims>
+CUtensorMap encode_map(CUtensorMapDataType type, const void* data, const std::array<int64_t, kDims>& extents,
+                       const std::array<int64_t, kDims - 1>& strides, const std::array<int32_t, kDims>& box,
+                       CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B,
+                       CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B) {
+  static const auto encode =
+      reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(driver_function("cuTensorMapEncodeTiled"));
+  constexpr std::array<cuuint32_t, 3> kEveryElement = {1, 1, 1};
+  CUtensorMap map;
+  check(encode(&map, type, kDims, const_cast<void*>(data), reinterpret_cast<const cuuint64_t*>(extents.data()),
+               reinterpret_cast<const cuuint64_t*>(strides.data()), reinterpret_cast<const cuuint32_t*>(box.data()),
+               kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "cuTensorMapEncodeTiled");
+  return map;
+}
+
+// A and B are mapped as bytes, whatever their format.
+CUtensorMap map_tokens(const EncodedRows& a, int32_t rows, int32_t k, const Ring& ring) {
+  return encode_map<2>(CU_TENSOR_MAP_DATA_TYPE_UINT8, a.data, {a.format.code_bytes(k), rows}, {a.stride_bytes},
+                       {kSwizzleBytes, ring.a_box_rows()});
+}
+
+// B comes from HBM, so L2 fetches two stages' worth of a row at a time.
+CUtensorMap map_weights(const Weights& b, int32_t experts, int32_t n, int32_t k, const Ring& ring) {
+  const bool is_narrow = ring.b_row_bytes() < kSwizzleBytes;
+  return encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT8, b.data, {b.format.code_bytes(k), n, experts},
+                       {b.row_stride, b.expert_stride}, {ring.b_row_bytes(), kHalfN, 1},
+                       is_narrow ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
+                       is_narrow ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+}
+
+CUtensorMap map_output(const Matrix& c, int64_t rows, int32_t n) {
+  constexpr std::array kTypes = {CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+                                 CU_TENSOR_MAP_DATA_TYPE_FLOAT32};
+  const Staging staging{bytes_of(c.dtype)};
+  return encode_map<2>(kTypes[c.dtype], c.data, {n, rows}, {c.stride_bytes}, {staging.stage_n(), staging.tma_bm()});
+}
+
+template <int kDim>
+SHUNT_DEVICE void set_extent(CUtensorMap& map, int64_t extent) {
+  ::cuda::ptx::tensormap_replace_global_dim(::cuda::ptx::space_global, &map, ::cuda::ptx::n32_t<kDim>{},
+                                            static_cast<uint32_t>(extent));
+}
+
+template <int kDim>
+SHUNT_DEVICE void set_outer_dimension(CUtensorMap& map, int64_t extent, int64_t stride_bytes) {
+  set_extent<kDim>(map, extent);
+  ::cuda::ptx::tensormap_replace_global_stride(::cuda::ptx::space_global, &map, ::cuda::ptx::n32_t<kDim - 1>{},
+                                               static_cast<uint64_t>(stride_bytes));
+}
+
+// A thread for each group checks its operands, and patches them into copies of the parameters' maps.
+__global__ void prepare_general_groups(const __grid_constant__ Parameters parameters) {
+  follow_previous_kernel();
+  const GemmParams& gemm = parameters.gemm;
+  const int group = block_index() * block_threads() + thread_index();
+  if (group >= gemm.groups.num_groups) return;
+  const Problem problem = gemm.groups[group];
+  if (problem.m == 0 || problem.n == 0) return;
+  const GeneralGroup operands = general_group(gemm, group, problem);
+  PreparedGroup& prepared = reinterpret_cast<PreparedGroup*>(gemm.tensor_maps)[group];
+  prepared.a_map = parameters.a_map;
+  prepared.b_map = parameters.b_maps[0];
+  prepared.operands = operands;
+  if (!operands.valid || problem.k == 0) return;
+
+  const int64_t batches = problem.l / gemm.groups.split_k;
+  ::cuda::ptx::tensormap_replace_global_address(::cuda::ptx::space_global, &prepared.a_map, operands.a.data);
+  set_extent<0>(prepared.a_map, operands.a.format.code_bytes(problem.k));
+  set_outer_dimension<1>(prepared.a_map, batches * problem.m, operands.a.stride_bytes);
+  ::cuda::ptx::tensormap_replace_global_address(::cuda::ptx::space_global, &prepared.b_map, operands.b.data);
+  set_extent<0>(prepared.b_map, operands.b.format.code_bytes(problem.k));
+  set_outer_dimension<1>(prepared.b_map, problem.n, operands.b.row_stride);
+  set_outer_dimension<2>(prepared.b_map, batches, operands.b.expert_stride);
+  // Pairs with acquire_map in the loader warps.
+  ::cuda::ptx::fence_proxy_tensormap_generic(::cuda::ptx::sem_release, ::cuda::ptx::scope_gpu);
+}
+
+const KernelEntry kPrepareGeneralGroups(prepare_general_groups);
+
+// Maps for prepare_general_groups to copy and patch. Nothing is read through them.
+void encode_templates(const GemmParams& gemm, const Ring& ring, Parameters& parameters) {
+  constexpr int32_t kExtent = 256;
+  EncodedRows a = gemm.a;
+  a.data = gemm.tensor_maps;
+  a.stride_bytes = a.format.code_bytes(kExtent);
+  Weights b = gemm.b;
+  b.data = gemm.tensor_maps;
+  b.row_stride = b.format.code_bytes(kExtent);
+  b.expert_stride = kExtent * b.row_stride;
+  parameters.a_map = map_tokens(a, kExtent, kExtent, ring);
+  parameters.b_maps[0] = parameters.b_maps[1] = map_weights(b, 2, kExtent, kExtent, ring);
+}
+
+void encode_maps(const GemmParams& gemm, const Ring& ring, Parameters& parameters) {
+  const Groups& groups = gemm.groups;
+  if (groups.k > 0) {
+    const int32_t experts = groups.layout == GroupLayout::kPartitioned ? 1 : groups.num_groups;
+    parameters.a_map = map_tokens(gemm.a, groups.total_rows(), groups.k, ring);
+    parameters.b_maps[0] = map_weights(gemm.b, experts, groups.n, groups.k, ring);
+    parameters.b_maps[1] =
+        gemm.is_gated() ? map_weights(gemm.gated.up, experts, groups.n, groups.k, ring) : parameters.b_maps[0];
+  }
+  const LinearOutput& output = gemm.linear;
+  parameters.has_c_map = !gemm.is_gated() && output.row_addresses == nullptr && output.part_addresses == nullptr;
+  if (parameters.has_c_map) {
+    const int64_t rows = groups.total_rows() + int64_t{groups.split_k - 1} * output.part_rows;
+    parameters.c_map = map_output(output.c, rows, groups.n);
+  }
+}
+
+const sm90::Kernels& kernels_for(Format format) {
+  switch (format.id) {
+    case SHUNT_FORMAT_FP8: return sm90::kFp8Kernels;
+    case SHUNT_FORMAT_MXFP8: return sm90::kMxfp8Kernels;
+    case SHUNT_FORMAT_MXFP4: return sm90::kMxfp4Kernels;
+    case SHUNT_FORMAT_NVFP4: return sm90::kNvfp4Kernels;
+    default: return sm90::kBf16Kernels;
+  }
+}
+
+}  // namespace
+
+void launch(Device& device, Stream stream, const GemmParams& gemm) {
+  const GemmConfig& config = gemm.config;
+  const Ring ring{gemm.b.format, config.tile_m};
+  const Staging staging{bytes_of(gemm.linear.c.dtype)};
+  Parameters parameters{.gemm = gemm,
+                        .tiling = gemm.tiling(),
+                        .stage_bytes = ring.stage_bytes(),
+                        .scale_bytes = ring.scale_bytes(),
+                        .scales_offset = config.pipeline_stages * ring.stage_bytes(),
+                        .a_box_rows = ring.a_box_rows(),
+                        .a_span_bytes = ring.a_span_bytes(),
+                        .staging = staging,
+                        .chunk_rows = staging.tma_bm()};
+  const CurrentDevice current(device.info().device);  // the driver encodes only with a current context
+  if (gemm.groups.layout == GroupLayout::kGeneral) {
+    constexpr int kThreads = 64;
+    encode_templates(gemm, ring, parameters);
+    launch_on(device, stream, kPrepareGeneralGroups,
+              {.blocks = ceil_div(gemm.groups.num_groups, kThreads), .threads = kThreads}, parameters);
+  } else {
+    encode_maps(gemm, ring, parameters);
+  }
+  const sm90::Kernels& kernels = kernels_for(gemm.b.format);
+  launch_on(device, stream, gemm.is_gated() ? kernels.gated : kernels.linear,
+            {.blocks = config.grid,
+             .threads = sm90::kBlockThreads,
+             .shared_bytes = Ring::kSharedBytes,
+             .cluster = config.cta_group},
+            parameters);
+}
+
+}  // namespace shunt::cuda

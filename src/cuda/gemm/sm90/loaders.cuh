@@ -1,0 +1,101 @@
+// The two loader warps. They are independent, so B can stream in while the kernel that writes A still runs.
+#pragma once
+
+#include "cuda/gemm/sm90/scale_panels.cuh"
+#include "cuda/ptx/tma.cuh"
+
+namespace shunt::cuda::sm90 {
+
+// Each loader's TMA lane, and each lane that copies scales.
+template <shunt_format kFormat>
+constexpr int kFullArrivals = 2 + WeightScales<kFormat>::kLanes + TokenScales<kFormat>::kLanes;
+
+template <shunt_format kFormat>
+SHUNT_DEVICE void load_weights(const Parameters& parameters) {
+  constexpr Ring kRing = Pipeline<kFormat>::kRing;
+  Pipeline<kFormat> pipeline(parameters);
+  constexpr int kTilesOfNotice = 4;  // about as long as it takes to claim and describe a tile
+  // Only a scheduler that claims tiles waits for this, and a barrier's phase may not pass unobserved.
+  const auto ask_for_a_job = [&] {
+    if (parameters.gemm.tile_counter != nullptr) shared_memory().control.nearly_loaded.arrive_in(0);
+  };
+  for_each_job([&](const Job& job) {
+    const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : parameters.b_maps;
+    const int second_map = job.general != nullptr ? 0 : 1;
+    if (job.general != nullptr && job.group_changed) acquire_map(*maps);
+    const L2Policy policy = job.evicts_weights_first ? L2Policy::evict_first() : L2Policy::normal();
+    WeightScales<kFormat> scales(parameters, job);
+
+    const int end = job.k_tiles.first + job.k_tiles.count;
+    for (int k_tile = job.k_tiles.first; k_tile < end; ++k_tile, pipeline.advance()) {
+      pipeline.wait_until_empty();
+      if (elect_one()) {
+        const int x = k_tile * kRing.b_row_bytes();
+        if (k_tile == larger(end - kTilesOfNotice, job.k_tiles.first)) ask_for_a_job();
+        pipeline.full().arrive_expecting(2 * kRing.half_bytes());
+        if (job.shared == SharedOperand::kB) {
+          const int half = block_in_cluster();
+          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, job.columns[half], job.expert,
+                            pipeline.full());
+        } else {
+          load_box(pipeline.b_half(0), maps[0], x, job.columns[0], job.expert, pipeline.full(), policy);
+          load_box(pipeline.b_half(1), maps[second_map], x, job.columns[1], job.expert, pipeline.full(), policy);
+        }
+      }
+      scales.copy(pipeline);
+      __syncwarp();
+    }
+    if (job.k_tiles.count == 0 && lane_index() == 0) ask_for_a_job();
+    if (job.borrows_stage) pipeline.lend(1 + scales.kLanes);
+  });
+
+  // The other block of a pair arrives on these barriers, so this block must outlive its last arrival.
+  for (int stage = 0; stage < parameters.gemm.config.pipeline_stages; ++stage, pipeline.advance()) {
+    pipeline.wait_until_empty();
+  }
+}
+
+// The rows past a tile's last are whatever lies there. They only reach accumulators that are never stored.
+template <shunt_format kFormat>
+SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
+  constexpr int kSpans = Pipeline<kFormat>::kRing.a_spans();
+  const int box_rows = parameters.a_box_rows;
+  Pipeline<kFormat> pipeline(parameters);
+  for_each_job([&](const Job& job) {
+    const CUtensorMap& map = job.general != nullptr ? job.general->a_map : parameters.a_map;
+    if (job.general != nullptr && job.group_changed) acquire_map(map);
+    const int rows = job.rows;
+    const int first_row = job.first_row;
+    const bool shares = job.shared == SharedOperand::kA;
+    const int bytes = round_up(rows, box_rows) * kSpans * kSwizzleBytes;
+    TokenScales<kFormat> scales(parameters, job);
+
+    const int end = job.k_tiles.first + job.k_tiles.count;
+    for (int k_tile = job.k_tiles.first; k_tile < end; ++k_tile, pipeline.advance()) {
+      pipeline.wait_until_empty();
+      if (elect_one()) {
+        pipeline.full().arrive_expecting(bytes);
+        // Blocks that share A take turns at the boxes.
+#pragma unroll 1
+        for (int row = shares ? block_in_cluster() * box_rows : 0; row < rows;
+             row += shares ? 2 * box_rows : box_rows) {
+#pragma unroll
+          for (int span = 0; span < kSpans; ++span) {
+            const SharedAddress box = pipeline.a_span(span) + row * kSwizzleBytes;
+            const int x = (k_tile * kSpans + span) * kSwizzleBytes;
+            if (shares) {
+              load_box_for_pair(box, map, x, first_row + row, pipeline.full());
+            } else {
+              load_box(box, map, x, first_row + row, pipeline.full());
+            }
+          }
+        }
+      }
+      scales.copy(pipeline);
+      __syncwarp();
+    }
+    if (job.borrows_stage) pipeline.lend(1 + scales.kLanes);
+  });
+}
+
+}  // namespace shunt::cuda::sm90

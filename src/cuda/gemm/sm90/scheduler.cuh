@@ -1,0 +1,126 @@
+// The scheduler warp: walks the block's tiles ahead of the others, and queues each as a Job.
+#pragma once
+
+#include "cuda/gemm/sm90/block.cuh"
+
+namespace shunt::cuda::sm90 {
+
+class JobQueue {
+ public:
+  // One lane fills in the job.
+  template <class Fill>
+  SHUNT_DEVICE void push(const Fill& fill) {
+    Control& control = shared_memory().control;
+    control.job_empty[cursor_.slot].wait(cursor_.empty_parity());
+    __syncwarp();  // every lane sees this phase before the next can complete
+    if (lane_index() == 0) {
+      fill(control.jobs[cursor_.slot]);
+      control.job_full[cursor_.slot].arrive();
+    }
+    __syncwarp();
+    cursor_.advance(kSchedulerStages);
+  }
+
+ private:
+  RingCursor cursor_;
+};
+
+SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem, const WorkItem& item,
+                           const PreparedGroup* general, Job& job) {
+  const GemmParams& gemm = parameters.gemm;
+  const Tile tile = make_tile(parameters.tiling, problem, gemm.groups.split_k, item, block_in_cluster());
+  job.general = general;
+  job.rows = tile.rows.count;
+  job.columns[0] = tile.first_column;
+  job.columns[1] = tile.first_column + (gemm.is_gated() ? 0 : kHalfN);
+  job.n = problem.n;
+  job.k = problem.k;
+  job.k_tiles = tile.k_tiles;
+  job.shared = tile.shared;
+  job.borrows_stage = !gemm.is_gated() && tile.tallest > parameters.chunk_rows;
+  job.adds_bias = tile.part == 0;
+  job.evicts_weights_first = gemm.config.evicts_weights_first && problem.m <= gemm.config.tile_m &&
+                             gemm.groups.layout != GroupLayout::kPartitioned;
+  job.group_changed = item.group_changed;
+
+  const int32_t first_row =
+      tile.rows.first + (general != nullptr ? tile.batch * problem.m : gemm.groups.first_row(item.group));
+  const int32_t c_row = first_row + tile.part * gemm.linear.part_rows;
+  const Matrix& c = general != nullptr ? general->operands.c : gemm.linear.c;
+  job.first_row = first_row;
+  job.c_row = c_row;
+  job.expert = general != nullptr ? tile.batch : gemm.groups.expert(item.group);
+  job.c_stride = c.stride_bytes;
+  job.c = gemm.linear.part_addresses != nullptr
+              ? gemm.linear.part_addresses[gemm.groups.part(item.group)] + tile.rows.first * c.stride_bytes
+              : c.row(c_row);
+}
+
+// Ragged or masked groups, read with no branch: finding the first tile is on a small batch's critical path.
+struct CountedGroups {
+  const Groups& groups;
+
+  SHUNT_DEVICE int32_t size() const { return groups.size(); }
+  SHUNT_DEVICE Problem operator[](int group) const {
+    return {larger(groups.counted_rows(group), 0), groups.n, groups.k, groups.split_k};
+  }
+};
+
+// So the faults that CountedGroups passes over are reported by a warp of their own.
+SHUNT_DEVICE void report_bad_groups(const Groups& groups) {
+  if (!groups.is_counted() || block_index() != grid_blocks() - 1) return;
+  for (int group = lane_index(); group < groups.size(); group += kWarpSize) {
+    if (groups.counted_rows(group) < 0) groups.fault.report(FaultKind::kBadGroup, group);
+  }
+}
+
+// Claimed at the last moment, tiles that share weights start together, however unequal the tiles before them were; so
+// the weights come from HBM once. The first block of a pair claims for both. It does so only when both have asked, and
+// so after the second has read the last claim.
+SHUNT_DEVICE uint32_t claim_tile(const GemmParams& gemm, uint32_t parity) {
+  Control& control = shared_memory().control;
+  if (block_in_cluster() == 1) {
+    if (lane_index() == 0) control.claimed.arrive_expecting(sizeof control.claim);
+    control.claimed.wait_for_delivery(parity);
+    return uniform(control.claim);
+  }
+  control.nearly_loaded.wait(parity);
+  uint32_t claim = 0;
+  if (lane_index() == 0) {
+    claim = atomicAdd(gemm.tile_counter, 1);
+    if (gemm.config.cta_group == 2) control.claimed.deliver_in(1, shared_address(&control.claim), claim);
+  }
+  return uniform(claim);
+}
+
+template <class Problems>
+SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& problems) {
+  const GemmParams& gemm = parameters.gemm;
+  const auto* prepared = reinterpret_cast<const PreparedGroup*>(gemm.tensor_maps);
+  TileScheduler scheduler(parameters.tiling, problems, block_index(), grid_blocks());
+  JobQueue queue;
+  uint32_t tile = parameters.tiling.over_cta_group(block_index());
+  uint32_t parity = 0;
+  for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
+    const PreparedGroup* general = prepared != nullptr ? prepared + item.group : nullptr;
+    if (general != nullptr && !general->operands.valid) continue;
+    queue.push([&](Job& job) { describe(parameters, problems[item.group], item, general, job); });
+    if (gemm.tile_counter == nullptr) continue;
+    const uint32_t claimed = parameters.tiling.over_cta_group(grid_blocks()) + claim_tile(gemm, parity);
+    parity ^= 1;
+    scheduler.step_by(claimed - tile);
+    tile = claimed;
+  }
+  queue.push([](Job& job) { job.rows = 0; });
+}
+
+SHUNT_DEVICE void schedule_jobs(const Parameters& parameters) {
+  const Groups& groups = parameters.gemm.groups;
+  if (groups.is_counted()) {
+    schedule_jobs(parameters, CountedGroups{groups});
+  } else {
+    schedule_jobs(parameters, groups);
+  }
+}
+
+}  // namespace shunt::cuda::sm90

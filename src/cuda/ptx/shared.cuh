@@ -1,0 +1,161 @@
+// Shared memory by 32-bit address, and the mbarriers that live in it.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/ptx/thread.cuh"
+
+namespace shunt::cuda {
+
+using SharedAddress = uint32_t;
+
+SHUNT_DEVICE SharedAddress shared_address(const void* pointer) {
+  return static_cast<SharedAddress>(__cvta_generic_to_shared(pointer));
+}
+
+// These are volatile, so they stay where they are written among barriers and wgmmas.
+SHUNT_DEVICE uint32_t load_shared(SharedAddress address) {
+  uint32_t value;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(address));
+  return value;
+}
+
+SHUNT_DEVICE uint32_t load_shared_byte(SharedAddress address) {
+  uint32_t value;
+  asm volatile("ld.shared.u8 %0, [%1];" : "=r"(value) : "r"(address));
+  return value;
+}
+
+SHUNT_DEVICE uint16_t load_shared_half(SharedAddress address) {
+  uint16_t value;
+  asm volatile("ld.shared.b16 %0, [%1];" : "=h"(value) : "r"(address));
+  return value;
+}
+
+SHUNT_DEVICE uint4 load_shared_vector(SharedAddress address) {
+  uint4 value;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "r"(address));
+  return value;
+}
+
+SHUNT_DEVICE void store_shared(SharedAddress address, float value) {
+  asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value));
+}
+
+// Stores four 8 x 8 matrices of 16-bit elements. Lane l gives the address of stored row l % 8 of matrix l / 8.
+template <bool kTransposed>
+SHUNT_DEVICE void store_matrices(SharedAddress address, const uint4& fragments) {
+  if constexpr (kTransposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+                 "r"(fragments.x), "r"(fragments.y), "r"(fragments.z), "r"(fragments.w));
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(fragments.x),
+                 "r"(fragments.y), "r"(fragments.z), "r"(fragments.w));
+  }
+}
+
+class Barrier {
+ public:
+  SHUNT_DEVICE SharedAddress address() const { return shared_address(&state_); }
+
+  SHUNT_DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+
+  // Makes this thread's inits visible to TMA and to the cluster, at the next block or cluster barrier.
+  SHUNT_DEVICE static void publish_inits() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+  SHUNT_DEVICE void arrive(int count = 1) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(count) : "memory");
+  }
+
+  // On this barrier's twin in a block of the cluster. It is a signal at block scope: it publishes no writes there.
+  SHUNT_DEVICE void arrive_in(int block) {
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::
+            "r"(address()),
+        "r"(block)
+        : "memory");
+  }
+
+  // Stores a word in a block of the cluster, where this barrier's twin counts its bytes.
+  SHUNT_DEVICE void deliver_in(int block, SharedAddress destination, uint32_t word) {
+    asm volatile(
+        "{ .reg .b32 there, twin; mapa.shared::cluster.u32 there, %0, %2; mapa.shared::cluster.u32 twin, %1, %2;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [there], %3, [twin]; }" ::"r"(destination),
+        "r"(address()), "r"(block), "r"(word)
+        : "memory");
+  }
+
+  SHUNT_DEVICE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  // Arrives when this thread's copy_word and copy_vector calls have landed.
+  SHUNT_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
+
+  // Like wait() if it says true, but it never waits.
+  SHUNT_DEVICE bool has_completed(uint32_t parity) {
+    uint32_t done;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(address()), "r"(parity)
+                 : "memory");
+    return done != 0;
+  }
+
+  // Until the phase of this parity has completed. On a fresh barrier, parity 1 passes at once.
+  SHUNT_DEVICE void wait(uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  // Like wait(), for a word that another block delivers.
+  SHUNT_DEVICE void wait_for_delivery(uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+ private:
+  uint64_t state_;
+};
+
+// A place in a ring of buffers, each with a `full` and an `empty` barrier.
+struct RingCursor {
+  int slot = 0;
+  uint32_t lap = 0;
+
+  SHUNT_DEVICE uint32_t full_parity() const { return lap; }
+  SHUNT_DEVICE uint32_t empty_parity() const { return lap ^ 1; }
+
+  SHUNT_DEVICE void advance(int slots) {
+    if (++slot == slots) {
+      slot = 0;
+      lap ^= 1;
+    }
+  }
+};
+
+// These two are asynchronous.
+SHUNT_DEVICE void copy_word(SharedAddress destination, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
+}
+
+// Copies the first `bytes` of an aligned vector, and zeroes the rest.
+SHUNT_DEVICE void copy_vector(SharedAddress destination, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
+}
+
+}  // namespace shunt::cuda

@@ -1,0 +1,32 @@
+// Dispatch as a plan of its own.
+#pragma once
+
+#include <memory>
+
+#include "ops/common/phases.h"
+#include "ops/common/plan.h"
+#include "ops/moe/dispatcher.h"
+
+namespace shunt {
+
+class DispatchPlan : public Plan {
+ public:
+  static constexpr const char* kOperation = "dispatch";
+
+  static shunt_sizes query_sizes(const shunt_dispatch_desc& desc, const shunt_mesh_desc& ranks);
+
+  DispatchPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_dispatch_desc& desc);
+
+  shunt_sizes sizes() const override { return query_sizes(desc_, ranks()); }
+  const RoleSplit& roles() const { return dispatcher_.roles(); }
+  void execute(const shunt_dispatch_args& args, const Workspace& workspace, Stream stream);
+
+ private:
+  shunt_dispatch_desc desc_;
+  WorkspaceLayout layout_;
+  Dispatcher dispatcher_;
+  std::unique_ptr<AllToAllBuffer> buffer_;  // null on one rank
+  Phases phases_;
+};
+
+}  // namespace shunt

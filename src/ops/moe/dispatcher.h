@@ -1,0 +1,69 @@
+// The dispatch that the dispatch plan and the layer share.
+#pragma once
+
+#include <vector>
+
+#include "core/moe/dispatch.h"
+#include "ops/common/overlap_check.h"
+#include "ops/common/queue.h"
+#include "ops/common/workspace.h"
+#include "transport/all_to_all_buffer.h"
+
+namespace shunt {
+
+// The rows that one rank can take: the caller's capacity, or the bound that no routing exceeds.
+int32_t checked_capacity(int64_t receive_capacity, int64_t bound);
+
+class Dispatcher {
+ public:
+  // One call. The caller fills in the sort's outputs, but for choice_rows.
+  struct Step {
+    Matrix input;
+    RouteParams route;
+    const float* weights = nullptr;  // if the sort is to record them
+    SortParams sort;
+    EncodedRows rows;
+    ClearParams clear;  // sums to be zeroed on the way, a row for each token; only without an exchange
+  };
+
+  // With `replicated` tokens every rank has them all, and nothing is exchanged.
+  Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& ranks, bool replicated, WorkspaceLayout& layout);
+
+  bool exchanges() const { return num_sources_ > 1; }
+  AllToAllSpec buffer_spec(bool double_buffered) const { return {inbox_.bytes(), false, double_buffered}; }
+  std::vector<Setting> settings() const;
+
+  const RoleSplit& roles() const { return roles_; }
+  const Partition& slots() const { return slots_; }
+  int32_t local_slots() const { return static_cast<int32_t>(slots_.rank_units(rank_)); }
+  int32_t capacity() const { return capacity_; }
+  // The most rows that this rank can get when it has `num_tokens` itself, and how many it should expect.
+  int32_t most_rows(int64_t num_tokens) const;
+  int64_t expected_rows(int64_t num_tokens) const;
+
+  // Completes a step whose `route` has its tokens and its logits or ids. `post` is null unless this exchanges.
+  void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
+               const AllToAllBuffer* buffer, FaultSlots faults, OverlapCheck& overlaps) const;
+
+  // Without an exchange, send does it all.
+  void send(const Queue& queue, const Step& step) const;
+  void receive(const Queue& queue, const Step& step, const AllToAllBuffer* buffer) const;
+  // Whether the offsets come from a launch before the one that writes the rows.
+  bool sorts_early(const Step& step) const;
+
+ private:
+  SmallDispatchParams local_stages(const Step& step) const;
+
+  shunt_dispatch_desc desc_;
+  int32_t rank_;
+  int32_t num_sources_;
+  int32_t first_turn_;
+  DispatchBufferLayout inbox_;
+  Partition slots_;
+  RoleSplit roles_;
+  int32_t capacity_ = 0;
+  Place<int32_t> routes_;
+  Place<int32_t> choice_rows_;
+};
+
+}  // namespace shunt

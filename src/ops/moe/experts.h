@@ -1,0 +1,73 @@
+// A set of gated MLPs as two GEMMs: a rank's routed experts, or the shared ones.
+#pragma once
+
+#include "core/gemm/params.h"
+#include "ops/common/overlap_check.h"
+#include "ops/common/queue.h"
+#include "ops/common/workspace.h"
+#include "ops/gemm/sm90_config.h"
+
+namespace shunt {
+
+class Experts {
+ public:
+  struct Shape {
+    Format format;
+    int32_t count = 0;
+    int32_t hidden = 0;
+    int32_t intermediate = 0;
+    int32_t capacity = 0;  // rows
+    Activation activation;
+    shunt_gemm_config gate_up_override{};
+    shunt_gemm_config down_override{};
+  };
+
+  struct Load {
+    int64_t expected_rows = 0;
+    int64_t most_rows_per_expert = 0;
+    int32_t max_split_k = 1;
+  };
+
+  struct Configs {
+    GemmConfig gate_up;
+    GemmConfig down;
+  };
+
+  struct Matrices {
+    Weights gate;
+    Weights up;
+    Weights down;
+  };
+
+  struct Named {
+    const shunt_weights* weights;
+    std::string_view name;
+  };
+
+  Experts() = default;
+  Experts(const Shape& shape, WorkspaceLayout& layout);
+
+  const Shape& shape() const { return shape_; }
+  PackedRows inputs(int64_t rows) const { return {shape_.format.activations(), rows, shape_.hidden}; }
+  Configs configure(const Load& load, const shunt_context_info& device) const;
+  Matrices checked_matrices(Named gate, Named up, Named down, OverlapCheck& overlaps) const;
+
+  struct Input {
+    Groups groups;  // the layout and the rows
+    EncodedRows rows;
+    bool sizes_come_early = true;       // from before the launch just queued
+    uint32_t* tile_counters = nullptr;  // [2], zeroed; may be null
+  };
+
+  // A launch of this execution must have been queued already, so that the caller's weights are known to be complete.
+  void run(const Queue& queue, const Configs& configs, const Input& input, const Matrices& matrices,
+           const LinearOutput& output, const Workspace& workspace) const;
+
+ private:
+  PackedRows activations(int64_t rows) const { return {shape_.format.activations(), rows, shape_.intermediate}; }
+
+  Shape shape_;
+  Place<std::byte> activations_;
+};
+
+}  // namespace shunt

@@ -1,0 +1,47 @@
+// The whole layer: route, dispatch, the experts' two GEMMs, combine.
+#pragma once
+
+#include <memory>
+
+#include "ops/collectives/reduce_scatter.h"
+#include "ops/common/plan.h"
+#include "ops/moe/moe_layout.h"
+
+namespace shunt {
+
+class MoePlan : public Plan {
+ public:
+  static constexpr const char* kOperation = "moe";
+
+  static shunt_sizes query_sizes(const shunt_moe_desc& desc, const shunt_mesh_desc& ranks) {
+    return MoeLayout(desc, ranks).sizes(ranks);
+  }
+
+  MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_moe_desc& desc);
+
+  shunt_sizes sizes() const override { return layout_.sizes(ranks()); }
+  const RoleSplit& roles() const { return layout_.dispatcher.roles(); }
+  Experts::Configs configs(int64_t num_tokens) const;
+  void execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream);
+
+ private:
+  struct Call;
+
+  AllToAll result_all_to_all() const;
+  Call prepare(const shunt_moe_args& args, const Workspace& workspace) const;
+  void prepare_routing(const shunt_moe_args& args, const shunt_router* router, Call& call,
+                       OverlapCheck& overlaps) const;
+  void prepare_results(Call& call) const;
+  void clear_sums(const Queue& queue, const Call& call) const;
+  void run_shared_experts(const Queue& queue, const Call& call) const;
+  void run_routed_experts(const Queue& queue, const Call& call) const;
+  void combine(const Queue& queue, const Call& call) const;
+
+  MoeLayout layout_;
+  std::unique_ptr<AllToAllBuffer> token_buffer_;  // both null unless ranks exchange tokens
+  std::unique_ptr<AllToAllBuffer> result_buffer_;
+  std::unique_ptr<AllToAllBuffer> agreement_;
+  std::unique_ptr<ReduceScatterPlan> scatter_;
+};
+
+}  // namespace shunt

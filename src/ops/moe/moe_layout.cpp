@@ -1,0 +1,173 @@
+#include "ops/moe/moe_layout.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/collectives/reduce_scatter.h"
+#include "ops/common/operands.h"
+
+namespace shunt {
+namespace {
+
+// Room for the F32 parts of a split K. Splitting pays only while tiles are few, and then they fit.
+constexpr int64_t kSplitBytes = int64_t{64} << 20;
+
+shunt_moe_desc checked(shunt_moe_desc desc) {
+  const int multiple = checked_format(desc.format, "format").width_multiple();
+  checked_width(desc.hidden, multiple, "hidden");
+  checked_width(desc.intermediate, multiple, "intermediate");
+  checked_width(desc.shared_intermediate, multiple, "shared_intermediate", 0);
+  check_enum(desc.activation, SHUNT_ACTIVATION_GPT_OSS, "activation");
+  require(desc.activation_limit >= 0, "activation_limit is {}; it must be 0 or more", desc.activation_limit);
+  check_enum(desc.combine, SHUNT_COMBINE_REDUCE, "combine");
+  check_enum(desc.token_mode, SHUNT_TOKENS_REPLICATED_SCATTER, "token_mode");
+  desc.gate_up_config = desc.down_config = nullptr;
+  return desc;
+}
+
+shunt_dispatch_desc dispatch_desc(const shunt_moe_desc& desc) {
+  return {.max_tokens = desc.max_tokens,
+          .hidden = desc.hidden,
+          .receive_capacity = desc.receive_capacity,
+          .num_experts = desc.num_experts,
+          .top_k = desc.top_k,
+          .num_slots = desc.num_slots,
+          .max_replicas = desc.max_replicas,
+          .dtype = desc.dtype,
+          .format = Format{desc.format}.activations().id,
+          .role_split = desc.role_split,
+          .block_size = desc.block_size,
+          .n_trips = desc.n_trips};
+}
+
+shunt_route_desc route_desc(const shunt_moe_desc& desc) {
+  return {.max_tokens = desc.max_tokens,
+          .hidden = desc.hidden,
+          .num_experts = desc.num_experts,
+          .top_k = desc.top_k,
+          .dtype = desc.dtype,
+          .scoring = desc.scoring,
+          .renormalize = desc.renormalize,
+          .num_groups = desc.num_groups,
+          .top_groups = desc.top_groups,
+          .routed_scale = desc.routed_scale};
+}
+
+Activation activation_of(const shunt_moe_desc& desc) {
+  constexpr float kGptOssLimit = 7.0F;
+  const float usual = desc.activation == SHUNT_ACTIVATION_GPT_OSS ? kGptOssLimit : INFINITY;
+  return {desc.activation, desc.activation_limit != 0 ? desc.activation_limit : usual};
+}
+
+}  // namespace
+
+MoeLayout::MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh)
+    : desc(checked(given)),
+      ranks(mesh),
+      extents{desc.max_tokens, desc.hidden},
+      dispatcher(dispatch_desc(desc), ranks, desc.token_mode != SHUNT_TOKENS_SHARDED, workspace),
+      router(route_desc(desc), workspace) {
+  const Format format{desc.format};
+  const auto hidden = static_cast<int32_t>(desc.hidden);
+  const int32_t capacity = dispatcher.local_slots() > 0 ? dispatcher.capacity() : 0;
+  // Among ranks a choice has one row to come back in, so its parts can only be added on the way.
+  const bool can_split = reduces() || !dispatcher.exchanges();
+  const int32_t most_parts = can_split ? std::min(kMaxSplitK, SHUNT_MAX_ROWS / dispatcher.capacity()) : 1;
+  routed = Experts({.format = format,
+                    .count = dispatcher.local_slots(),
+                    .hidden = hidden,
+                    .intermediate = static_cast<int32_t>(desc.intermediate),
+                    .capacity = capacity,
+                    .activation = activation_of(desc),
+                    .gate_up_override = checked_gemm_override(given.gate_up_config, format, 1, "gate_up_config"),
+                    .down_override = checked_gemm_override(given.down_config, format, most_parts, "down_config")},
+                   workspace);
+  if (desc.shared_intermediate > 0 && (desc.token_mode == SHUNT_TOKENS_SHARDED || ranks.rank == 0)) {
+    shared = Experts({.format = format,
+                      .count = 1,
+                      .hidden = hidden,
+                      .intermediate = static_cast<int32_t>(desc.shared_intermediate),
+                      .capacity = static_cast<int32_t>(desc.max_tokens),
+                      .activation = activation_of(desc)},
+                     workspace);
+    shared_inputs = workspace.add<std::byte>(shared.inputs(desc.max_tokens).bytes());
+    shared_results = workspace.add<std::byte>(desc.max_tokens * hidden * bytes_of(SHUNT_DTYPE_BF16));
+  }
+
+  route_weights = workspace.add<float>(desc.max_tokens * desc.top_k);
+  offsets = workspace.add<int32_t>(dispatcher.local_slots() + 1);
+  tile_counters = workspace.add<uint32_t>(2);
+  row_addresses = workspace.add<std::byte*>(reduces() || dispatcher.exchanges() ? capacity : 0);
+  row_weights = workspace.add<float>(reduces() ? capacity : 0);
+  rows_bytes = routed.inputs(capacity).bytes();
+  if (!reduces() && !dispatcher.exchanges()) {
+    const int64_t elements = int64_t{capacity} * hidden;
+    const int32_t forced = std::max(routed.shape().down_override.split_k, 1);
+    rows_bytes = std::max({rows_bytes, forced * elements * bytes_of(result_dtype(forced)),
+                           std::min(kSplitBytes, kMaxSplitK * elements * bytes_of(SHUNT_DTYPE_F32))});
+  }
+  rows = workspace.add<std::byte>(rows_bytes);
+  partial_output = workspace.add<std::byte>(scatters() ? desc.max_tokens * hidden * bytes_of(desc.dtype) : 0);
+}
+
+shunt_dtype MoeLayout::result_dtype(int32_t split_k) const {
+  if (reduces()) return desc.dtype;
+  return split_k > 1 ? SHUNT_DTYPE_F32 : SHUNT_DTYPE_BF16;
+}
+
+int32_t MoeLayout::max_split_k(int64_t batch_rows) const {
+  // Reducing, each part would round once more.
+  if (reduces() || dispatcher.exchanges() || batch_rows == 0) return 1;
+  const int64_t part_bytes = batch_rows * desc.hidden * bytes_of(SHUNT_DTYPE_F32);
+  return static_cast<int32_t>(std::clamp<int64_t>(kSplitBytes / part_bytes, 1, kMaxSplitK));
+}
+
+int64_t MoeLayout::returned_token_bytes() const {
+  return (reduces() ? 1 : desc.top_k) * desc.hidden * bytes_of(result_dtype(1));
+}
+
+// Neither post needs two phases. A rank sends tokens only after every peer has published its results of the last step,
+// and so has read its tokens; it returns results only after every peer has sent tokens, and so has read its results.
+AllToAllSpec MoeLayout::return_spec() const {
+  return {.segment_bytes = round_up(desc.max_tokens * returned_token_bytes(), DispatchBufferLayout::kAlignment),
+          .shared_segment = true};
+}
+
+shunt_reduce_scatter_desc MoeLayout::scatter_desc() const {
+  return {.struct_size = sizeof(shunt_reduce_scatter_desc),
+          .shape = extents.data(),
+          .num_dims = 2,
+          .has_dim = 1,
+          .dtype = desc.dtype};
+}
+
+std::vector<Setting> MoeLayout::settings() const {
+  const RoutingRule& rule = router.rule();
+  std::vector<Setting> all = dispatcher.settings();
+  all.insert(all.end(), {{"token_mode", desc.token_mode},
+                         {"the weights' format", desc.format},
+                         {"dtype", desc.dtype},
+                         {"combine", desc.combine},
+                         {"intermediate", desc.intermediate},
+                         {"shared_intermediate", desc.shared_intermediate},
+                         {"activation", desc.activation},
+                         Setting::of_float("activation_limit", activation_of(desc).limit),
+                         {"scoring", rule.scoring},
+                         {"renormalize", rule.renormalize ? 1 : 0},
+                         {"num_groups", rule.num_groups},
+                         {"top_groups", rule.top_groups},
+                         Setting::of_float("routed_scale", rule.routed_scale)});
+  return all;
+}
+
+shunt_sizes MoeLayout::sizes(const shunt_mesh_desc& mesh) const {
+  size_t peer_bytes = scatters() ? ReduceScatterPlan::query_sizes(scatter_desc(), mesh).peer_bytes : 0;
+  if (mesh.num_ranks > 1 && !dispatcher.exchanges()) peer_bytes += AllToAllBuffer::bytes(kAgreementSpec, mesh);
+  if (dispatcher.exchanges()) {
+    peer_bytes = AllToAllBuffer::bytes(dispatcher.buffer_spec(/*double_buffered=*/false), mesh) +
+                 AllToAllBuffer::bytes(return_spec(), mesh);
+  }
+  return {.workspace_bytes = workspace.bytes(), .peer_bytes = peer_bytes};
+}
+
+}  // namespace shunt

@@ -1,0 +1,104 @@
+#include "ops/moe/router.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/common/operands.h"
+#include "ops/gemm/sm90_config.h"
+
+namespace shunt {
+namespace {
+
+RoutingRule checked_rule(const shunt_route_desc& desc) {
+  check_choices(desc.max_tokens, desc.num_experts, desc.top_k, 1);
+  check_enum(desc.scoring, SHUNT_SCORING_SIGMOID, "scoring");
+  check_range(desc.num_groups, 0, desc.num_experts, "num_groups");
+  const int32_t num_groups = std::max(desc.num_groups, 1);
+  require(desc.num_experts % num_groups == 0, "num_groups is {}; it must divide num_experts, {}", num_groups,
+          desc.num_experts);
+  check_range(desc.top_groups, 0, num_groups, "top_groups");
+  require(std::isfinite(desc.routed_scale), "routed_scale is {}; it must be finite", desc.routed_scale);
+  return {.num_experts = desc.num_experts,
+          .top_k = desc.top_k,
+          .scoring = desc.scoring,
+          .num_groups = num_groups,
+          .top_groups = desc.top_groups != 0 ? desc.top_groups : num_groups,
+          .renormalize = desc.renormalize != 0,
+          .routed_scale = desc.routed_scale != 0 ? desc.routed_scale : 1.0F};
+}
+
+// Each of the GEMM's blocks streams the whole matrix, which pays only once there are this many logits.
+bool suits_tensor_cores(const LogitsParams& params) {
+  constexpr int64_t kLeastLogits = 1 << 16;
+  return params.input.dtype == SHUNT_DTYPE_BF16 && params.matrix.dtype == SHUNT_DTYPE_BF16 &&
+         params.logits.stride_bytes % kVectorBytes == 0 &&
+         int64_t{params.num_tokens} * params.num_experts >= kLeastLogits;
+}
+
+}  // namespace
+
+void check_choices(int64_t max_tokens, int32_t num_experts, int32_t top_k, int32_t num_ranks) {
+  check_range(num_experts, 1, SHUNT_MAX_EXPERTS, "num_experts");
+  check_range(top_k, 1, SHUNT_MAX_TOP_K, "top_k");
+  check_range(max_tokens, 1, std::min(SHUNT_MAX_TOKENS, SHUNT_MAX_ROWS / num_ranks / top_k), "max_tokens");
+}
+
+Router::Router(const shunt_route_desc& desc, WorkspaceLayout& layout)
+    : rule_(checked_rule(desc)),
+      hidden_(checked_width(desc.hidden, kItemElements, "hidden", 0)),
+      logits_(layout.add<float>(hidden_ > 0 ? desc.max_tokens * desc.num_experts : 0)) {
+  checked_dtype(desc.dtype, "dtype");
+  const int32_t candidates = desc.num_experts / rule_.num_groups * rule_.top_groups;
+  require(desc.top_k <= candidates, "top_k is {}, but num_experts and top_groups leave only {} to choose from",
+          desc.top_k, candidates);
+}
+
+Router::Step Router::prepare(const Arguments& arguments, const Workspace& workspace, OverlapCheck& overlaps) const {
+  const shunt_router router = read_optional_struct(arguments.router, "router");
+  check_aligned(router.logit_bias, alignof(float), "router.logit_bias");
+  check_aligned(router.choice_bias, alignof(float), "router.choice_bias");
+  const shunt_dtype logits_dtype = checked_dtype(arguments.logits_dtype, "logits_dtype");
+  Step step{.route = {.rule = rule_, .num_tokens = arguments.num_tokens, .choice_bias = router.choice_bias}};
+  if (arguments.num_tokens == 0) return step;
+  overlaps.reads("router.choice_bias", router.choice_bias, rule_.num_experts);
+  if (arguments.logits != nullptr) {
+    step.route.logits = checked_matrix({arguments.logits, arguments.logits_stride, "logits", "logits_stride"},
+                                       arguments.num_tokens, rule_.num_experts, logits_dtype, bytes_of(logits_dtype));
+    overlaps.reads("logits", step.route.logits, arguments.num_tokens, rule_.num_experts);
+    return step;
+  }
+  require(router.matrix != nullptr, "there is nothing to route by: logits is null, and so is router.matrix");
+  require(hidden_ > 0, "logits is null, but the plan's hidden is 0, so it cannot use router.matrix");
+  step.route.logits = dense_matrix(logits_.in(workspace), rule_.num_experts, SHUNT_DTYPE_F32);
+  step.logits = {.input = arguments.input,
+                 .matrix = checked_matrix({router.matrix, router.row_stride, "router.matrix", "router.row_stride"},
+                                          rule_.num_experts, hidden_, checked_dtype(router.dtype, "router.dtype")),
+                 .bias = router.logit_bias,
+                 .logits = step.route.logits,
+                 .num_tokens = arguments.num_tokens,
+                 .num_experts = rule_.num_experts,
+                 .hidden = hidden_};
+  overlaps.reads("router.matrix", step.logits.matrix, rule_.num_experts, hidden_)
+      .reads("router.logit_bias", router.logit_bias, rule_.num_experts);
+  return step;
+}
+
+void Router::compute_logits(const Queue& queue, const LogitsParams& params) {
+  if (params.num_tokens == 0) return;
+  if (!suits_tensor_cores(params)) return queue.push(params);
+  const shunt_context_info& device = queue.device().info();
+  queue.push(GemmParams{.config = choose_gemm_config({.n = params.num_experts,
+                                                      .k = params.hidden,
+                                                      .expected_rows = params.num_tokens,
+                                                      .most_rows = ceil_div(params.num_tokens, device.sm_budget)},
+                                                     device),
+                        .groups = Groups::dense(params.num_tokens, params.num_experts, params.hidden),
+                        .a = {.data = params.input.data, .stride_bytes = params.input.stride_bytes},
+                        .b = {.data = params.matrix.data,
+                              .row_stride = params.matrix.stride_bytes,
+                              .expert_stride = params.num_experts * params.matrix.stride_bytes,
+                              .bias = params.bias},
+                        .linear = {.c = params.logits}});
+}
+
+}  // namespace shunt

@@ -1,0 +1,170 @@
+#include "transport/connect/agreement.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <string>
+
+#include "core/base/error.h"
+#include "core/peer/rank_group.h"
+
+namespace shunt {
+namespace {
+
+using Tickets = std::span<const Ticket>;
+
+// Compares `value(ticket)` of every rank with that of the first rank in its group. `subject` leads the message.
+template <class Value>
+void check_same(Tickets tickets, std::string_view subject, std::string_view field, const Value& value,
+                shunt_cluster_axis axis = SHUNT_CLUSTER_AXIS_NONE) {
+  const int count = static_cast<int>(tickets.size());
+  for (int rank = 1; rank < count; ++rank) {
+    const int first =
+        axis == SHUNT_CLUSTER_AXIS_NONE ? 0 : RankGroup::of(rank, count, tickets[0].columns, axis).first_rank;
+    if (value(tickets[first]) != value(tickets[rank])) {
+      fail(SHUNT_ERROR_MISMATCH, "{}: {} is {} on rank {} and {} on rank {}", subject, field, value(tickets[first]),
+           first, value(tickets[rank]), rank);
+    }
+  }
+}
+
+void check_same_window(Tickets tickets, int index, const PlanSettings& own) {
+  const auto record = [index](const Ticket& ticket) -> const WindowRecord& { return ticket.windows[index]; };
+  check_same(tickets, "the ranks made their plans and buffers in different orders", "the operation",
+             [&](const Ticket& ticket) { return record(ticket).name(); });
+
+  const auto compare = [&](std::string_view field, const auto& value) {
+    check_same(tickets, own.operation, field, value, own.cluster_axis);
+  };
+  check_same(tickets, own.operation, "cluster_axis", [&](const Ticket& ticket) { return record(ticket).cluster_axis; });
+  size_t listed = own.settings.size();
+  for (const Ticket& ticket : tickets) listed = std::min<size_t>(listed, record(ticket).num_settings);
+  for (size_t at = 0; at < listed; ++at) {
+    const auto value = [&](const Ticket& ticket) { return ticket.settings[record(ticket).first_setting + at]; };
+    const auto as_float = [&](const Ticket& ticket) {
+      return std::bit_cast<float>(static_cast<uint32_t>(value(ticket)));
+    };
+    if (own.settings[at].is_float) {
+      compare(own.settings[at].name, as_float);
+    } else {
+      compare(own.settings[at].name, value);
+    }
+  }
+  compare("the number of settings", [&](const Ticket& ticket) { return record(ticket).num_settings; });
+  compare("peer_bytes", [&](const Ticket& ticket) { return record(ticket).bytes; });
+}
+
+bool share_gpu(const Ticket& a, const Ticket& b) {
+  return a.backend == SHUNT_BACKEND_CUDA && a.location.host == b.location.host && a.location.gpu == b.location.gpu;
+}
+
+// The kernels of one process share a GPU's SMs; those of several take turns on all of them.
+int ranks_on_gpu_of(const Ticket& ticket, Tickets tickets) {
+  return static_cast<int>(std::ranges::count_if(
+      tickets, [&](const Ticket& other) { return other.process == ticket.process && share_gpu(ticket, other); }));
+}
+
+bool can_export(const Ticket& ticket) {
+  return std::ranges::none_of(std::span(ticket.windows).first(ticket.num_windows),
+                              [](const WindowRecord& window) { return window.handle == BlockHandle{}; });
+}
+
+std::optional<std::string> obstacle_to_peer_memory(Tickets tickets) {
+  const bool in_one_process = std::ranges::count(tickets, tickets[0].process, &Ticket::process) == std::ssize(tickets);
+  for (const Ticket& from : tickets) {
+    if (!in_one_process && !can_export(from))
+      return text("rank {} cannot share memory with other processes", from.rank);
+    for (const Ticket& to : tickets) {
+      if (from.process != to.process && from.location.host != to.location.host) {
+        return text("ranks {} and {} are on different hosts", from.rank, to.rank);
+      }
+      const auto& reachable = from.location.reachable;
+      if (from.location.gpu != to.location.gpu && std::ranges::find(reachable, to.location.gpu) == reachable.end()) {
+        return text("the GPU of rank {} has no peer access with atomics to that of rank {}", from.rank, to.rank);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+void check_fit_for_peer_memory(Tickets tickets) {
+  for (const Ticket& ticket : tickets) {
+    if (const int sharers = ranks_on_gpu_of(ticket, tickets); sharers > SHUNT_MAX_RANKS_PER_GPU) {
+      fail(SHUNT_ERROR_UNSUPPORTED, "{} ranks of one process share the GPU of rank {}; SHUNT_MAX_RANKS_PER_GPU is {}",
+           sharers, ticket.rank, SHUNT_MAX_RANKS_PER_GPU);
+    }
+  }
+}
+
+void check_fit_for_nccl(Tickets tickets) {
+  for (const Ticket& ticket : tickets) {
+    for (const Ticket& later : tickets.subspan(ticket.rank + 1)) {
+      if (share_gpu(ticket, later)) {
+        fail(SHUNT_ERROR_UNSUPPORTED,
+             "the transport is NCCL, which takes one rank per GPU, but ranks {} and {} share one", ticket.rank,
+             later.rank);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void check_same_mesh(Tickets tickets) {
+  const auto compare = [&](std::string_view field, int32_t Ticket::* member) {
+    check_same(tickets, "mesh", field, [member](const Ticket& ticket) { return ticket.*member; });
+  };
+  compare("num_ranks", &Ticket::num_ranks);
+  for (size_t at = 0; at < tickets.size(); ++at) {
+    require(tickets[at].rank == static_cast<int>(at), "tickets[{}] is that of rank {}; they must be in rank order", at,
+            tickets[at].rank);
+  }
+  compare("columns", &Ticket::columns);
+  compare("transport", &Ticket::transport);
+  compare("the context's backend", &Ticket::backend);
+  compare("the number of earlier connects", &Ticket::connects);
+}
+
+void check_same_windows(Tickets tickets, std::span<const PlanSettings* const> own) {
+  // The windows that all have come first: a setting that differs is the likely cause of a count that does.
+  const int common = std::ranges::min_element(tickets, {}, &Ticket::num_windows)->num_windows;
+  for (int index = 0; index < common; ++index) check_same_window(tickets, index, *own[index]);
+  for (const Ticket& ticket : tickets) {
+    if (ticket.num_windows == common) continue;
+    fail(SHUNT_ERROR_MISMATCH, "the ranks made different plans and buffers: rank {} has a new {} that rank {} lacks",
+         ticket.rank, ticket.windows[common].name(), std::ranges::find(tickets, common, &Ticket::num_windows)->rank);
+  }
+}
+
+shunt_transport choose_transport(Tickets tickets) {
+  const Ticket& first = tickets.front();
+  if (first.transport != SHUNT_TRANSPORT_NCCL) {
+    const std::optional<std::string> obstacle = obstacle_to_peer_memory(tickets);
+    if (!obstacle) {
+      check_fit_for_peer_memory(tickets);
+      return SHUNT_TRANSPORT_PEER;
+    }
+    if (first.transport == SHUNT_TRANSPORT_PEER || first.backend != SHUNT_BACKEND_CUDA) {
+      fail(SHUNT_ERROR_UNSUPPORTED, "the transport is peer memory, but {}", *obstacle);
+    }
+  }
+  check_fit_for_nccl(tickets);
+  return SHUNT_TRANSPORT_NCCL;
+}
+
+bool share_one_gpu(Tickets tickets) {
+  return std::ranges::all_of(tickets, [&](const Ticket& ticket) { return share_gpu(ticket, tickets.front()); });
+}
+
+int common_budget(Tickets tickets) {
+  int budget = tickets.front().sm_budget;
+  for (const Ticket& ticket : tickets) {
+    budget = std::min(budget, ticket.sm_budget);
+    if (ticket.backend == SHUNT_BACKEND_CUDA) {
+      budget = std::min(budget, ticket.sm_count / ranks_on_gpu_of(ticket, tickets));
+    }
+  }
+  return std::max(budget, 1);
+}
+
+}  // namespace shunt

@@ -1,0 +1,27 @@
+// What follows from the ranks' tickets. Every rank reads the same tickets, so all reach the same verdict without
+// another word between them.
+#pragma once
+
+#include <span>
+
+#include "capi.h"
+#include "transport/connect/plan_settings.h"
+#include "transport/connect/ticket.h"
+
+namespace shunt {
+
+// Refuses tickets that are out of order, or whose meshes differ.
+void check_same_mesh(std::span<const Ticket> tickets);
+
+// Refuses unless the ranks bring the same windows. `own` are this rank's, and lend the settings their names.
+void check_same_windows(std::span<const Ticket> tickets, std::span<const PlanSettings* const> own);
+
+// PEER or NCCL; refuses if the ranks cannot use what they asked for.
+shunt_transport choose_transport(std::span<const Ticket> tickets);
+
+// The most blocks (on the CPU, threads) that every rank can keep running at the same time as all the others.
+int common_budget(std::span<const Ticket> tickets);
+
+bool share_one_gpu(std::span<const Ticket> tickets);
+
+}  // namespace shunt

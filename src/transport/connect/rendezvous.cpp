@@ -1,0 +1,60 @@
+#include "transport/connect/rendezvous.h"
+
+#include <future>
+#include <utility>
+#include <vector>
+
+#include "core/base/error.h"
+#include "transport/connect/ticket.h"
+
+namespace shunt {
+
+void connect_local(std::span<Mesh* const> meshes) {
+  std::vector<std::byte> tickets(meshes.size() * SHUNT_TICKET_BYTES);
+  const auto export_all = [&](Mesh::Offer offer) {
+    for (size_t at = 0; at < meshes.size(); ++at) meshes[at]->export_ticket(&tickets[at * SHUNT_TICKET_BYTES], offer);
+  };
+  for (size_t at = 0; at < meshes.size(); ++at) {
+    const shunt_mesh_desc& desc = meshes[at]->desc();
+    if (const int first = meshes[0]->desc().num_ranks; desc.num_ranks != first) {
+      fail(SHUNT_ERROR_MISMATCH, "mesh: num_ranks is {} on rank 0 and {} on rank {}", first, desc.num_ranks, at);
+    }
+    require(std::cmp_equal(desc.num_ranks, meshes.size()), "num_ranks is {}, but the meshes were made for {}",
+            meshes.size(), desc.num_ranks);
+    require(std::cmp_equal(desc.rank, at), "meshes[{}] is rank {}; they must be in rank order", at, desc.rank);
+  }
+  export_all(Mesh::Offer::kNoId);
+  if (!meshes[0]->needs_nccl_id(tickets.data())) {
+    for (Mesh* mesh : meshes) mesh->connect(tickets.data(), tickets.size());
+    return;
+  }
+  // Making a communicator waits for all ranks, so each needs a thread.
+  export_all(Mesh::Offer::kId);
+  std::vector<std::future<void>> connects;
+  for (Mesh* mesh : meshes) {
+    connects.push_back(std::async(std::launch::async, [&, mesh] { mesh->connect(tickets.data(), tickets.size()); }));
+  }
+  for (std::future<void>& connect : connects) connect.get();
+}
+
+void connect_with(Mesh& mesh, shunt_all_gather_function all_gather, void* user_data) {
+  std::vector<std::byte> mine(SHUNT_TICKET_BYTES);
+  std::vector<std::byte> all(mine.size() * mesh.desc().num_ranks);
+  const auto meet = [&](Mesh::Offer offer) {
+    try {
+      mesh.export_ticket(mine.data(), offer);
+    } catch (...) {
+      write_apology(mine.data());  // the caller's all-gather may have no time-out
+      all_gather(user_data, mine.data(), all.data(), mine.size());
+      throw;
+    }
+    if (const int32_t result = all_gather(user_data, mine.data(), all.data(), mine.size()); result != 0) {
+      fail(SHUNT_ERROR_BACKEND, "all_gather returned {}", result);
+    }
+  };
+  meet(Mesh::Offer::kNoId);
+  if (mesh.needs_nccl_id(all.data())) meet(Mesh::Offer::kId);
+  mesh.connect(all.data(), all.size());
+}
+
+}  // namespace shunt

@@ -1,0 +1,188 @@
+#include "transport/nccl/communicator.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include "core/base/error.h"
+#include "transport/nccl/bounded_call.h"
+
+namespace shunt {
+namespace {
+
+using nccl::Result;
+constexpr nccl::DataType kBytes = nccl::DataType::kUint8;
+
+// NCCL takes seconds to find the machine's topology and connect, which a short timeout_ms does not allow for.
+constexpr std::chrono::milliseconds kShortestHostWait{20000};
+
+void check_matches_mesh(nccl::Comm comm, const Endpoint& endpoint) {
+  const auto expect = [&](auto query, const char* call, const char* what, int wanted) {
+    int value = 0;
+    nccl::check(query(comm, &value), call);
+    require(value == wanted, "nccl_comm has {} {}, but the mesh has {}", what, value, wanted);
+  };
+  expect(nccl::library().count, "ncclCommCount", "size", endpoint.desc.num_ranks);
+  expect(nccl::library().user_rank, "ncclCommUserRank", "rank", endpoint.desc.rank);
+  expect(nccl::library().cuda_device, "ncclCommCuDevice", "device", endpoint.device->info().device);
+}
+
+}  // namespace
+
+bool Messages::is_first(int rank, Greeted direction) {
+  return (std::exchange(greeted_[rank], greeted_[rank] | direction) & direction) == 0;
+}
+
+void Messages::send(int rank, const void* data, size_t bytes) {
+  const auto buffer = [&](const void* from, size_t count) {
+    nccl::check(nccl::library().send(from, count, kBytes, rank, comm_, stream_), "ncclSend");
+  };
+  if (is_first(rank, kSent)) buffer(progress_.greeting(), sizeof(uint32_t));
+  if (bytes > 0) buffer(data, bytes);
+}
+
+void Messages::receive(int rank, void* data, size_t bytes) {
+  const auto buffer = [&](void* to, size_t count) {
+    nccl::check(nccl::library().receive(to, count, kBytes, rank, comm_, stream_), "ncclRecv");
+  };
+  if (is_first(rank, kReceived)) buffer(progress_.expect(rank), sizeof(uint32_t));
+  if (bytes > 0) buffer(data, bytes);
+}
+
+std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const nccl::UniqueId& id) {
+  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
+  self->run_bounded("ncclCommInitRankConfig", [self, id] {
+    const shunt_mesh_desc& desc = self->endpoint_.desc;
+    nccl::Config config;
+    nccl::Comm comm = nullptr;
+    nccl::check(nccl::library().init_rank(&comm, desc.num_ranks, id, desc.rank, &config), "ncclCommInitRankConfig");
+    self->adopt(comm);
+  });
+  // NCCL connects two ranks, allocating and waiting as it does, at the first message between them.
+  const uint8_t mine = 0;
+  std::vector<uint8_t> all(self->endpoint_.desc.num_ranks);
+  self->all_gather(&mine, all.data(), 1);
+  return self;
+}
+
+std::shared_ptr<Communicator> Communicator::from_parent(Endpoint endpoint, nccl::Comm parent) {
+  check_matches_mesh(parent, endpoint);
+  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
+  self->run_bounded("ncclCommSplit of nccl_comm", [self, parent] {
+    nccl::Config config;
+    // A non-blocking parent writes this from another thread, even after a time-out here; then it is never freed.
+    auto* child = new nccl::Comm{};
+    const Result result = nccl::library().split(parent, 0, self->endpoint_.desc.rank, child, &config);
+    self->complete(parent, result, "ncclCommSplit");
+    self->adopt(*std::unique_ptr<nccl::Comm>(child));
+  });
+  return self;
+}
+
+void Communicator::run_bounded(const char* call, std::function<void()> job) const {
+  Health& health = *endpoint_.health;
+  if (bounded_call(endpoint_.memory, health, host_limit(), std::move(job))) return;
+  health.finish({SHUNT_ERROR_TIMEOUT, text("a peer did not join {} within {} ms, and that blocking call is still "
+                                           "running; the mesh is finished",
+                                           call, host_limit().count())});
+  health.check();
+}
+
+std::chrono::milliseconds Communicator::host_limit() const {
+  return std::max(std::chrono::milliseconds(endpoint_.desc.timeout_ms), kShortestHostWait);
+}
+
+void Communicator::adopt(nccl::Comm comm) {
+  warden_ = std::make_unique<Warden>(comm, endpoint_.memory, endpoint_.health,
+                                     std::chrono::milliseconds(endpoint_.desc.timeout_ms));
+  warden_->use([&](nccl::Comm held) { complete(held, Result::kInProgress, "making the NCCL communicator"); });
+}
+
+void Communicator::complete(nccl::Comm comm, Result result, const char* call) const {
+  Health& health = *endpoint_.health;
+  const auto limit = host_limit();
+  const auto deadline = ProgressFlags::Clock::now() + limit;
+  if (result == Result::kSuccess || result == Result::kInProgress) {
+    result = settle(comm, [&] { return health.is_finished() || ProgressFlags::Clock::now() > deadline; });
+  }
+  if (result == Result::kSuccess) return;
+  if (result == Result::kRemoteError && warden_) warden_->report_lost_peer();
+  if (result == Result::kInProgress) {
+    health.finish(
+        {SHUNT_ERROR_TIMEOUT, text("a peer did not join {} within {} ms; the mesh is finished", call, limit.count())});
+  } else {
+    health.finish({result == Result::kRemoteError ? SHUNT_ERROR_TIMEOUT : SHUNT_ERROR_BACKEND,
+                   text("{} failed, and the mesh is finished: {}. {}", call, nccl::library().error_string(result),
+                        nccl::library().last_error(comm))});
+  }
+  health.check();
+}
+
+void Communicator::all_gather(const void* mine, void* all, size_t bytes) {
+  const auto parts = std::make_shared<std::vector<std::byte>>(endpoint_.desc.num_ranks * bytes);
+  std::memcpy(parts->data() + endpoint_.desc.rank * bytes, mine, bytes);
+  run_bounded("an NCCL exchange", [self = shared_from_this(), parts, bytes] { self->gather_in_place(*parts, bytes); });
+  std::memcpy(all, parts->data(), parts->size());
+}
+
+void Communicator::gather_in_place(std::span<std::byte> parts, size_t bytes) {
+  Device& device = *endpoint_.device;
+  const int own = endpoint_.desc.rank;
+  const int num_ranks = endpoint_.desc.num_ranks;
+  const Allocation pinned(endpoint_.device, SHUNT_MEMORY_PINNED_HOST, parts.size());
+  const auto part = [&](int rank) { return pinned.get() + rank * bytes; };
+  std::memcpy(pinned.get(), parts.data(), parts.size());
+  {
+    Courier courier(*this, host_limit());
+    const auto drain = [&device](Stream stream) noexcept {
+      try {
+        device.destroy_stream(stream);  // waits for the exchange, which the warden bounds
+      } catch (...) {                   // NOLINT(bugprone-empty-catch): the error has been thrown by synchronize
+      }
+    };
+    const std::unique_ptr<void, decltype(drain)> stream(device.create_stream(), drain);
+    courier.exchange(stream.get(), [&](Messages& messages) {
+      for (int rank = 0; rank < num_ranks; ++rank) {
+        if (rank == own) continue;
+        messages.send(rank, part(own), bytes);
+        messages.receive(rank, part(rank), bytes);
+      }
+    });
+    device.synchronize(stream.get());
+  }
+  endpoint_.health->check();
+  std::memcpy(parts.data(), pinned.get(), parts.size());
+}
+
+Courier::Courier(Communicator& communicator, std::chrono::milliseconds limit)
+    : communicator_(communicator),
+      progress_(communicator.endpoint_.device, communicator.endpoint_.desc.num_ranks, limit),
+      greeted_(communicator.endpoint_.desc.num_ranks) {
+  communicator_.warden_->watch(progress_);
+}
+
+Courier::~Courier() { communicator_.warden_->forget(progress_); }
+
+void Courier::queue(Stream stream, const std::function<void(Messages&)>& list) {
+  const auto launch = [&](nccl::Comm comm) {
+    std::ranges::fill(greeted_, 0);
+    Messages messages(comm, stream, progress_, greeted_);
+    nccl::check(nccl::library().group_start(), "ncclGroupStart");
+    try {
+      list(messages);
+    } catch (const Error& error) {
+      nccl::library().group_end();
+      communicator_.endpoint_.health->finish(error);
+      throw;
+    }
+    // NCCL launches from another thread, so nothing may follow on the stream until it has.
+    communicator_.complete(comm, nccl::library().group_end(), "an NCCL exchange");
+  };
+  const auto launch_guarded = [&] { communicator_.warden_->use(std::cref(launch)); };
+  progress_.queue_start(stream);
+  communicator_.endpoint_.memory->with_device(std::cref(launch_guarded));
+  progress_.queue_end(stream);
+}
+
+}  // namespace shunt
