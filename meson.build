@@ -2,7 +2,7 @@ project(
   'shunt',
   'c',
   'cpp',
-  version: '1.0.0',
+  version: '1.1.0',
   meson_version: '>=1.7',
   default_options: ['buildtype=release', 'b_ndebug=if-release', 'c_std=c99', 'cpp_std=c++20', 'warning_level=2'],
 )

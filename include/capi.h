@@ -25,7 +25,7 @@ extern "C" {
 
 /* ---- Version, limits and errors ---------------------------------------------------------------------------------- */
 
-#define SHUNT_VERSION 10000 /* major * 10000 + minor * 100 + patch */
+#define SHUNT_VERSION 10100 /* major * 10000 + minor * 100 + patch */
 
 #define SHUNT_MAX_EXPERTS 4096 /* also expert slots, and the groups of a GEMM */
 #define SHUNT_MAX_TOP_K 32
@@ -78,6 +78,22 @@ enum {
   SHUNT_FORMAT_MXFP4 = 3, /* E2M1, even element in the low nibble; an E8M0 scale per 1 x 32; multiples of 32 */
   SHUNT_FORMAT_NVFP4 = 4  /* E2M1 likewise; an E4M3 scale per 1 x 16, times one F32 per tensor; multiples of 32 */
 };
+
+typedef struct shunt_format_info {
+  size_t struct_size;
+  const char* name; /* the constant's last word in lower case, as a static string */
+  int32_t code_bits;
+  int32_t width_multiple;    /* of a row's elements */
+  int32_t scale_bytes;       /* 0 if there are no scales */
+  int32_t block_width;       /* elements of a row that share a scale; 0 if there are no scales */
+  int32_t weight_block_rows; /* rows of a weight matrix that share a scale */
+  int32_t has_tensor_scale;
+  shunt_format activations; /* of the rows that weights in this format multiply */
+  int32_t reserved;
+} shunt_format_info;
+
+/* Formats are numbered from 0 with no gap, so the first that is refused ends the list. */
+shunt_status shunt_format_query(shunt_format format, shunt_format_info* info);
 
 typedef int32_t shunt_toggle;
 enum { SHUNT_TOGGLE_AUTO = 0, SHUNT_TOGGLE_ON = 1, SHUNT_TOGGLE_OFF = 2 };
@@ -145,8 +161,9 @@ typedef struct shunt_context_info {
   size_t memory_bytes;
   shunt_backend backend; /* never AUTO */
   int32_t device;
-  int32_t sm_count;  /* the card's; 0 on the CPU */
-  int32_t sm_budget; /* on the CPU, the threads */
+  int32_t sm_count;            /* the card's; 0 on the CPU */
+  int32_t sm_budget;           /* on the CPU, the threads */
+  const char* fallback_reason; /* why AUTO took the CPU, or else empty; lives as long as the context */
 } shunt_context_info;
 
 /* The number of CUDA devices of any kind: 0 where there is no driver. */
@@ -251,6 +268,17 @@ shunt_status shunt_mesh_connect_nccl(shunt_mesh* mesh, void* nccl_comm);
 
 /* The settings in force. `transport` is the one chosen, once the ranks have connected. */
 shunt_status shunt_mesh_get_desc(const shunt_mesh* mesh, shunt_mesh_desc* desc);
+
+typedef struct shunt_peer_info {
+  size_t struct_size;
+  const char* fallback_reason; /* why AUTO took NCCL, or else empty; lives as long as the mesh */
+  shunt_transport transport;   /* never AUTO */
+  int32_t reserved;
+} shunt_peer_info;
+
+/* How this rank reaches `rank`, once the ranks have connected. */
+shunt_status shunt_mesh_get_peer(const shunt_mesh* mesh, int32_t rank, shunt_peer_info* info);
+
 /* SHUNT_OK, or why the mesh is finished. Its plans then refuse to execute; the survivors make a new mesh. */
 shunt_status shunt_mesh_poll(const shunt_mesh* mesh);
 /* Ends this rank's waits and finishes the mesh. Any thread may call it. */
@@ -681,6 +709,9 @@ typedef struct shunt_moe_desc {
   shunt_toggle role_split;
   int32_t block_size;
   int32_t n_trips;
+
+  int32_t batch_invariant; /* non-zero gives a token the same bits in a batch of any size; it needs ORDERED */
+  int32_t reserved;
 } shunt_moe_desc;
 
 typedef struct shunt_moe_weights {

@@ -17,6 +17,23 @@ Region checked_region(const void* data, size_t bytes, size_t alignment, std::str
 
 }  // namespace
 
+shunt_status shunt_format_query(shunt_format format, shunt_format_info* info) {
+  return guarded([&] {
+    check_enum(format, SHUNT_FORMAT_NVFP4, "format");
+    const Format known{format};
+    constexpr std::array kNames = {"bf16", "fp8", "mxfp8", "mxfp4", "nvfp4"};
+    write_struct(shunt_format_info{.name = kNames.at(format),
+                                   .code_bits = known.code_bits(),
+                                   .width_multiple = known.width_multiple(),
+                                   .scale_bytes = known.has_scales() ? known.scale_bytes() : 0,
+                                   .block_width = known.has_scales() ? known.block() : 0,
+                                   .weight_block_rows = known.weight_block_rows(),
+                                   .has_tensor_scale = format == SHUNT_FORMAT_NVFP4 ? 1 : 0,
+                                   .activations = known.activations().id},
+                 info, "info");
+  });
+}
+
 shunt_status shunt_weights_query_bytes(shunt_format format, int64_t n, int64_t k, size_t* data_bytes,
                                        size_t* scale_bytes) {
   return guarded([&] {
