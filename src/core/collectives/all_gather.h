@@ -80,15 +80,15 @@ struct AllGatherParams {
     return origin == own() ? View::flat(input + piece.first) : placed(output, origin, piece);
   }
 
-  // One transfer for each channel, into target(channel, origin, piece); and in step 0, this rank's own into its output.
+  // One transfer for each edge, into target(edge, origin, piece); and in step 0, this rank's own into its output.
   template <class Team, class PieceOf, class Target>
   SHUNT_HD void send(int step, const Team& team, const PieceOf& piece_of, const Target& target) const {
     const int count = channels.schedule.num_channels();
-    team.copy(count + (step == 0 ? 1 : 0), [&](int channel) -> Transfer {
-      const int origin = channel < count ? channels.schedule.sent_origin(step, channel) : own();
+    team.copy(count + (step == 0 ? 1 : 0), [&](int edge) -> Transfer {
+      const int origin = edge < count ? channels.schedule.sent_origin(step, edge) : own();
       if (origin == kNobody) return {};
       const Piece piece = piece_of(origin);
-      return {held(origin, piece), channel < count ? target(channel, origin, piece) : placed(output, origin, piece),
+      return {held(origin, piece), edge < count ? target(edge, origin, piece) : placed(output, origin, piece),
               piece.bytes};
     });
   }
@@ -103,14 +103,14 @@ struct AllGatherParams {
         [&](int step, int64_t chunk, int buffer) {
           send(
               step, team, [&](int origin) { return chunk_of(chunk, origin); },
-              [&](int channel, int, Piece) { return View::flat(channel.peer_slot(buffer, channel)); });
+              [&](int edge, int, Piece) { return View::flat(channel.peer_slot(buffer, edge)); });
         },
         [&](int step, int64_t chunk, int buffer) {
-          team.copy(channels.schedule.num_channels(), [&](int channel) -> Transfer {
-            const int origin = channels.schedule.received_origin(step, channel);
+          team.copy(channels.schedule.num_channels(), [&](int edge) -> Transfer {
+            const int origin = channels.schedule.received_origin(step, edge);
             if (origin == kNobody) return {};
             const Piece piece = chunk_of(chunk, origin);
-            return {View::flat(channel.own_slot(buffer, channel)), placed(output, origin, piece), piece.bytes};
+            return {View::flat(channel.own_slot(buffer, edge)), placed(output, origin, piece), piece.bytes};
           });
         });
   }
