@@ -10,8 +10,9 @@
  * - A call that takes a `stream` only queues work: it does not allocate or synchronise, and can be captured in a graph.
  *   Its `workspace` is 256-byte aligned, may be dirty, and is free again once the work has run. NCCL, where it is the
  *   transport, does allocate on the host, and wants a call captured on all ranks or on none.
- * - Every rank makes the calls marked "Collective", in the same order. A call that is refused does not count: that rank
- *   makes it again, if need be with no tokens, or aborts the mesh.
+ * - Every rank makes the calls marked "Collective", in the same order. If one rank's call is refused, it has queued
+ *   nothing, and its peers are still waiting for it. That rank must correct the call and repeat it (a call with no
+ *   tokens will do), or else abort the mesh, and its peers then time out.
  * - Nothing here exits, aborts, throws or prints. Every `_destroy` accepts null. */
 #ifndef SHUNT_CAPI_H
 #define SHUNT_CAPI_H
@@ -279,7 +280,8 @@ typedef struct shunt_peer_info {
 /* How this rank reaches `rank`, once the ranks have connected. */
 shunt_status shunt_mesh_get_peer(const shunt_mesh* mesh, int32_t rank, shunt_peer_info* info);
 
-/* SHUNT_OK, or why the mesh is finished. Its plans then refuse to execute; the survivors make a new mesh. */
+/* SHUNT_OK, or why the mesh is finished. Its plans then refuse to execute; the survivors make a new mesh. After the
+ * stream has run, SHUNT_OK means that no peer's time-out, abort or death has touched this rank's results. */
 shunt_status shunt_mesh_poll(const shunt_mesh* mesh);
 /* Ends this rank's waits and finishes the mesh. Any thread may call it. */
 shunt_status shunt_mesh_abort(shunt_mesh* mesh);
@@ -798,7 +800,9 @@ enum {
   SHUNT_TOPOLOGY_DIRECT = 3  /* each to all */
 };
 
-/* Beside a stride that is not 0, a 0 packs its dimension as the plan's lengths would, whatever a call's are. */
+/* Where an all-gather's output lies. If `strides` is null or all 0, each call's output is dense for that call's
+ * lengths. Otherwise all strides are fixed when the plan is made, and shorter calls leave gaps. A 0 among them then
+ * stands for the next dimension's stride times its planned extent, or for 1 in the last dimension. */
 typedef struct shunt_memory_config {
   size_t struct_size;
   const int64_t* strides; /* [num_dims] of the output, in host memory; null is dense */
@@ -806,7 +810,11 @@ typedef struct shunt_memory_config {
   int32_t reserved;
 } shunt_memory_config;
 
-/* Concatenates the group's tensors along `dim`, in rank order, bit for bit. */
+/* Concatenates the group's tensors along `dim`, in rank order, bit for bit.
+ * `num_links` chooses no physical link: over peer memory only num_links * num_workers matters, and over NCCL it is the
+ * number of messages for each shard. `num_buffers_per_channel` has no effect on a call that reaches straight into a
+ * shunt_buffer, and over NCCL it only limits the bytes of one exchange. In a group of one rank, nothing is sent or
+ * staged. */
 typedef struct shunt_all_gather_desc {
   size_t struct_size;
   const int64_t* shape;         /* [num_dims] of this rank's dense input; host memory */

@@ -62,6 +62,16 @@ Mesh::Mesh(std::shared_ptr<Device> device, std::shared_ptr<PeerMemory> memory, c
 // An id that was exported but never connected with is not given back: a peer may have dialled it.
 Mesh::~Mesh() = default;
 
+shunt_peer_info Mesh::peer(int rank) const {
+  check_range(rank, 0, desc_.num_ranks - 1, "rank");
+  const std::scoped_lock lock(mutex_);
+  require(connects_ > 0 || desc_.num_ranks == 1, "the mesh has not connected yet, so it has no transport to rank {}",
+          rank);
+  return {.struct_size = sizeof(shunt_peer_info),
+          .fallback_reason = fallback_reasons_.empty() ? "" : fallback_reasons_[rank].c_str(),
+          .transport = desc_.transport};
+}
+
 void Mesh::check_alive() const { health_->check(); }
 
 void Mesh::abort() { health_->slot().report(FaultKind::kAborted, 0); }
@@ -214,6 +224,9 @@ void Mesh::connect(const void* tickets, size_t bytes) {
     for (size_t index = 0; index < windows.size(); ++index) windows[index]->map_peers(all, static_cast<int>(index));
   }
   if (connects_ == 0) {
+    if (transport == SHUNT_TRANSPORT_NCCL && asked_transport_ == SHUNT_TRANSPORT_AUTO) {
+      fallback_reasons_ = fallback_reasons(all, desc_.rank);
+    }
     desc_.transport = transport;
     budget_ = common_budget(all);
     is_on_one_gpu_ = share_one_gpu(all);

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "capi.h"
@@ -42,6 +43,9 @@ class Mesh {
   PeerMemory& memory() const { return *memory_; }
   // `transport` is the one chosen, once the ranks have connected.
   const shunt_mesh_desc& desc() const { return desc_; }
+
+  // How this rank reaches `rank`. Throws until the ranks have connected.
+  shunt_peer_info peer(int rank) const;
 
   // Throws if a time-out or an abort has finished the mesh.
   void check_alive() const;
@@ -84,7 +88,8 @@ class Mesh {
   mutable std::mutex mutex_;      // of all that follows
   std::vector<Window*> windows_;  // in the order of their making
   int connects_ = 0;
-  std::vector<uint64_t> members_;  // a digest of each rank's mesh, from the first connect
+  std::vector<uint64_t> members_;              // a digest of each rank's mesh, from the first connect
+  std::vector<std::string> fallback_reasons_;  // [num_ranks] if AUTO took NCCL, and otherwise empty
   std::optional<nccl::UniqueId> nccl_id_;
   std::shared_ptr<Communicator> communicator_;
 };

@@ -1,6 +1,7 @@
 // What a backend offers so that ranks can reach each other's memory.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -16,9 +17,15 @@ using BlockHandle = std::array<std::byte, 64>;
 
 // Where a rank's memory is. The numbers are digests, and mean the same in every process.
 struct Location {
-  uint64_t host = 0;                     // equal where processes can open each other's handles
-  uint64_t gpu = 0;                      // 0 on the CPU
-  std::array<uint64_t, 32> reachable{};  // the other GPUs whose memory this one can address, atomics included
+  uint64_t host = 0;                   // equal where processes can open each other's handles
+  uint64_t gpu = 0;                    // 0 on the CPU
+  std::array<uint64_t, 32> visible{};  // the other GPUs that the process sees
+  uint64_t reachable = 0;              // bit i is set if `gpu` can address visible[i]'s memory, atomics included
+
+  bool sees(uint64_t other) const { return std::ranges::find(visible, other) != visible.end(); }
+  bool reaches(uint64_t other) const {
+    return (reachable >> (std::ranges::find(visible, other) - visible.begin()) & 1U) != 0;
+  }
 };
 
 // Memory mapped into this process, for as long as the object lives. It is at least 256-byte aligned.

@@ -75,6 +75,10 @@ shunt_status shunt_mesh_get_desc(const shunt_mesh* mesh, shunt_mesh_desc* desc) 
   return guarded([&] { write_struct(mesh_of(mesh).desc(), desc, "desc"); });
 }
 
+shunt_status shunt_mesh_get_peer(const shunt_mesh* mesh, int32_t rank, shunt_peer_info* info) {
+  return guarded([&] { write_struct(mesh_of(mesh).peer(rank), info, "info"); });
+}
+
 shunt_status shunt_mesh_poll(const shunt_mesh* mesh) {
   return guarded([&] { mesh_of(mesh).check_alive(); });
 }

@@ -86,10 +86,11 @@ class IpcMemory final : public PeerMemory {
     }
     int count = 0;
     check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
-    for (int other = 0; other < count && reachable_.size() < location_.reachable.size(); ++other) {
-      if (other == ordinal_ || !can_reach(ordinal_, other)) continue;
-      location_.reachable[reachable_.size()] = gpu_identity(other);
-      reachable_.push_back(other);
+    for (int other = 0; other < count && visible_.size() < location_.visible.size(); ++other) {
+      if (other == ordinal_) continue;
+      location_.visible[visible_.size()] = gpu_identity(other);
+      if (can_reach(ordinal_, other)) location_.reachable |= uint64_t{1} << visible_.size();
+      visible_.push_back(other);
     }
   }
 
@@ -102,10 +103,10 @@ class IpcMemory final : public PeerMemory {
   }
 
   void enable_access(const Location& peer) override {
-    for (size_t at = 0; at < reachable_.size(); ++at) {
-      if (location_.reachable[at] != peer.gpu) continue;
+    for (size_t at = 0; at < visible_.size(); ++at) {
+      if (location_.visible[at] != peer.gpu) continue;
       const CurrentDevice current(ordinal_);
-      const cudaError_t result = cudaDeviceEnablePeerAccess(reachable_[at], 0);
+      const cudaError_t result = cudaDeviceEnablePeerAccess(visible_[at], 0);
       if (result == cudaErrorPeerAccessAlreadyEnabled) {
         cudaGetLastError();
       } else {
@@ -135,7 +136,7 @@ class IpcMemory final : public PeerMemory {
   std::shared_ptr<Device> device_;
   int ordinal_;
   Location location_;
-  std::vector<int> reachable_;  // the ordinals of location_.reachable
+  std::vector<int> visible_;  // the ordinals of location_.visible
 };
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <optional>
 #include <string>
 
 #include "core/base/error.h"
@@ -69,22 +68,29 @@ bool can_export(const Ticket& ticket) {
                               [](const WindowRecord& window) { return window.handle == BlockHandle{}; });
 }
 
-std::optional<std::string> obstacle_to_peer_memory(Tickets tickets) {
-  const bool in_one_process = std::ranges::count(tickets, tickets[0].process, &Ticket::process) == std::ssize(tickets);
+// Why `from` cannot address the memory of `to`, or empty if it can.
+std::string obstacle_between(const Ticket& from, const Ticket& to) {
+  if (from.process != to.process) {
+    if (from.location.host != to.location.host) {
+      return text("ranks {} and {} are on different hosts", from.rank, to.rank);
+    }
+    if (!can_export(to)) return text("rank {} cannot share memory with other processes (no CUDA IPC)", to.rank);
+  }
+  if (from.location.gpu == to.location.gpu || from.location.reaches(to.location.gpu)) return {};
+  if (!from.location.sees(to.location.gpu)) {
+    return text("the GPU of rank {} is not visible to rank {} (see CUDA_VISIBLE_DEVICES)", to.rank, from.rank);
+  }
+  return text("the GPU of rank {} has no peer access with atomics to that of rank {}", from.rank, to.rank);
+}
+
+// The first pair's obstacle, or empty if every rank can address every other's memory.
+std::string obstacle_to_peer_memory(Tickets tickets) {
   for (const Ticket& from : tickets) {
-    if (!in_one_process && !can_export(from))
-      return text("rank {} cannot share memory with other processes", from.rank);
     for (const Ticket& to : tickets) {
-      if (from.process != to.process && from.location.host != to.location.host) {
-        return text("ranks {} and {} are on different hosts", from.rank, to.rank);
-      }
-      const auto& reachable = from.location.reachable;
-      if (from.location.gpu != to.location.gpu && std::ranges::find(reachable, to.location.gpu) == reachable.end()) {
-        return text("the GPU of rank {} has no peer access with atomics to that of rank {}", from.rank, to.rank);
-      }
+      if (std::string obstacle = obstacle_between(from, to); !obstacle.empty()) return obstacle;
     }
   }
-  return std::nullopt;
+  return {};
 }
 
 void check_fit_for_peer_memory(Tickets tickets) {
@@ -139,17 +145,29 @@ void check_same_windows(Tickets tickets, std::span<const PlanSettings* const> ow
 shunt_transport choose_transport(Tickets tickets) {
   const Ticket& first = tickets.front();
   if (first.transport != SHUNT_TRANSPORT_NCCL) {
-    const std::optional<std::string> obstacle = obstacle_to_peer_memory(tickets);
-    if (!obstacle) {
+    const std::string obstacle = obstacle_to_peer_memory(tickets);
+    if (obstacle.empty()) {
       check_fit_for_peer_memory(tickets);
       return SHUNT_TRANSPORT_PEER;
     }
     if (first.transport == SHUNT_TRANSPORT_PEER || first.backend != SHUNT_BACKEND_CUDA) {
-      fail(SHUNT_ERROR_UNSUPPORTED, "the transport is peer memory, but {}", *obstacle);
+      fail(SHUNT_ERROR_UNSUPPORTED, "the transport is peer memory, but {}", obstacle);
     }
   }
   check_fit_for_nccl(tickets);
   return SHUNT_TRANSPORT_NCCL;
+}
+
+std::vector<std::string> fallback_reasons(Tickets tickets, int rank) {
+  const std::string of_mesh = obstacle_to_peer_memory(tickets);
+  std::vector<std::string> reasons;
+  for (const Ticket& peer : tickets) {
+    std::string reason = obstacle_between(tickets[rank], peer);
+    if (reason.empty()) reason = obstacle_between(peer, tickets[rank]);
+    if (reason.empty()) reason = text("a mesh has one transport, and {}", of_mesh);
+    reasons.push_back(std::move(reason));
+  }
+  return reasons;
 }
 
 bool share_one_gpu(Tickets tickets) {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <span>
+#include <string>
+#include <vector>
 
 #include "capi.h"
 #include "transport/connect/plan_settings.h"
@@ -18,6 +20,9 @@ void check_same_windows(std::span<const Ticket> tickets, std::span<const PlanSet
 
 // PEER or NCCL; refuses if the ranks cannot use what they asked for.
 shunt_transport choose_transport(std::span<const Ticket> tickets);
+
+// For a mesh on which AUTO took NCCL: why `rank` does not reach each rank through peer memory.
+std::vector<std::string> fallback_reasons(std::span<const Ticket> tickets, int rank);
 
 // The most blocks (on the CPU, threads) that every rank can keep running at the same time as all the others.
 int common_budget(std::span<const Ticket> tickets);
