@@ -65,9 +65,13 @@ class CpuGraph final : public Graph {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads)
-      : info_{
-            .name = name_.c_str(), .memory_bytes = memory_bytes(), .backend = SHUNT_BACKEND_CPU, .sm_budget = threads},
+  CpuDevice(int threads, std::string fallback_reason)
+      : fallback_reason_(std::move(fallback_reason)),
+        info_{.name = name_.c_str(),
+              .memory_bytes = memory_bytes(),
+              .backend = SHUNT_BACKEND_CPU,
+              .sm_budget = threads,
+              .fallback_reason = fallback_reason_.c_str()},
         streams_(threads) {}
 
   const shunt_context_info& info() const override { return info_; }
@@ -139,6 +143,7 @@ class CpuDevice final : public Device {
   }
 
   std::string name_ = processor_name();
+  std::string fallback_reason_;
   shunt_context_info info_;
   AllocationTable allocations_{[](const AllocationTable::Block& block) noexcept { std::free(block.pointer); }};
   Streams streams_;  // last, so that its work ends before the memory goes
@@ -146,8 +151,9 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
-  return std::make_shared<CpuDevice>(desc.cpu_threads > 0 ? desc.cpu_threads : count_cores());
+std::shared_ptr<Device> make_device(const shunt_context_desc& desc, std::string fallback_reason) {
+  const int threads = desc.cpu_threads > 0 ? desc.cpu_threads : count_cores();
+  return std::make_shared<CpuDevice>(threads, std::move(fallback_reason));
 }
 
 void enqueue(Device& device, Stream stream, const Task& task) {

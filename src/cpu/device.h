@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "capi.h"
 #include "core/device/device.h"
@@ -11,8 +12,8 @@ namespace shunt::cpu {
 
 constexpr int kMaxThreads = 4096;
 
-// `desc` has been checked.
-std::shared_ptr<Device> make_device(const shunt_context_desc& desc);
+// `desc` has been checked. `fallback_reason` says why AUTO took the CPU, and is empty if the caller asked for it.
+std::shared_ptr<Device> make_device(const shunt_context_desc& desc, std::string fallback_reason);
 
 // `device` is one that make_device returned.
 void enqueue(Device& device, Stream stream, const Task& task);

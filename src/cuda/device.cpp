@@ -16,20 +16,20 @@ namespace {
 
 cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 
-// For clean-up, which has nobody to tell of a failure.
+// Clears a failure from the runtime's last error, where it would mislead the caller's own CUDA code.
 void ignore(cudaError_t result) noexcept {
   if (result != cudaSuccess) cudaGetLastError();
 }
 
-// A capture that a failure has invalidated still counts: it has to be ended.
+// An invalidated capture counts too, since the stream is unusable until the capture is ended.
 bool is_capturing(Stream stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(native(stream), &status), "cudaStreamIsCapturing");
   return status != cudaStreamCaptureStatusNone;
 }
 
-// For a scope, lets this thread allocate and wait without invalidating a capture that has nothing to do with it.
-// It goes after CurrentDevice: on a thread with no context, it would make one on device 0.
+// While it lives, this thread may allocate and wait without invalidating another stream's graph capture. Construct it
+// after CurrentDevice: on a thread with no CUDA context, it would create one on device 0.
 class OutsideCapture {
  public:
   OutsideCapture() noexcept { ignore(cudaThreadExchangeStreamCaptureMode(&mode_)); }
@@ -117,7 +117,7 @@ void free_block(const AllocationTable::Block& block) noexcept {
   ignore(block.kind == SHUNT_MEMORY_DEVICE ? cudaFree(block.pointer) : cudaFreeHost(block.pointer));
 }
 
-// Abandons its capture, if one is open, and waits for its work.
+// Abandons the stream's capture, if one is open, and waits for its work.
 void close_stream(Stream stream) noexcept {
   const OutsideCapture outside;
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
@@ -138,7 +138,8 @@ class CudaDevice final : public Device {
               .backend = SHUNT_BACKEND_CUDA,
               .device = desc.device,
               .sm_count = card.multiProcessorCount,
-              .sm_budget = desc.sm_budget > 0 ? desc.sm_budget : card.multiProcessorCount} {
+              .sm_budget = desc.sm_budget > 0 ? desc.sm_budget : card.multiProcessorCount,
+              .fallback_reason = ""} {
     const CurrentDevice current(info_.device);
     const OutsideCapture outside;
     KernelEntry::load_all();
@@ -270,8 +271,8 @@ class CudaDevice final : public Device {
   AllocationTable allocations_{free_block};
   std::mutex mutex_;
   std::set<Stream> streams_;
-  // One for all uploads. The driver deals its hardware queues out to streams, and a stream for each upload would bring
-  // it round again; two ranks whose streams share a queue wait for each other.
+  // All uploads share one stream. The driver assigns hardware queues to new streams round-robin, so a stream for each
+  // upload could put two ranks' streams on one queue, where they would deadlock until the time-out.
   Stream upload_stream_ = nullptr;
   std::once_flag upload_stream_made_;
 };
@@ -282,44 +283,49 @@ cudaDeviceProp properties(int ordinal) {
   return card;
 }
 
-// sm_90a code runs on compute capability 9.0 and no other.
-bool is_hopper(const cudaDeviceProp& card) { return card.major == 9 && card.minor == 0; }
-
-// These come from a working driver: the process has too little address space, or was forked after CUDA had started.
-void check_process_can_start_cuda(cudaError_t result) {
-  if (result == cudaErrorMemoryAllocation || result == cudaErrorInitializationError) check(result, "starting CUDA");
-  ignore(result);
-}
-
-[[noreturn]] void refuse_for_driver(cudaError_t result) {
-  check_process_can_start_cuda(result);
+std::string describe_old_driver() {
   int version = 0;
   ignore(cudaDriverGetVersion(&version));
-  if (version == 0) fail(SHUNT_ERROR_UNSUPPORTED, "backend is CUDA, but no NVIDIA driver is installed");
-  fail(SHUNT_ERROR_UNSUPPORTED, "backend is CUDA, but {} (the driver is for CUDA {}.{}; Shunt needs 13.0 and a GPU)",
-       cudaGetErrorString(result), version / 1000, version % 1000 / 10);
+  if (version == 0) return "no NVIDIA driver is installed";
+  return text("the NVIDIA driver is for CUDA {}.{}; Shunt needs one for CUDA 13.0, which is release 580 or later",
+              version / 1000, version % 1000 / 10);
+}
+
+// Starts CUDA, and says why it has no GPU to offer, or else returns nothing. Only the errors listed here mean that.
+// Any other comes from a GPU that is there but cannot start, such as one whose fabric manager is not running (802).
+std::string why_no_gpu(int& count) {
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  ignore(result);
+  switch (result) {
+    case cudaErrorInsufficientDriver: return describe_old_driver();
+    case cudaErrorStubLibrary: return "libcuda is the CUDA toolkit's stub, not a driver";
+    case cudaErrorNoDevice: return "no NVIDIA GPU is visible to this process";
+    // Every Hopper GPU supports forward compatibility, so this is another card.
+    case cudaErrorCompatNotSupportedOnDevice:
+      return "the NVIDIA driver is older than release 580, and this card cannot use CUDA's compatibility package";
+    default: check(result, "starting CUDA"); return {};
+  }
 }
 
 }  // namespace
 
 int count_devices() {
   int count = 0;
-  const cudaError_t result = cudaGetDeviceCount(&count);
-  check_process_can_start_cuda(result);
-  return result == cudaSuccess ? count : 0;
+  return why_no_gpu(count).empty() ? count : 0;
 }
 
-bool is_hopper(int ordinal) { return is_hopper(properties(ordinal)); }
+std::string why_unsupported(int ordinal) {
+  int count = 0;
+  if (std::string reason = why_no_gpu(count); !reason.empty()) return reason;
+  check_range(ordinal, 0, count - 1, "desc.device");
+  const cudaDeviceProp card = properties(ordinal);
+  if (card.major == 9 && card.minor == 0) return {};  // sm_90a code runs on no other compute capability
+  return text("device {} is {}, of compute capability {}.{}; the CUDA backend needs Hopper (9.0)", ordinal, card.name,
+              card.major, card.minor);
+}
 
 std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
-  int count = 0;
-  if (const cudaError_t result = cudaGetDeviceCount(&count); result != cudaSuccess) refuse_for_driver(result);
-  check_range(desc.device, 0, count - 1, "desc.device");
   const cudaDeviceProp card = properties(desc.device);
-  if (!is_hopper(card)) {
-    fail(SHUNT_ERROR_UNSUPPORTED, "device {} is {}, of compute capability {}.{}; the CUDA backend needs Hopper (9.0)",
-         desc.device, card.name, card.major, card.minor);
-  }
   check_range(desc.sm_budget, 0, card.multiProcessorCount, "desc.sm_budget");
   return std::make_shared<CudaDevice>(desc, card);
 }

@@ -2,19 +2,21 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "capi.h"
 #include "core/device/device.h"
 
 namespace shunt::cuda {
 
-// Cards of any kind; 0 where there is no usable driver. Throws if only this process cannot start CUDA.
+// Counts cards of any kind, and gives 0 where there is no driver for CUDA 13. Throws if CUDA is there but cannot start.
 int count_devices();
 
-// `ordinal` is below count_devices().
-bool is_hopper(int ordinal);
+// Says why this machine has no Hopper GPU at `ordinal`, or is empty if it has one. Throws if CUDA is there but cannot
+// start, or if `ordinal` is past the last card: neither may quietly select the CPU.
+std::string why_unsupported(int ordinal);
 
-// Refuses a missing driver, and a card other than Hopper, with SHUNT_ERROR_UNSUPPORTED.
+// why_unsupported(desc.device) is empty.
 std::shared_ptr<Device> make_device(const shunt_context_desc& desc);
 
 }  // namespace shunt::cuda

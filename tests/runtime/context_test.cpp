@@ -60,6 +60,15 @@ TEST(Context, DefaultsToHopperOrElseTheCpu) {
             hopper_sm_count() > 0 ? SHUNT_BACKEND_CUDA : SHUNT_BACKEND_CPU);
 }
 
+TEST(Context, SaysWhyAutoTookTheCpu) {
+  const Context context = make_context(nullptr);
+  const std::string reason = info_of(context.get()).fallback_reason;
+  EXPECT_EQ(reason.empty(), hopper_sm_count() > 0);
+  if (reason.empty()) return;
+  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
+  EXPECT_STATUS(create_and_destroy(&desc), SHUNT_ERROR_UNSUPPORTED, reason);
+}
+
 TEST(Context, RefusesCudaWithoutHopper) {
   const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
   if (hopper_sm_count() > 0) GTEST_SKIP() << "this machine has one";
@@ -85,6 +94,7 @@ BACKEND_TEST(Context, TakesTheBudgetOfItsBackend) {
   const shunt_context_info info = info_of(context.get());
   EXPECT_EQ(info.backend, backend);
   EXPECT_GT(std::strlen(info.name), 0);
+  EXPECT_STREQ(info.fallback_reason, "");
   EXPECT_GT(info.memory_bytes, size_t{1} << 28);
   EXPECT_EQ(info.sm_budget, backend == SHUNT_BACKEND_CUDA ? 5 : 3);
   EXPECT_EQ(info.sm_count, backend == SHUNT_BACKEND_CUDA ? hopper_sm_count() : 0);

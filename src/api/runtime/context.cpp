@@ -1,3 +1,6 @@
+#include <memory>
+#include <string>
+
 #include "api/guard.h"
 #include "api/handles.h"
 #include "cpu/device.h"
@@ -13,19 +16,15 @@ std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
   check_range(desc.device, 0, INT32_MAX, "desc.device");
   check_range(desc.sm_budget, 0, INT32_MAX, "desc.sm_budget");
   check_range(desc.cpu_threads, 0, cpu::kMaxThreads, "desc.cpu_threads");
+  if (desc.backend == SHUNT_BACKEND_CPU) return cpu::make_device(desc, "");
 #if SHUNT_HAS_CUDA
-  if (desc.backend == SHUNT_BACKEND_CUDA) return cuda::make_device(desc);
-  if (const int count = desc.backend == SHUNT_BACKEND_AUTO ? cuda::count_devices() : 0; count > 0) {
-    // A mistyped ordinal must not quietly select the CPU.
-    check_range(desc.device, 0, count - 1, "desc.device");
-    if (cuda::is_hopper(desc.device)) return cuda::make_device(desc);
-  }
+  const std::string reason = cuda::why_unsupported(desc.device);
+  if (reason.empty()) return cuda::make_device(desc);
 #else
-  if (desc.backend == SHUNT_BACKEND_CUDA) {
-    fail(SHUNT_ERROR_UNSUPPORTED, "backend is CUDA, but this library was built without it");
-  }
+  const std::string reason = "this library was built without the CUDA backend";
 #endif
-  return cpu::make_device(desc);
+  if (desc.backend == SHUNT_BACKEND_CUDA) fail(SHUNT_ERROR_UNSUPPORTED, "backend is CUDA, but {}", reason);
+  return cpu::make_device(desc, reason);
 }
 
 }  // namespace
