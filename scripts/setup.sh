@@ -103,6 +103,7 @@ prepare_library() {
   want_command python3 python3
   want_command pkg-config pkg-config
   want_header fmt/core.h libfmt-dev
+  want_header rapidjson/document.h rapidjson-dev
   want_header nlohmann/json.hpp nlohmann-json3-dev
   want_header CLI/CLI.hpp libcli11-dev
   install_packages

@@ -35,7 +35,7 @@ shunt_status shunt_checkpoint_open(const char* folder, shunt_checkpoint** checkp
 
 shunt_status shunt_checkpoint_get_info(const shunt_checkpoint* checkpoint, shunt_checkpoint_info* info) {
   return guarded([&] {
-    const checkpoint::ModelConfig& config = not_null(checkpoint, "checkpoint").checkpoint.config;
+    const checkpoint::ModelConfig& config = not_null(checkpoint, "checkpoint").checkpoint.config();
     write_struct(shunt_checkpoint_info{.model_type = config.model_type.c_str(),
                                        .num_layers = config.num_layers(),
                                        .first_moe_layer = config.first_moe_layer()},

@@ -1,12 +1,14 @@
 #include "checkpoint/checkpoint.h"
 
+#include <algorithm>
+
 #include "checkpoint/files.h"
 #include "checkpoint/json.h"
 
 namespace shunt::checkpoint {
 namespace {
 
-// Judged by the name alone: the links of a hub cache rightly lead out of the folder.
+// Only the name is judged, because the links of a hub cache rightly lead out of the folder.
 bool stays_inside(const std::string& name) {
   return !name.empty() && name[0] != '/' && name.find('\0') == std::string::npos &&
          ("/" + name + "/").find("/../") == std::string::npos;
@@ -26,46 +28,74 @@ std::string model_folder(const std::string& path) {
 }  // namespace
 
 Checkpoint::Checkpoint(const std::string& path)
-    : folder(model_folder(path)), config(read_config(folder + "/config.json")), listing(folder + "/model.safetensors") {
-  if (exists(listing)) {
-    const SafetensorsFile checked(listing);
+    : folder_(model_folder(path)),
+      config_(read_config(folder_ + "/config.json")),
+      listing_(folder_ + "/model.safetensors") {
+  if (exists(listing_)) {
+    map(listing_);
     return;
   }
-  listing += ".index.json";
-  if (!exists(listing)) {
-    if (exists(folder + "/pytorch_model.bin") || exists(folder + "/pytorch_model.bin.index.json")) {
-      unsupported(folder,
+  listing_ += ".index.json";
+  if (!exists(listing_)) {
+    if (exists(folder_ + "/pytorch_model.bin") || exists(folder_ + "/pytorch_model.bin.index.json")) {
+      unsupported(folder_,
                   "holds pytorch_model.bin files, which are pickles; download or save the model as safetensors");
     }
-    damaged(folder, "holds neither model.safetensors nor model.safetensors.index.json");
+    damaged(folder_, "holds neither model.safetensors nor model.safetensors.index.json");
   }
-  const Json index = Json::parse(MappedFile(listing).bytes(), listing);
-  index.at("weight_map").for_each_member([&](const std::string& tensor, const Json& shard) {
-    if (!stays_inside(shard.string())) damaged(listing, "the shard name \"{}\" leaves the folder", shard.string());
-    shard_of.emplace(tensor, shard.string());
+  read_index();
+}
+
+void Checkpoint::read_index() {
+  const Json index = Json::parse(MappedFile(listing_).bytes(), listing_);
+  index.at("weight_map").for_each_member([&](std::string_view tensor, const Json& shard) {
+    auto known = shard_paths_.find(shard.string());
+    if (known == shard_paths_.end()) {
+      const std::string name(shard.string());
+      if (!stays_inside(name)) damaged(listing_, "the shard name \"{}\" leaves the folder", name);
+      known = shard_paths_.emplace(name, folder_ + "/" + name).first;
+    }
+    shard_of_.emplace_back(tensor, &known->second);
   });
-  if (shard_of.empty()) damaged(listing, "weight_map is empty");
+  if (shard_of_.empty()) damaged(listing_, "weight_map is empty");
 }
 
-const SafetensorsFile& TensorStore::open(const std::string& path) {
-  return files_.try_emplace(path, path).first->second;
+const std::string* Checkpoint::path_of(std::string_view tensor) const {
+  if (!is_sharded()) return &listing_;
+  const auto found =
+      std::ranges::lower_bound(shard_of_, tensor, {}, [](const auto& each) { return std::string_view(each.first); });
+  return found != shard_of_.end() && found->first == tensor ? found->second : nullptr;
 }
 
-bool TensorStore::has(const std::string& name) {
-  if (checkpoint_.shard_of.empty()) return open(checkpoint_.listing).find(name) != nullptr;
-  return checkpoint_.shard_of.contains(name);
+MappedShard Checkpoint::map(const std::string& path) const {
+  MappedFile file(path);
+  // Ranks that load together ask for the same header at once. The first parses it while the others wait.
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Header>& header = headers_[path];
+  if (header == nullptr || !header->describes(file)) header = std::make_shared<const Header>(path, file);
+  return {std::move(file), header};
 }
 
-const StoredTensor& TensorStore::at(const std::string& name) {
-  if (!has(name)) damaged(checkpoint_.listing, "has no tensor named {}, which config.json calls for", name);
-  if (checkpoint_.shard_of.empty()) return open(checkpoint_.listing).at(name);
-  const std::string shard = checkpoint_.folder + "/" + checkpoint_.shard_of.at(name);
-  if (!files_.contains(shard) && !exists(shard)) damaged(shard, "is missing; this shard holds {}", name);
-  return open(shard).at(name);
+const MappedShard& TensorStore::open(const std::string& path) {
+  const auto found = shards_.find(path);
+  return found != shards_.end() ? found->second : shards_.emplace(path, checkpoint_.map(path)).first->second;
 }
 
-const StoredTensor& TensorStore::at(const std::string& name, const Shape& shape) {
-  const StoredTensor& tensor = at(name);
+bool TensorStore::has(std::string_view name) {
+  const std::string* path = checkpoint_.path_of(name);
+  return path != nullptr && (checkpoint_.is_sharded() || open(*path).header->has(name));
+}
+
+StoredTensor TensorStore::at(std::string_view name) {
+  if (!has(name)) damaged(checkpoint_.listing(), "has no tensor named {}, which config.json calls for", name);
+  const std::string& path = *checkpoint_.path_of(name);
+  if (!shards_.contains(path) && !exists(path)) damaged(path, "is missing; this shard holds {}", name);
+  const MappedShard& shard = open(path);
+  return shard.header->at(name, shard.file);
+}
+
+StoredTensor TensorStore::at(std::string_view name, const Shape& shape) {
+  StoredTensor tensor = at(name);
   if (tensor.shape != shape) {
     damaged(tensor.path, "{} has shape {}, but config.json implies {}", name, to_string(tensor.shape),
             to_string(shape));

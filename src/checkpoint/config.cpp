@@ -84,7 +84,7 @@ const Defaults& defaults_of(const Keys& keys, const std::string& model_type) {
     known.append(known.empty() ? "" : ", ").append(defaults.model_type);
   }
   bool mentions_experts = false;
-  keys.root().for_each_member([&](const std::string& key, const Json& /*value*/) {
+  keys.root().for_each_member([&](std::string_view key, const Json& /*value*/) {
     mentions_experts |= key.find("expert") != std::string::npos || key == "text_config" || key == "ffn_config";
   });
   unsupported(keys.path(), "model_type is \"{}\", {}; the supported types are {}", model_type,
@@ -108,7 +108,7 @@ int32_t read_num_experts(const Keys& keys, int32_t fallback) {
 
 shunt_activation read_activation(const Keys& keys) {
   const std::optional<Json> value = keys.given("hidden_act");
-  const std::string name = value ? value->string() : "silu";
+  const std::string_view name = value ? value->string() : "silu";
   if (name == "silu" || name == "swish") return SHUNT_ACTIVATION_SWIGLU;
   if (name == "gelu") return SHUNT_ACTIVATION_GEGLU;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return SHUNT_ACTIVATION_GEGLU_TANH;
@@ -119,7 +119,7 @@ void check_quantization(const Keys& keys, Family family) {
   const std::optional<Json> quantization = keys.given("quantization_config");
   if (!quantization) return;
   const std::optional<Json> named = quantization->find("quant_method");
-  const std::string method = named ? named->string() : "missing";
+  const std::string_view method = named ? named->string() : "missing";
   if (method != (family == Family::kGptOss ? "mxfp4" : "fp8")) {
     unsupported(keys.path(),
                 "unsupported quantisation: quant_method is {}; gpt_oss may be mxfp4, and the other families fp8",
@@ -191,7 +191,7 @@ void ModelConfig::check_moe_layer(int layer) const {
 
 ModelConfig read_config(const std::string& path) {
   const Keys keys(path);
-  ModelConfig config{.path = path, .model_type = keys.root().at("model_type").string()};
+  ModelConfig config{.path = path, .model_type = std::string(keys.root().at("model_type").string())};
   const Defaults& defaults = defaults_of(keys, config.model_type);
   config.family = defaults.family;
   config.is_moe_layer.assign(keys.size("num_hidden_layers", defaults.layers, kMaxLayers), true);

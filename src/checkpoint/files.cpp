@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,11 +50,23 @@ void write_all(const Descriptor& file, std::initializer_list<std::string_view> p
   }
 }
 
+// A write past the process's limit would end it with SIGXFSZ.
+void check_size_limit(std::initializer_list<std::string_view> parts, const std::string& path) {
+  size_t bytes = 0;
+  for (const std::string_view part : parts) bytes += part.size();
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    damaged(path, "cannot be written: it needs {} bytes, and the file size limit (ulimit -f) is {}", bytes,
+            limit.rlim_cur);
+  }
+}
+
 }  // namespace
 
-void refuse(shunt_status status, const std::string& path, std::string cause) {
-  std::replace_if(cause.begin(), cause.end(), [](unsigned char c) { return c < ' '; }, '?');
-  fail(status, "{}: {}", path, cause);
+void refuse(shunt_status status, const std::string& path, std::string_view cause) {
+  // A NUL quoted from the file would end the exception's C string. The API escapes all other control characters.
+  std::string message = path + ": ";
+  for (const char c : cause) message += c == '\0' ? std::string_view("\\u0000") : std::string_view(&c, 1);
+  throw Error(status, message);
 }
 
 bool exists(const std::string& path) {
@@ -72,7 +85,7 @@ std::string resolve_folder(const std::string& path) {
 }
 
 MappedFile::MappedFile(const std::string& path) {
-  const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // or a named pipe would wait for a writer
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // a named pipe would otherwise wait for a writer
   if (!file.is_open() && errno == ENOENT) {
     damaged(path, "{}", exists(path) ? "is a symbolic link whose target is missing" : "is missing");
   }
@@ -85,6 +98,8 @@ MappedFile::MappedFile(const std::string& path) {
   void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) system_refused(path, "mapped");
   mapping_ = {static_cast<char*>(address), Unmap{size}};
+  version_ = {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,
+              status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
 
   if (bytes().starts_with("version https://git-lfs")) {
     damaged(path, "is a Git LFS pointer, not the file itself; run `git lfs pull`");
@@ -111,6 +126,7 @@ void replace_file(const std::string& path, std::initializer_list<std::string_vie
     return;
   }
   if (replaces && ::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) system_refused(path, "written");
+  check_size_limit(parts, path);
 
   std::array<char, PATH_MAX> resolved{};  // a link keeps pointing at the new file
   const std::string target = ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;

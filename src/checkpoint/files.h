@@ -1,7 +1,9 @@
 // Files as the reader needs them: mapped for reading, and replaced whole or not at all.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <memory>
 #include <string>
@@ -11,8 +13,8 @@
 
 namespace shunt::checkpoint {
 
-// Throws "path: cause". The cause may quote the file, so its control characters are replaced.
-[[noreturn]] void refuse(shunt_status status, const std::string& path, std::string cause);
+// Throws "path: cause".
+[[noreturn]] void refuse(shunt_status status, const std::string& path, std::string_view cause);
 
 template <class... Values>
 [[noreturn]] void damaged(const std::string& path, fmt::format_string<const Values&...> cause,
@@ -28,8 +30,11 @@ template <class... Values>
 
 // A link counts even if its target is gone, so that opening it can say so.
 bool exists(const std::string& path);
-// Absolute and with no links, so that it outlasts a change of directory. Refuses what is not a folder.
+// Returns an absolute path with no links, which outlasts a change of directory. Refuses what is not a folder.
 std::string resolve_folder(const std::string& path);
+
+// A file's device, inode, size and time of last change. Writing or replacing the file changes it.
+using FileVersion = std::array<int64_t, 5>;
 
 class MappedFile {
  public:
@@ -37,6 +42,7 @@ class MappedFile {
   explicit MappedFile(const std::string& path);
 
   std::string_view bytes() const { return {mapping_.get(), mapping_.get_deleter().size}; }
+  const FileVersion& version() const { return version_; }
 
  private:
   struct Unmap {
@@ -44,6 +50,7 @@ class MappedFile {
     void operator()(char* address) const noexcept;
   };
   std::unique_ptr<char, Unmap> mapping_{nullptr, Unmap{0}};
+  FileVersion version_{};
 };
 
 // Takes part of a MappedFile out of the resident set. It stays readable.

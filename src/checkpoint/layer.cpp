@@ -58,7 +58,7 @@ Layer::Layer(std::shared_ptr<Device> device, const Checkpoint& checkpoint, const
     : device_(std::move(device)) {
   check_enum(desc.format, SHUNT_FORMAT_NVFP4, "desc.format");
   require(desc.has_format != 0 || desc.format == 0, "desc.format is {}, but desc.has_format is 0", desc.format);
-  const std::vector<int32_t> ids = local_experts(desc, checkpoint.config.moe.num_experts);
+  const std::vector<int32_t> ids = local_experts(desc, checkpoint.config().moe.num_experts);
 
   StoredLayer stored(checkpoint, desc.layer);
   const StoredRouter router = stored.router();
@@ -67,7 +67,7 @@ Layer::Layer(std::shared_ptr<Device> device, const Checkpoint& checkpoint, const
   experts.reserve(ids.size());
   for (const int32_t id : ids) experts.push_back(stored.expert(id));
   format_ = desc.has_format != 0 ? Format{desc.format} : stored.format();
-  check_widths(checkpoint.config, format_);
+  check_widths(checkpoint.config(), format_);
 
   router_ = {.struct_size = sizeof router_,
              .matrix = upload(router.matrix.data, router.matrix.extent().size()),

@@ -9,4 +9,4 @@ library_sources += files(
   'stored_matrix.cpp',
   'transfer.cpp',
 )
-library_dependencies += dependency('nlohmann_json', version: '>=3.9', include_type: 'system')
+library_dependencies += dependency('RapidJSON', version: '>=1.1', include_type: 'system')

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <tuple>
 #include <utility>
 
 #include "checkpoint/json.h"
@@ -16,14 +15,14 @@ namespace {
 constexpr int64_t kMaxBytes = int64_t{1} << 52;
 constexpr std::array<std::string_view, 3> kDtypeNames = {"BF16", "F16", "F32"};  // by shunt_dtype
 
-// 0 for the types that nothing here reads: such tensors may share a file with the experts.
+// Returns 0 for the types that nothing here reads, since such tensors may share a file with the experts.
 int element_bytes(std::string_view type) {
   if (type == "F32") return 4;
   if (type == "BF16" || type == "F16") return 2;
-  return type == "U8" || type.starts_with("F8_") ? 1 : 0;
+  return type == "U8" || type == "I8" || type.starts_with("F8_") ? 1 : 0;
 }
 
-// Stops growing above kMaxBytes.
+// A size above kMaxBytes comes back as kMaxBytes + 1, so the product cannot overflow.
 int64_t size_in_bytes(const Shape& shape, int64_t element_size) {
   int64_t bytes = element_size;
   for (const int64_t extent : shape) {
@@ -48,27 +47,6 @@ std::string_view header_of(std::string_view file, const std::string& path) {
   return file.substr(sizeof length, length);
 }
 
-struct Extent {
-  int64_t begin;
-  int64_t end;
-  StoredTensor* tensor;
-};
-
-Extent read_entry(const Json& entry, StoredTensor& tensor) {
-  tensor.type = entry.at("dtype").string();
-  tensor.shape = entry.at("shape").integers(0, kMaxBytes);
-  const Shape offsets = entry.at("data_offsets").integers(0, kMaxBytes);
-  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
-    damaged(tensor.path, "{} has data_offsets {}; they must be a begin and an end", tensor.name, to_string(offsets));
-  }
-  const int element_size = element_bytes(tensor.type);
-  if (element_size != 0 && size_in_bytes(tensor.shape, element_size) != offsets[1] - offsets[0]) {
-    damaged(tensor.path, "{} is {} of shape {}, which does not match its {} bytes", tensor.name, tensor.type,
-            to_string(tensor.shape), offsets[1] - offsets[0]);
-  }
-  return {offsets[0], offsets[1], &tensor};
-}
-
 }  // namespace
 
 std::string to_string(const Shape& shape) {
@@ -89,48 +67,79 @@ shunt_dtype StoredTensor::dtype() const {
   return *known;
 }
 
-SafetensorsFile::SafetensorsFile(const std::string& path) : path_(path), file_(path) {
-  const std::string_view header = header_of(file_.bytes(), path);
-  std::vector<Extent> extents;
-  Json::parse(header, path).for_each_member([&](const std::string& name, const Json& entry) {
-    if (name != "__metadata__") extents.push_back(read_entry(entry, tensors_[name] = {.path = path, .name = name}));
+Header::Header(const std::string& path, const MappedFile& file) : path_(path), version_(file.version()) {
+  const std::string_view header = header_of(file.bytes(), path);
+  data_start_ = sizeof(uint64_t) + header.size();
+  const Json root = Json::parse(header, path);
+  drop_pages(header.data(), header.size());
+  root.for_each_member([&](std::string_view name, const Json& description) {
+    if (name != "__metadata__") add(name, description);
   });
+  check_extents(file.bytes().size());
+}
 
-  std::sort(extents.begin(), extents.end(),
-            [](const Extent& a, const Extent& b) { return std::tie(a.begin, a.end) < std::tie(b.begin, b.end); });
+void Header::add(std::string_view name, const Json& description) {
+  const std::string_view type = description.at("dtype").string();
+  const Shape shape = description.at("shape").integers(0, kMaxBytes);
+  const Shape offsets = description.at("data_offsets").integers(0, kMaxBytes);
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
+    damaged(path_, "{} has data_offsets {}; they must be a begin and an end", name, to_string(offsets));
+  }
+  const int element_size = element_bytes(type);
+  if (element_size != 0 && size_in_bytes(shape, element_size) != offsets[1] - offsets[0]) {
+    damaged(path_, "{} is {} of shape {}, which does not match its {} bytes", name, type, to_string(shape),
+            offsets[1] - offsets[0]);
+  }
+  // SHUNT_MAX_JSON_BYTES keeps every position far below 2^32.
+  const auto size_of = [](const auto& list) { return static_cast<uint32_t>(list.size()); };
+  entries_.push_back(
+      {size_of(text_), size_of(name), size_of(type), size_of(extents_), size_of(shape), offsets[0], offsets[1]});
+  text_.append(name).append(type);
+  extents_.insert(extents_.end(), shape.begin(), shape.end());
+}
+
+// The tensors must fill the file after the header, with no gap or overlap.
+void Header::check_extents(size_t file_size) const {
+  std::vector<Entry> in_order = entries_;
+  std::ranges::sort(in_order, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
   int64_t end = 0;
-  for (const Extent& extent : extents) {
-    if (extent.begin != end) {
-      damaged(path, "{} starts at byte {} of the data, but the tensor before it ends at {}", extent.tensor->name,
-              extent.begin, end);
+  for (const Entry& entry : in_order) {
+    if (entry.begin != end) {
+      damaged(path_, "{} starts at byte {} of the data, but the tensor before it ends at {}", name_of(entry),
+              entry.begin, end);
     }
-    end = extent.end;
+    end = entry.end;
   }
-  const size_t data_start = sizeof(uint64_t) + header.size();
-  const size_t size = file_.bytes().size();
-  if (size != data_start + end) {
-    damaged(path, "has {} bytes, but its header describes {}; {}", size, data_start + end,
-            size < data_start + end ? "was the download cut short?" : "was a download resumed badly?");
+  if (file_size != data_start_ + end) {
+    damaged(path_, "has {} bytes, but its header describes {}; {}", file_size, data_start_ + end,
+            file_size < data_start_ + end ? "was the download cut short?" : "was a download resumed badly?");
   }
-
-  const std::span<const std::byte> data = std::as_bytes(std::span(file_.bytes())).subspan(data_start);
-  for (const Extent& extent : extents) extent.tensor->bytes = data.subspan(extent.begin, extent.end - extent.begin);
 }
 
-const StoredTensor* SafetensorsFile::find(const std::string& name) const {
-  const auto found = tensors_.find(name);
-  return found != tensors_.end() ? &found->second : nullptr;
+const Header::Entry* Header::find(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(entries_, name, {}, [&](const Entry& entry) { return name_of(entry); });
+  return found != entries_.end() && name_of(*found) == name ? &*found : nullptr;
 }
 
-const StoredTensor& SafetensorsFile::at(const std::string& name) const {
-  if (const StoredTensor* tensor = find(name)) return *tensor;
-  if (tensors_.size() == 1) damaged(path_, "has no tensor named {}, only {}", name, tensors_.begin()->first);
-  damaged(path_, "has no tensor named {}", name);
+StoredTensor Header::at(std::string_view name, const MappedFile& file) const {
+  const Entry* entry = find(name);
+  if (entry == nullptr) {
+    if (entries_.size() == 1) damaged(path_, "has no tensor named {}, only {}", name, name_of(entries_[0]));
+    damaged(path_, "has no tensor named {}", name);
+  }
+  const auto shape = std::span(extents_).subspan(entry->shape_start, entry->num_dims);
+  return {
+      .path = path_,
+      .name = name_of(*entry),
+      .type = std::string_view(text_).substr(entry->name_start + entry->name_size, entry->type_size),
+      .shape = {shape.begin(), shape.end()},
+      .bytes = std::as_bytes(std::span(file.bytes())).subspan(data_start_ + entry->begin, entry->end - entry->begin)};
 }
 
 HostTensor read_tensor(const std::string& path, const std::string& name) {
-  const SafetensorsFile file(path);
-  const StoredTensor& tensor = file.at(name);
+  const MappedFile file(path);
+  const Header header(path, file);
+  const StoredTensor tensor = header.at(name, file);
   if (tensor.shape.size() > SHUNT_MAX_DIMS) {
     unsupported(path, "{} has {} dimensions; the limit is {}", name, tensor.shape.size(), SHUNT_MAX_DIMS);
   }

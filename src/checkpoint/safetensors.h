@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,14 +14,17 @@
 
 namespace shunt::checkpoint {
 
+class Json;
+
 using Shape = std::vector<int64_t>;
 
 std::string to_string(const Shape& shape);
 
+// A tensor in a mapped file. Its strings point into the file's Header.
 struct StoredTensor {
-  std::string path;  // of its file
-  std::string name;
-  std::string type;  // as the header spells it
+  const std::string& path;  // of its file
+  std::string_view name;
+  std::string_view type;  // as the header spells it
   Shape shape;
   std::span<const std::byte> bytes;  // at any alignment, since a header may have any length
 
@@ -31,18 +33,40 @@ struct StoredTensor {
   shunt_dtype dtype() const;
 };
 
-// Every tensor's extent has been checked against its shape and the file's size.
-class SafetensorsFile {
+// The parsed header of one version of a file. Every tensor's extent has been checked against its shape and the file's
+// size. It does not keep the file mapped, and never changes, so threads may share it.
+class Header {
  public:
-  explicit SafetensorsFile(const std::string& path);
+  Header(const std::string& path, const MappedFile& file);
 
-  const StoredTensor* find(const std::string& name) const;
-  const StoredTensor& at(const std::string& name) const;
+  bool describes(const MappedFile& file) const { return file.version() == version_; }
+  bool has(std::string_view name) const { return find(name) != nullptr; }
+  // `file` is a mapping that this header describes.
+  StoredTensor at(std::string_view name, const MappedFile& file) const;
 
  private:
+  // A header may list hundreds of thousands of tensors, so an entry holds only positions in `text_` and `extents_`.
+  struct Entry {
+    uint32_t name_start;  // the type follows the name
+    uint32_t name_size;
+    uint32_t type_size;
+    uint32_t shape_start;
+    uint32_t num_dims;
+    int64_t begin;  // bytes from `data_start_`
+    int64_t end;
+  };
+
+  void add(std::string_view name, const Json& description);
+  void check_extents(size_t file_size) const;
+  std::string_view name_of(const Entry& entry) const { return {&text_[entry.name_start], entry.name_size}; }
+  const Entry* find(std::string_view name) const;
+
   std::string path_;
-  MappedFile file_;
-  std::map<std::string, StoredTensor> tensors_;
+  FileVersion version_;
+  size_t data_start_ = 0;
+  std::vector<Entry> entries_;  // sorted by name
+  std::string text_;
+  std::vector<int64_t> extents_;
 };
 
 // A tensor copied out of its file, which may then be replaced.

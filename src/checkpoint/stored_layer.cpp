@@ -15,7 +15,7 @@ struct StoredLayer::Names {
 };
 
 StoredLayer::StoredLayer(const Checkpoint& checkpoint, int layer)
-    : config_(checkpoint.config), moe_(config_.moe), tensors_(checkpoint) {
+    : config_(checkpoint.config()), moe_(config_.moe), tensors_(checkpoint) {
   // As the families are published, and as transformers 5 holds them in memory and can save them.
   static constexpr std::array<Names, 5> kKnown = {{
       {"mlp", "gate"},
@@ -34,12 +34,12 @@ StoredLayer::StoredLayer(const Checkpoint& checkpoint, int layer)
     }
   }
   const bool is_dense = tensors_.has(text("model.layers.{}.mlp.down_proj.weight", layer));
-  damaged(checkpoint.listing, "{} for layer {}, which config.json makes an MoE layer",
+  damaged(checkpoint.listing(), "{} for layer {}, which config.json makes an MoE layer",
           is_dense ? "has a dense MLP" : "has no router", layer);
 }
 
 Grid StoredLayer::floats(const std::string& name, const Shape& shape, int64_t rows, int64_t columns, int64_t index) {
-  const StoredTensor& tensor = tensors_.at(name, shape);
+  const StoredTensor tensor = tensors_.at(name, shape);
   return Grid::within(tensor, static_cast<Element>(tensor.dtype()), rows, columns, index);
 }
 
@@ -50,7 +50,7 @@ StoredMatrix StoredLayer::matrix(const std::string& name, int64_t n, int64_t k, 
   };
   const int64_t index = expert.value_or(0);
   const std::string scale_name = name + "_scale_inv";
-  const StoredTensor& tensor = tensors_.at(name);
+  const StoredTensor tensor = tensors_.at(name);
   if (tensor.float_dtype()) {
     if (tensors_.has(scale_name)) damaged(tensor.path, "{} is {}, yet has FP8's scales", name, tensor.type);
     return {floats(name, shape(n, k), n, k, index)};
@@ -64,7 +64,7 @@ StoredMatrix StoredLayer::matrix(const std::string& name, int64_t n, int64_t k, 
   const Grid codes = Grid::within(tensors_.at(name, shape(n, k)), Element::kE4m3, n, k, index);
   const int64_t rows = ceil_div(n, kFp8Block);
   const int64_t columns = ceil_div(k, kFp8Block);
-  const StoredTensor& scales = tensors_.at(scale_name, shape(rows, columns));
+  const StoredTensor scales = tensors_.at(scale_name, shape(rows, columns));
   const bool are_exponents = scales.type == "F8_E8M0" || scales.type == "U8";
   const Element element = are_exponents ? Element::kE8m0 : static_cast<Element>(scales.dtype());
   return {codes, Grid::within(scales, element, rows, columns, index)};
@@ -79,8 +79,8 @@ StoredMatrix StoredLayer::gpt_oss_matrix(const std::string& name, int64_t n, int
   constexpr Format kMxfp4{SHUNT_FORMAT_MXFP4};
   check_widths(config_, kMxfp4);
   const int64_t blocks = kMxfp4.blocks(k);
-  const StoredTensor& codes = tensors_.at(name + "_blocks", {experts, n, blocks, kMxfp4.code_bytes(kMxfp4.block())});
-  const StoredTensor& scales = tensors_.at(name + "_scales", {experts, n, blocks});
+  const StoredTensor codes = tensors_.at(name + "_blocks", {experts, n, blocks, kMxfp4.code_bytes(kMxfp4.block())});
+  const StoredTensor scales = tensors_.at(name + "_scales", {experts, n, blocks});
   if (codes.type != "U8" || (scales.type != "U8" && scales.type != "F8_E8M0")) {
     unsupported(codes.path, "{} has {} blocks and {} scales; MXFP4 has U8 for both", name, codes.type, scales.type);
   }
@@ -144,12 +144,12 @@ void check_widths(const ModelConfig& config, Format format) {
 
 shunt_moe_desc describe_layer(const Checkpoint& checkpoint, int layer) {
   StoredLayer stored(checkpoint, layer);
-  shunt_moe_desc desc = checkpoint.config.moe;
+  shunt_moe_desc desc = checkpoint.config().moe;
   stored.router();
   stored.shared_experts();
   desc.format = stored.format().id;
   for (int index = 1; index < desc.num_experts; ++index) stored.expert(index);
-  check_widths(checkpoint.config, {desc.format});
+  check_widths(checkpoint.config(), {desc.format});
   return desc;
 }
 

@@ -82,11 +82,36 @@ TEST(CleanCheckpoint, MayComeFromAWindowsEditor) {
       folder.write(name, "\xEF\xBB\xBF" + replace_all(folder.read(name), "\n", "\r\n"));
     }
   });
-  expect_same("qwen3_moe", [](const Folder& folder) {
-    folder.configure("_name_or_path", "\"mod\xE8le\"");  // Latin-1, so that each byte is a UTF-16 unit
-    std::string wide = "\xFF\xFE";
-    for (const char c : folder.read("config.json")) wide += {c, '\0'};
-    folder.write("config.json", wide);
+}
+
+TEST(CleanCheckpoint, MayBeInUtf16) {
+  for (const bool is_big_endian : {false, true}) {
+    expect_same("qwen3_moe", [&](const Folder& folder) {
+      std::u16string units = u"\uFEFF{\"_name_or_path\": \"mod\u00E8le \U0001F600\",";
+      for (const char c : folder.read("config.json").substr(1)) units += static_cast<char16_t>(c);
+      std::string bytes;
+      for (const char16_t unit : units) {
+        bytes += static_cast<char>(is_big_endian ? unit >> 8 : unit);
+        bytes += static_cast<char>(is_big_endian ? unit : unit >> 8);
+      }
+      folder.write("config.json", bytes);
+    });
+  }
+}
+
+TEST(CleanCheckpoint, TakesTheLastOfARepeatedKey) {
+  expect_same("olmoe", [](const Folder& folder) {
+    folder.shard(2);
+    folder.write("config.json", R"({"num_experts_per_tok": 1,)" + folder.read("config.json").substr(1));
+    folder.replace("model.safetensors.index.json", R"("weight_map": {)",
+                   R"("weight_map": {"model.layers.0.mlp.gate.weight": "gone",)");
+  });
+}
+
+TEST(CleanCheckpoint, MayNestUpToTheLimit) {
+  expect_same("olmoe", [](const Folder& folder) {
+    const std::string lists = std::string(SHUNT_MAX_JSON_DEPTH - 2, '[') + std::string(SHUNT_MAX_JSON_DEPTH - 2, ']');
+    folder.configure("note", "[" + lists + "," + lists + "]");
   });
 }
 

@@ -115,6 +115,8 @@ TEST(DamagedCheckpoint, HeaderContradictsItself) {
   expect_file_refused(kModel, one("[2]", "[0,18446744073709551615]"), "an entry of t.data_offsets");
   expect_file_refused(kModel, with_header(R"({"t":3})"), "t is 3; it must be an object");
   expect_file_refused(kModel, with_header("{} {}"), "more follows");
+  expect_file_refused(kModel, with_header(std::string("{}\0{}", 5)), "more follows");
+  expect_file_refused(kModel, with_header("{\"\xE8\": 1}"), "Invalid encoding");
   expect_file_refused(kModel, with_header("[]"), "it must be an object");
 }
 

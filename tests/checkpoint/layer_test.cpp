@@ -142,6 +142,35 @@ TEST(Layer, SeesAFileCutAfterOpening) {
   EXPECT_STATUS(shunt_layer_load(rank.context(), checkpoint.get(), &desc, &layer), SHUNT_ERROR_FILE, "cut short");
 }
 
+TEST(Layer, SeesAFileReplacedAfterOpening) {
+  const Folder folder("olmoe");
+  const Checkpoint checkpoint = open_checkpoint(folder.path());
+  SavedTensors tensors = folder.tensors();
+  tensors["a"] = {"U8", {24}, Bytes(24)};
+  folder.save(tensors);
+  const Rank rank(SHUNT_BACKEND_CPU);
+  expect_converted(rank, *weights_of(load_layer(rank, checkpoint)).up, 5, tensors.at(kExperts + "5.up_proj.weight"));
+}
+
+// Parsing allocates for every tensor, so a thread that parses nothing allocates the same whatever the header lists.
+TEST(Checkpoint, ParsesEachHeaderOnceForAllThreads) {
+  const auto allocations_of_second_thread = [](int other_tensors, bool is_sharded) {
+    const Folder folder("olmoe");
+    SavedTensors tensors = folder.tensors();
+    for (int index = 0; index < other_tensors; ++index) tensors["other." + std::to_string(index)] = {"U8", {0}, {}};
+    folder.save(tensors);
+    if (is_sharded) folder.shard(1);
+    const Checkpoint checkpoint = open_checkpoint(folder.path());
+    const Rank rank(SHUNT_BACKEND_CPU);
+    std::thread([&] { load_layer(rank, checkpoint); }).join();
+    auto desc = sized<shunt_moe_desc>();
+    return count_allocations([&] { REQUIRE_OK(shunt_checkpoint_describe(checkpoint.get(), 0, &desc)); });
+  };
+  for (const bool is_sharded : {false, true}) {
+    EXPECT_EQ(allocations_of_second_thread(1000, is_sharded), allocations_of_second_thread(0, is_sharded));
+  }
+}
+
 TEST(Layer, RefusesBadArguments) {
   const Rank rank(SHUNT_BACKEND_CPU);
   const Checkpoint opened = open_checkpoint(sample_folder("gpt_oss"));

@@ -8,6 +8,7 @@ test_sources += files(
   'known_answers_test.cpp',
   'layer_test.cpp',
   'loading.cpp',
+  'message_test.cpp',
   'tensor_test.cpp',
 )
 

@@ -2,8 +2,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include <csignal>
-
 #include "arguments/probe.h"
 #include "checkpoint/folder.h"
 #include "support/allocations.h"
@@ -50,14 +48,12 @@ TEST(Tensor, FailedWriteLeavesTheOldFile) {
   const SavedTensor tensor = saved(Table(100, 100), SHUNT_DTYPE_F32);
   const shunt_tensor_view view = view_of(tensor, SHUNT_DTYPE_F32);
 
-  rlimit usual{};  // a limit on the size of files stands in for a full disk
+  rlimit usual{};
   ::getrlimit(RLIMIT_FSIZE, &usual);
   const rlimit small{1000, usual.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
   ::setrlimit(RLIMIT_FSIZE, &small);
   const shunt_status status = shunt_tensor_write(folder.path("y").c_str(), "t", &view);
   ::setrlimit(RLIMIT_FSIZE, &usual);
-  std::signal(SIGXFSZ, handler);
 
   EXPECT_STATUS(status, SHUNT_ERROR_FILE, "y: cannot be written");
   EXPECT_EQ(folder.read("y"), "old");
@@ -90,7 +86,7 @@ TEST(Tensor, RefusesBadArguments) {
   const auto write = [&] { return shunt_tensor_write(path, name, view); };
   const Probe writing(write);
   writing.refuses("path", path, {nullptr, ""});
-  writing.refuses("name", name, {nullptr, "", "\xFF", "__metadata__"});
+  writing.refuses("name", name, {nullptr, "", "\xFF", "cut \xF0", "__metadata__"});
   writing.structure("view", view);
   writing.refuses("view.data", fields.data, {nullptr});
   writing.pointer("view.shape", fields.shape, alignof(int64_t));
