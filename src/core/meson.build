@@ -4,5 +4,6 @@ library_sources += files(
   'device/allocation_table.cpp',
   'device/fault.cpp',
   'formats/encoding.cpp',
+  'formats/format_table.cpp',
   'formats/weight_conversion.cpp',
 )

@@ -17,7 +17,7 @@ struct Job {
   EncodedRows a;
   Weights b;
   Matrix c;  // from the tile's first row on
-  HalfTile half;
+  Patch patch;
   int32_t n = 0;
 };
 
@@ -47,31 +47,31 @@ void add_values(std::span<const float> values, shunt_dtype dtype, std::byte* des
 }
 
 void run_linear(const LinearOutput& output, const Job& job) {
-  const HalfTile& half = job.half;
+  const Patch& patch = job.patch;
   Sums sums;
-  multiply(job.a, job.b, half, sums);
-  for (int row = 0; row < half.rows.count; ++row) {
-    const std::span values = std::span(sums[row]).first(half.columns.count);
+  multiply(job.a, job.b, patch, sums);
+  for (int row = 0; row < patch.rows.count; ++row) {
+    const std::span values = std::span(sums[row]).first(patch.columns.count);
     if (output.row_weights != nullptr) {
-      for (float& value : values) value *= output.row_weights[half.rows.first + row];
+      for (float& value : values) value *= output.row_weights[patch.rows.first + row];
     }
-    std::byte* start = output.row_addresses != nullptr ? output.row_addresses[half.rows.first + row] : job.c.row(row);
-    std::byte* destination = start + int64_t{half.columns.first} * bytes_of(job.c.dtype);
+    std::byte* start = output.row_addresses != nullptr ? output.row_addresses[patch.rows.first + row] : job.c.row(row);
+    std::byte* destination = start + int64_t{patch.columns.first} * bytes_of(job.c.dtype);
     (output.reduce ? add_values : store_values)(values, job.c.dtype, destination);
   }
 }
 
-void run_gated(const GatedOutput& output, const Job& job) {
-  const HalfTile& half = job.half;
+void run_activated(const ActivatedOutput& output, const Weights& up_matrix, const Job& job) {
+  const Patch& patch = job.patch;
   const auto rounded = [](float value) { return from_bf16(to_bf16(value)); };
   Sums gate;
   Sums up;
-  multiply(job.a, job.b, half, gate);
-  multiply(job.a, output.up, half, up);
-  for (int row = 0; row < half.rows.count; ++row) {
-    const std::span values = std::span(gate[row]).first(half.columns.count);
+  multiply(job.a, job.b, patch, gate);
+  multiply(job.a, up_matrix, patch, up);
+  for (int row = 0; row < patch.rows.count; ++row) {
+    const std::span values = std::span(gate[row]).first(patch.columns.count);
     for (size_t i = 0; i < values.size(); ++i) values[i] = output.activation(rounded(values[i]), rounded(up[row][i]));
-    encode(values, output.rows, half.rows.first + row, half.columns.first);
+    encode(values, output.rows, patch.rows.first + row, patch.columns.first);
   }
 }
 
@@ -79,30 +79,30 @@ void run_gated(const GatedOutput& output, const Job& job) {
 Job make_job(const GemmParams& params, const Problem& problem, const Tile& tile) {
   const Groups& groups = params.groups;
   Job job{.a = params.a, .b = params.b, .c = params.linear.c, .n = problem.n};
-  HalfTile& half = job.half;
-  half.rows = tile.rows;
+  Patch& patch = job.patch;
+  patch.rows = tile.rows;
   if (groups.layout == GroupLayout::kGeneral) {
     const GeneralGroup group = general_group(params, tile.group, problem);
     if (!group.valid) return {};
     job.a = group.a;
     job.b = group.b;
     job.c = group.c;
-    half.rows.first += tile.batch * problem.m;
-    half.expert = tile.batch;
+    patch.rows.first += tile.batch * problem.m;
+    patch.expert = tile.batch;
   } else {
-    half.rows.first += groups.first_row(tile.group);
-    half.expert = groups.expert(tile.group);
+    patch.rows.first += groups.first_row(tile.group);
+    patch.expert = groups.expert(tile.group);
   }
 
-  const int32_t step = tile_k(params.b.format);
-  half.k.first = tile.k_tiles.first * step;
-  half.k.count = smaller(tile.k_tiles.count * step, problem.k - half.k.first);
-  half.adds_bias = tile.part == 0;
+  const int32_t step = params.config.tile_k;
+  patch.k.first = tile.k_tiles.first * step;
+  patch.k.count = smaller(tile.k_tiles.count * step, problem.k - patch.k.first);
+  patch.adds_bias = tile.part == 0;
 
   if (params.linear.part_addresses != nullptr) {
     job.c.data = params.linear.part_addresses[groups.part(tile.group)] + tile.rows.first * job.c.stride_bytes;
   } else if (job.c.data != nullptr) {
-    job.c.data = job.c.row(half.rows.first + int64_t{tile.part} * params.linear.part_rows);
+    job.c.data = job.c.row(patch.rows.first + int64_t{tile.part} * params.linear.part_rows);
   }
   return job;
 }
@@ -115,11 +115,11 @@ void run_block(const GemmParams& params, int64_t index) {
     const Problem problem = params.groups[item.group];
     const Tile tile = make_tile(tiling, problem, params.groups.split_k, item, block % tiling.cta_group);
     Job job = make_job(params, problem, tile);
-    const int32_t end = smaller(tile.first_column + tiling.over_cta_group(tiling.tile_n.value()), job.n);
-    for (int32_t column = tile.first_column; column < end; column += kHalfN) {
-      job.half.columns = {column, smaller(end - column, kHalfN)};
-      if (params.is_gated()) {
-        run_gated(params.gated, job);
+    const int32_t end = smaller(tile.first_column + params.config.tile_n, job.n);
+    for (int32_t column = tile.first_column; column < end; column += kPatchColumns) {
+      job.patch.columns = {column, smaller(end - column, kPatchColumns)};
+      if (params.is_activated()) {
+        run_activated(params.activated, params.up, job);
       } else {
         run_linear(params.linear, job);
       }

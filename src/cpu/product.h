@@ -1,4 +1,4 @@
-// A * B^T for as much as one of the GPU's math warpgroups computes.
+// A * B^T for as much of a tile as fits on the stack.
 #pragma once
 
 #include <array>
@@ -8,7 +8,10 @@
 
 namespace shunt::cpu {
 
-struct HalfTile {
+// The columns of a patch are whole scale blocks of an encoded output.
+constexpr int32_t kPatchColumns = kFp8Block;
+
+struct Patch {
   Span rows;     // of A
   Span columns;  // rows of B
   Span k;        // elements, from the start of a scale block
@@ -16,9 +19,9 @@ struct HalfTile {
   bool adds_bias = false;
 };
 
-using Sums = std::array<std::array<float, kHalfN>, kMaxTileM>;
+using Sums = std::array<std::array<float, kPatchColumns>, kMaxTileM>;
 
-// sums[row][column] = A * B^T * tensor scale + bias. No sum depends on which other rows or columns the tile has.
-void multiply(const EncodedRows& a, const Weights& b, const HalfTile& tile, Sums& sums);
+// sums[row][column] = A * B^T * tensor scale + bias. No sum depends on which other rows or columns the patch has.
+void multiply(const EncodedRows& a, const Weights& b, const Patch& patch, Sums& sums);
 
 }  // namespace shunt::cpu

@@ -1,4 +1,4 @@
-// What the launches' launchers share.
+// What the kernels' launchers share.
 #pragma once
 
 #include <algorithm>

@@ -2,7 +2,7 @@ cuda_arguments = [
   '-std=c++20',
   '-gencode=arch=compute_90a,code=sm_90a',
   '--expt-relaxed-constexpr',
-  '-Xcompiler=-fvisibility=hidden,-Wno-missing-field-initializers',
+  '-Xcompiler=-fvisibility=hidden,-Werror=switch,-Wno-missing-field-initializers',
 ]
 
 cutlass_include = get_option('cutlass_include')
@@ -24,6 +24,7 @@ endif
 library_dependencies += dependency('cuda', version: '>=13', modules: ['cudart_static'], static: true, include_type: 'system')
 library_sources += files(
   'device.cpp',
+  'gemm/launch.cpp',
   'gemm/sm90/bf16.cu',
   'gemm/sm90/fp8.cu',
   'gemm/sm90/launch.cu',

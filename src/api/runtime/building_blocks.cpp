@@ -83,11 +83,11 @@ shunt_status shunt_role_split_query(const shunt_role_split_desc* desc, int32_t t
 shunt_status shunt_epilogue_query(shunt_dtype c_dtype, shunt_epilogue_info* info) {
   return guarded([&] {
     check_enum(c_dtype, SHUNT_DTYPE_F32, "c_dtype");
-    const Staging staging{bytes_of(c_dtype)};
+    const sm90::Staging staging{bytes_of(c_dtype)};
     write_struct<shunt_epilogue_info>({.tma_bm = staging.tma_bm(),
                                        .stage_n = staging.stage_n(),
-                                       .swizzle = Staging::kSwizzleBytes,
-                                       .num_buffers = Staging::kNumBuffers},
+                                       .swizzle = sm90::Staging::kSwizzleBytes,
+                                       .num_buffers = sm90::Staging::kNumBuffers},
                                       info, "info");
   });
 }

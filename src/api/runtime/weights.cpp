@@ -19,16 +19,15 @@ Region checked_region(const void* data, size_t bytes, size_t alignment, std::str
 
 shunt_status shunt_format_query(shunt_format format, shunt_format_info* info) {
   return guarded([&] {
-    check_enum(format, SHUNT_FORMAT_NVFP4, "format");
+    check_enum(format, kNumFormats - 1, "format");
     const Format known{format};
-    constexpr std::array kNames = {"bf16", "fp8", "mxfp8", "mxfp4", "nvfp4"};
-    write_struct(shunt_format_info{.name = kNames.at(format),
+    write_struct(shunt_format_info{.name = known.name(),
                                    .code_bits = known.code_bits(),
                                    .width_multiple = known.width_multiple(),
-                                   .scale_bytes = known.has_scales() ? known.scale_bytes() : 0,
-                                   .block_width = known.has_scales() ? known.block() : 0,
+                                   .scale_bytes = known.scale_bytes(),
+                                   .block_width = known.block(),
                                    .weight_block_rows = known.weight_block_rows(),
-                                   .has_tensor_scale = format == SHUNT_FORMAT_NVFP4 ? 1 : 0,
+                                   .has_tensor_scale = known.has_tensor_scale() ? 1 : 0,
                                    .activations = known.activations().id},
                  info, "info");
   });
@@ -49,15 +48,14 @@ shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_
     check_enum(dtype, SHUNT_DTYPE_F32, "dtype");
     const Format target{format};
     const WeightBytes bytes = weight_bytes(target, n, k);
-    const bool is_nvfp4 = format == SHUNT_FORMAT_NVFP4;
     require(target.has_scales() || scales == nullptr, "scales is {}; it must be null for BF16", scales);
-    require(is_nvfp4 || tensor_scale == nullptr, "tensor_scale is set; it must be null but for NVFP4");
+    require(target.has_tensor_scale() || tensor_scale == nullptr, "tensor_scale is set; it must be null but for NVFP4");
 
     const int64_t row_bytes = k * bytes_of(dtype);
     const std::array regions{
         checked_region(source, n * row_bytes, 1, "source"), checked_region(data, bytes.data, 1, "data"),
         checked_region(scales, bytes.scales, 1, "scales"),
-        checked_region(tensor_scale, is_nvfp4 ? sizeof(float) : 0, alignof(float), "tensor_scale")};
+        checked_region(tensor_scale, target.has_tensor_scale() ? sizeof(float) : 0, alignof(float), "tensor_scale")};
     for (size_t i = 0; i < regions.size(); ++i) {
       for (size_t j = 0; j < i; ++j) check_apart(regions[i], regions[j]);
     }
@@ -67,6 +65,6 @@ shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_
     };
     const float scale =
         convert_weights(read_row, n, k, target, static_cast<std::byte*>(data), static_cast<std::byte*>(scales));
-    if (is_nvfp4) *tensor_scale = scale;
+    if (target.has_tensor_scale()) *tensor_scale = scale;
   });
 }

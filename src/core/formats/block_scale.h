@@ -16,8 +16,18 @@ struct BlockScale {
   float multiplier = 1.0F;  // a code is the nearest one to value * multiplier
 };
 
-SHUNT_HD BlockScale f32_scale(float largest) {
-  const float scale = larger(largest, 1e-4F) / kLargestE4m3;
+SHUNT_HD constexpr float largest_code(CodeType type) {
+  switch (type) {
+    case CodeType::kBf16: return 0x1.FEp127F;
+    case CodeType::kE4m3: return kLargestE4m3;
+    case CodeType::kE2m1: return kLargestE2m1;
+  }
+  __builtin_unreachable();
+}
+
+// The floor under `largest` keeps the scale of a block of zeros, and its reciprocal, finite.
+SHUNT_HD BlockScale f32_scale(float largest, CodeType code) {
+  const float scale = larger(largest, 1e-4F) / largest_code(code);
   return {std::bit_cast<uint32_t>(scale), 1.0F / scale};
 }
 
@@ -41,15 +51,17 @@ SHUNT_HD BlockScale e4m3_scale(float ratio, float tensor_scale) {
   return {byte, scale > 0.0F ? 1.0F / scale : 0.0F};
 }
 
-// `largest` is not NaN: a maximum leaves NaN elements out. `tensor_scale` is positive, and only NVFP4 uses it.
+// `largest` is not NaN, since a maximum leaves NaN elements out. `tensor_scale` is positive, and is 1 unless the format
+// has one.
 SHUNT_HD BlockScale block_scale(Format format, float largest, float tensor_scale = 1.0F) {
-  switch (format.id) {
-    case SHUNT_FORMAT_FP8: return f32_scale(largest);
-    case SHUNT_FORMAT_MXFP8: return e8m0_scale(largest / kLargestE4m3);
-    case SHUNT_FORMAT_MXFP4: return e8m0_scale(largest / kLargestE2m1);
-    case SHUNT_FORMAT_NVFP4: return e4m3_scale(largest / kLargestE2m1 / tensor_scale, tensor_scale);
-    default: return {};
+  const CodeType code = format.code_type();
+  switch (format.scale_type()) {
+    case ScaleType::kNone: return {};
+    case ScaleType::kF32: return f32_scale(largest, code);
+    case ScaleType::kE8m0: return e8m0_scale(largest / largest_code(code));
+    case ScaleType::kE4m3: return e4m3_scale(largest / largest_code(code) / tensor_scale, tensor_scale);
   }
+  __builtin_unreachable();
 }
 
 }  // namespace shunt

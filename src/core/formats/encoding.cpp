@@ -24,7 +24,7 @@ void store(std::byte* array, size_t index, T value) {
   std::memcpy(array + index * sizeof value, &value, sizeof value);
 }
 
-// Looking a code up is twice as quick as widening it, even in vectors.
+// Looking a code up is twice as quick as converting it, even in vectors.
 const auto kE4m3Values = [] {
   std::array<float, 256> values{};
   for (size_t code = 0; code < values.size(); ++code) values[code] = from_e4m3(code);
@@ -75,40 +75,50 @@ SHUNT_VECTORISED float largest_magnitude(std::span<const float> values) {
 }
 
 SHUNT_VECTORISED void load_codes(const std::byte* codes, Format format, std::span<float> values) {
-  if (format.code_bits() == 16) {
-    load_values(codes, SHUNT_DTYPE_BF16, values);
-  } else if (format.code_bits() == 8) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] = kE4m3Values[load<uint8_t>(codes, i)];
-  } else {
-    for (size_t i = 0; i < values.size() / 2; ++i) {
-      values[2 * i] = from_e2m1(load<uint8_t>(codes, i));
-      values[2 * i + 1] = from_e2m1(load<uint8_t>(codes, i) >> 4);
-    }
+  switch (format.code_type()) {
+    case CodeType::kBf16: load_values(codes, SHUNT_DTYPE_BF16, values); break;
+    case CodeType::kE4m3:
+      for (size_t i = 0; i < values.size(); ++i) values[i] = kE4m3Values[load<uint8_t>(codes, i)];
+      break;
+    case CodeType::kE2m1:
+      for (size_t i = 0; i < values.size() / 2; ++i) {
+        values[2 * i] = from_e2m1(load<uint8_t>(codes, i));
+        values[2 * i + 1] = from_e2m1(load<uint8_t>(codes, i) >> 4);
+      }
+      break;
   }
 }
 
 SHUNT_VECTORISED void store_codes(std::span<const float> values, float multiplier, Format format, std::byte* codes) {
-  if (format.code_bits() == 16) {
-    for (size_t i = 0; i < values.size(); ++i) store(codes, i, to_bf16(values[i] * multiplier));
-  } else if (format.code_bits() == 8) {
-    for (size_t i = 0; i < values.size(); ++i) store(codes, i, to_e4m3(values[i] * multiplier));
-  } else {
-    for (size_t i = 0; i < values.size() / 2; ++i) {
-      store<uint8_t>(codes, i, to_e2m1(values[2 * i] * multiplier) | to_e2m1(values[2 * i + 1] * multiplier) << 4);
-    }
+  switch (format.code_type()) {
+    case CodeType::kBf16:
+      for (size_t i = 0; i < values.size(); ++i) store(codes, i, to_bf16(values[i] * multiplier));
+      break;
+    case CodeType::kE4m3:
+      for (size_t i = 0; i < values.size(); ++i) store(codes, i, to_e4m3(values[i] * multiplier));
+      break;
+    case CodeType::kE2m1:
+      for (size_t i = 0; i < values.size() / 2; ++i) {
+        store<uint8_t>(codes, i, to_e2m1(values[2 * i] * multiplier) | to_e2m1(values[2 * i + 1] * multiplier) << 4);
+      }
+      break;
   }
 }
 
 float load_scale(const std::byte* scale, Format format) {
-  if (format.id == SHUNT_FORMAT_FP8) return load<float>(scale, 0);
-  const auto code = load<uint8_t>(scale, 0);
-  return format.id == SHUNT_FORMAT_NVFP4 ? from_e4m3(code) : from_e8m0(code);
+  switch (format.scale_type()) {
+    case ScaleType::kNone: return 1.0F;
+    case ScaleType::kF32: return load<float>(scale, 0);
+    case ScaleType::kE8m0: return from_e8m0(load<uint8_t>(scale, 0));
+    case ScaleType::kE4m3: return from_e4m3(load<uint8_t>(scale, 0));
+  }
+  __builtin_unreachable();
 }
 
 void encode(std::span<const float> values, const EncodedRows& rows, int64_t row, int32_t first_column) {
   const Format format = rows.format;
   if (!format.has_scales()) {
-    store_values(values, SHUNT_DTYPE_BF16, rows.row(row) + format.code_bytes(first_column));
+    store_codes(values, 1.0F, format, rows.row(row) + format.code_bytes(first_column));
     return;
   }
   const float tensor_scale = rows.tensor_scale != nullptr ? *rows.tensor_scale : 1.0F;

@@ -19,7 +19,7 @@ float largest_magnitude(std::span<const float> values);
 void load_codes(const std::byte* codes, Format format, std::span<float> values);
 void store_codes(std::span<const float> values, float multiplier, Format format, std::byte* codes);
 
-// One block's scale, without NVFP4's tensor scale.
+// One block's scale, without the tensor scale. It is 1, and nothing is read, if the format has no scales.
 float load_scale(const std::byte* scale, Format format);
 
 // Writes the codes and scales of `row` from `first_column` on, which starts a block.

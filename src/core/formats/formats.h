@@ -6,37 +6,37 @@
 
 #include "capi.h"
 #include "core/base/arithmetic.h"
+#include "core/formats/format_table.h"
 
 namespace shunt {
 
 constexpr int kItemElements = 8;  // what one thread encodes or sums at a time
-constexpr int kFp8Block = 128;
 
 SHUNT_HD constexpr int bytes_of(shunt_dtype dtype) { return dtype == SHUNT_DTYPE_F32 ? 4 : 2; }
 
+// A row of the format table, and the sizes that follow from it.
 struct Format {
   shunt_format id = SHUNT_FORMAT_BF16;
 
-  SHUNT_HD constexpr int code_bits() const {
-    if (id == SHUNT_FORMAT_BF16) return 16;
-    return id == SHUNT_FORMAT_FP8 || id == SHUNT_FORMAT_MXFP8 ? 8 : 4;
-  }
+  SHUNT_HD constexpr FormatTraits traits() const { return traits_of(id); }
+  constexpr const char* name() const { return traits().name; }
+
+  SHUNT_HD constexpr CodeType code_type() const { return traits().code; }
+  SHUNT_HD constexpr int code_bits() const { return bits_of(code_type()); }
   SHUNT_HD constexpr int64_t code_bytes(int64_t elements) const { return elements * code_bits() / 8; }
   SHUNT_HD constexpr int width_multiple() const { return kVectorBytes * 8 / code_bits(); }
 
-  SHUNT_HD constexpr bool has_scales() const { return id != SHUNT_FORMAT_BF16; }
-  SHUNT_HD constexpr int scale_bytes() const { return id == SHUNT_FORMAT_FP8 ? 4 : 1; }
-  // Elements of a row that share a scale.
-  SHUNT_HD constexpr int block() const {
-    if (id == SHUNT_FORMAT_FP8) return kFp8Block;
-    return id == SHUNT_FORMAT_NVFP4 ? 16 : 32;
-  }
+  SHUNT_HD constexpr ScaleType scale_type() const { return traits().scale; }
+  SHUNT_HD constexpr bool has_scales() const { return scale_type() != ScaleType::kNone; }
+  SHUNT_HD constexpr bool has_tensor_scale() const { return traits().has_tensor_scale; }
+  // These three are 0 if the format has no scales.
+  SHUNT_HD constexpr int scale_bytes() const { return bytes_of(scale_type()); }
+  SHUNT_HD constexpr int block() const { return traits().block; }
   SHUNT_HD constexpr int64_t blocks(int64_t width) const { return has_scales() ? ceil_div(width, block()) : 0; }
-  // Rows of a weight matrix that share a scale.
-  SHUNT_HD constexpr int weight_block_rows() const { return id == SHUNT_FORMAT_FP8 ? kFp8Block : 1; }
+  SHUNT_HD constexpr int weight_block_rows() const { return traits().weight_block_rows; }
 
   // The format of the activations that weights in this format multiply.
-  SHUNT_HD constexpr Format activations() const { return {id == SHUNT_FORMAT_FP8 ? id : SHUNT_FORMAT_BF16}; }
+  SHUNT_HD constexpr Format activations() const { return {traits().activations}; }
 };
 
 // Unscaled rows. Like the other views, it does not say whether it is read or written: the launch that holds it does.
@@ -64,7 +64,7 @@ struct EncodedRows {
   }
 };
 
-// One [n, k] matrix per expert. All strides are in bytes, but for the bias's.
+// One [n, k] matrix per expert. The bias's stride is in elements, and the others are in bytes.
 struct Weights {
   const std::byte* data = nullptr;
   int64_t row_stride = 0;

@@ -12,8 +12,12 @@
 namespace shunt {
 namespace {
 
-// Makes the largest block scale the largest E4M3.
-float nvfp4_tensor_scale(const RowReader& read_row, int64_t n, int64_t k) {
+static_assert(std::ranges::all_of(kFormatTable, [](const FormatTraits& format) {
+  return !format.has_tensor_scale || format.scale == ScaleType::kE4m3;
+}));
+
+// The tensor scale under which the largest block's scale is the largest E4M3.
+float choose_tensor_scale(const RowReader& read_row, int64_t n, int64_t k, Format format) {
   constexpr float kSmallest = 0x1p-100F;  // times any E4M3, it still has a finite reciprocal
   std::vector<float> values(k);
   float largest = 0.0F;
@@ -22,7 +26,7 @@ float nvfp4_tensor_scale(const RowReader& read_row, int64_t n, int64_t k) {
     largest = larger(largest, largest_magnitude(values));
   }
   if (largest == 0.0F) return 1.0F;
-  return larger(smaller(largest, FLT_MAX) / (kLargestE4m3 * kLargestE2m1), kSmallest);
+  return larger(smaller(largest, FLT_MAX) / (kLargestE4m3 * largest_code(format.code_type())), kSmallest);
 }
 
 void convert_by_rows(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
@@ -33,24 +37,26 @@ void convert_by_rows(const RowReader& read_row, int64_t n, int64_t k, const Enco
   }
 }
 
-// Here a row of `output`'s scales serves 128 rows of codes.
-void convert_by_squares(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
+// Here a row of `output`'s scales serves a band of several rows of codes.
+void convert_by_bands(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
   const Format format = output.format;
-  std::vector<float> band(std::min<int64_t>(n, kFp8Block) * k);
-  for (int64_t first_row = 0; first_row < n; first_row += kFp8Block) {
-    const int64_t height = std::min<int64_t>(n - first_row, kFp8Block);
+  const int64_t band_rows = format.weight_block_rows();
+  const int64_t block = format.block();
+  std::vector<float> band(std::min(n, band_rows) * k);
+  for (int64_t first_row = 0; first_row < n; first_row += band_rows) {
+    const int64_t height = std::min(n - first_row, band_rows);
     for (int64_t row = 0; row < height; ++row) read_row(first_row + row, std::span(band).subspan(row * k, k));
 
-    for (int64_t column = 0; column < k; column += kFp8Block) {
+    for (int64_t column = 0; column < k; column += block) {
       const auto piece = [&](int64_t row) {
-        return std::span(band).subspan(row * k + column, std::min<int64_t>(k - column, kFp8Block));
+        return std::span(band).subspan(row * k + column, std::min(k - column, block));
       };
       float largest = 0.0F;
       for (int64_t row = 0; row < height; ++row) largest = larger(largest, largest_magnitude(piece(row)));
       const BlockScale scale = block_scale(format, largest);
-      std::memcpy(output.scale(first_row / kFp8Block, column / kFp8Block), &scale.stored, format.scale_bytes());
+      std::memcpy(output.scale(first_row / band_rows, column / block), &scale.stored, format.scale_bytes());
       for (int64_t row = 0; row < height; ++row) {
-        store_codes(piece(row), scale.multiplier, format, output.row(first_row + row) + column);
+        store_codes(piece(row), scale.multiplier, format, output.row(first_row + row) + format.code_bytes(column));
       }
     }
   }
@@ -59,7 +65,7 @@ void convert_by_squares(const RowReader& read_row, int64_t n, int64_t k, const E
 }  // namespace
 
 WeightBytes weight_bytes(Format format, int64_t n, int64_t k) {
-  check_enum(format.id, SHUNT_FORMAT_NVFP4, "format");
+  check_enum(format.id, kNumFormats - 1, "format");
   check_range(n, 0, SHUNT_MAX_ROWS, "n");
   check_range(k, 0, SHUNT_MAX_WIDTH, "k");
   check_multiple(k, format.width_multiple(), "k");
@@ -71,7 +77,7 @@ WeightBytes weight_bytes(Format format, int64_t n, int64_t k) {
 float convert_weights(const RowReader& read_row, int64_t n, int64_t k, Format format, std::byte* data,
                       std::byte* scales) {
   if (n == 0 || k == 0) return 1.0F;
-  const float tensor_scale = format.id == SHUNT_FORMAT_NVFP4 ? nvfp4_tensor_scale(read_row, n, k) : 1.0F;
+  const float tensor_scale = format.has_tensor_scale() ? choose_tensor_scale(read_row, n, k, format) : 1.0F;
   const EncodedRows output{.data = data,
                            .stride_bytes = format.code_bytes(k),
                            .scales = scales,
@@ -82,7 +88,7 @@ float convert_weights(const RowReader& read_row, int64_t n, int64_t k, Format fo
   if (format.weight_block_rows() == 1) {
     convert_by_rows(read_row, n, k, output);
   } else {
-    convert_by_squares(read_row, n, k, output);
+    convert_by_bands(read_row, n, k, output);
   }
   return tensor_scale;
 }

@@ -21,8 +21,8 @@ WeightBytes weight_bytes(Format format, int64_t n, int64_t k);
 // Fills `values` with the k elements of a row. It may be asked for a row more than once.
 using RowReader = std::function<void(int64_t row, std::span<float> values)>;
 
-// Writes dense codes and scales, of the sizes that weight_bytes gives. Returns the tensor scale, which is 1 but for
-// NVFP4.
+// Writes dense codes and scales, of the sizes that weight_bytes gives. Returns the tensor scale, which is 1 if the
+// format has none.
 float convert_weights(const RowReader& read_row, int64_t n, int64_t k, Format format, std::byte* data,
                       std::byte* scales);
 

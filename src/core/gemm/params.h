@@ -8,7 +8,7 @@
 #include "core/device/fault.h"
 #include "core/formats/formats.h"
 #include "core/gemm/activation.h"
-#include "core/gemm/sm90_geometry.h"
+#include "core/gemm/config.h"
 #include "core/gemm/tile_scheduler.h"
 
 namespace shunt {
@@ -73,7 +73,7 @@ struct Groups {
   // Ragged or masked: the groups differ only in their rows, which lie in device memory.
   SHUNT_HD bool is_counted() const { return layout == GroupLayout::kRagged || layout == GroupLayout::kMasked; }
 
-  // -1 if they are invalid.
+  // The rows of a ragged or masked group, or -1 if its sizes are invalid.
   SHUNT_HD int32_t counted_rows(int group) const {
     const bool ragged = layout == GroupLayout::kRagged;
     const int32_t first = sizes[group];
@@ -84,7 +84,7 @@ struct Groups {
 
   SHUNT_HD int part(int group) const { return (group + first_part) % num_groups; }
 
-  // Of A and C; not for the general layout.
+  // The group's first row of A and C. The general layout has none.
   SHUNT_HD int32_t first_row(int group) const {
     if (layout == GroupLayout::kRagged) return sizes[group];
     if (layout == GroupLayout::kMasked) return group * rows;
@@ -100,7 +100,8 @@ struct Groups {
     const int64_t batches = larger(p.l, 1);
     if (batches * p.m > SHUNT_MAX_ROWS || batches * p.n > SHUNT_MAX_ROWS) return false;
     // The scheduler counts all groups' tiles, and a group's batches, in 31 bits.
-    const int64_t tiles = batches * ceil_div(larger(p.m, 1), kRowQuantum) * ceil_div(larger(p.n, 1), kTileN) * split_k;
+    const int64_t tiles =
+        batches * ceil_div(larger(p.m, 1), kRowQuantum) * ceil_div(larger(p.n, 1), kLeastGeneralTileN) * split_k;
     return tiles * num_groups <= INT32_MAX - kMaxGrid;
   }
 };
@@ -115,36 +116,40 @@ struct LinearOutput {
   const float* row_weights = nullptr;          // [rows]; null is 1
 };
 
-// activation(gate, up), encoded as the next GEMM's A. Gate, up and, where it is not scaled, the result round to BF16.
-struct GatedOutput {
-  Weights up;  // the launch's B is the gate
+// The activation of the products, encoded as the next GEMM's A. Each product is first rounded to BF16.
+struct ActivatedOutput {
   Activation activation;
   EncodedRows rows;
 };
 
+// Three things are independent here: whether there is a second matrix (`up`), which output is written (`activated` if
+// it has rows, else `linear`), and how wide a tile is (`config.tile_n`). So far every activation takes two products, so
+// plans set `up` and `activated` together.
 struct GemmParams {
   GemmConfig config;
   Groups groups;
   EncodedRows a;
   Weights b;
+  Weights up;  // has B's shape and format, and multiplies the same A; B is then the gate
   LinearOutput linear;
-  GatedOutput gated;
+  ActivatedOutput activated;
   GeneralOperands general;
-  std::byte* tensor_maps = nullptr;  // general: kGeneralGroupBytes of workspace for each group
+  std::byte* tensor_maps = nullptr;  // the general layout's workspace
   // The sizes and B were complete before the previous launch began, so B may be loaded while that launch still runs.
   bool early_weights = false;
-  // If set, and 0, GPU blocks or pairs claim each tile after their first from it, in the scheduler's order.
+  // If set, it starts at 0, and each GPU block or pair claims every tile after its first by incrementing it.
   uint32_t* tile_counter = nullptr;
 
-  SHUNT_HD bool is_gated() const { return gated.rows.data != nullptr; }
+  SHUNT_HD bool has_up() const { return up.data != nullptr; }
+  SHUNT_HD bool is_activated() const { return activated.rows.data != nullptr; }
 
   Tiling tiling() const {
     return {.tile_m = Divisor(config.tile_m),
-            .tile_n = Divisor((is_gated() ? kHalfN : kTileN) * config.cta_group),
-            .tile_k = Divisor(tile_k(b.format)),
+            .tile_n = Divisor(config.tile_n * config.cta_group),
+            .tile_k = Divisor(config.tile_k),
             .max_groups = SHUNT_MAX_EXPERTS,
             .cta_group = config.cta_group,
-            .num_stages = kSchedulerStages,
+            .num_stages = config.scheduler_stages,
             .band = config.band};
   }
 };

@@ -1,49 +1,66 @@
-// The shapes of the GEMM's tiles and buffers, which the planner and the kernel must agree on.
+// The shapes of the Hopper GEMM's tiles and buffers, which its configuration and its kernel must agree on.
 #pragma once
 
 #include <cstdint>
 
 #include "core/base/arithmetic.h"
 #include "core/formats/formats.h"
+#include "core/gemm/config.h"
 
-namespace shunt {
+namespace shunt::sm90 {
 
-// The operands are swapped on the tensor cores: rows of B (weights) are wgmma's M, and rows of A (tokens) are its N,
-// which can change from tile to tile. So a group is padded to 16 rows, not to 128.
-constexpr int kRowQuantum = 16;
-constexpr int kMaxTileM = 128;
-constexpr int kHalfN = 128;         // rows of B in one FP8 scale block; swapped, each math warpgroup has one half
-constexpr int kTileN = 2 * kHalfN;  // in a gated GEMM, one half is the gate's and the other the up's
+// A tile of B is two halves, each as tall as an FP8 scale block. They are neighbouring rows of one matrix or, if the
+// launch has two matrices, the same rows of each.
+constexpr int kHalfN = 128;
+constexpr int kTileN = 2 * kHalfN;
 constexpr int kSchedulerStages = 4;
-constexpr int kMaxSplitK = 16;
-constexpr int kMaxGrid = 1024;
 constexpr int kSwizzleBytes = 128;
+static_assert(kTileN >= kLeastGeneralTileN);
 
-// Elements of K in a pipeline stage.
-SHUNT_HD constexpr int tile_k(Format weights) { return weights.id == SHUNT_FORMAT_BF16 ? 64 : kFp8Block; }
-
-// A swapped row costs more than an upright one, in FP8 about a fifth, so taller tiles stand upright, padded to
-// kMaxTileM. Widened weights can only be wgmma's M.
-SHUNT_HD constexpr int most_swap_ab_rows(Format weights) {
-  if (weights.id == SHUNT_FORMAT_FP8) return 96;
-  return weights.id == SHUNT_FORMAT_BF16 ? 112 : kMaxTileM;
-}
-
-struct GemmConfig {
-  int32_t tile_m = kMaxTileM;
-  int32_t cta_group = 1;
-  int32_t pipeline_stages = 0;
-  int32_t split_k = 1;
-  int32_t band = 0;
-  int32_t grid = 0;
-  bool evicts_weights_first = false;  // from L2, where they are read only once
+// How weights reach the tensor cores. Each mainloop asserts what else it needs of a format.
+enum class Mainloop : uint8_t {
+  kBf16,          // as they are
+  kFp8,           // as they are; each stage's sums are scaled afterwards
+  kDequantising,  // converted to BF16 in registers, with their scales
 };
 
-// How a tile leaves: in chunks of `tma_bm` rows through two alternating buffers. One is set aside; the other, which
-// only a tile of several chunks needs, is a stage borrowed from the ring. A chunk lies in its buffer either as swizzled
-// boxes, for a tensor map, or as whole rows, for one copy each.
+SHUNT_HD constexpr Mainloop mainloop_for(Format weights) {
+  switch (weights.scale_type()) {
+    case ScaleType::kNone: return Mainloop::kBf16;
+    case ScaleType::kF32: return Mainloop::kFp8;
+    case ScaleType::kE8m0:
+    case ScaleType::kE4m3: return Mainloop::kDequantising;
+  }
+  __builtin_unreachable();
+}
+
+// Elements of K in a pipeline stage.
+SHUNT_HD constexpr int tile_k(Format weights) {
+  switch (mainloop_for(weights)) {
+    case Mainloop::kBf16: return 64;
+    case Mainloop::kFp8:
+    case Mainloop::kDequantising: return 128;
+  }
+  __builtin_unreachable();
+}
+
+// With swap-AB, rows of B (weights) are wgmma's M and rows of A (tokens) are its N, which can change from tile to tile.
+// So a group is padded to 16 rows, not to 128. But each row costs more, in FP8 about a fifth, so tiles taller than this
+// are multiplied unswapped, padded to kMaxTileM. Weights in registers can only be wgmma's M.
+SHUNT_HD constexpr int most_swap_ab_rows(Format weights) {
+  switch (mainloop_for(weights)) {
+    case Mainloop::kBf16: return 112;
+    case Mainloop::kFp8: return 96;
+    case Mainloop::kDequantising: return kMaxTileM;
+  }
+  __builtin_unreachable();
+}
+
+// A finished tile goes to global memory in chunks of `tma_bm` rows, through two alternating buffers. One buffer is set
+// aside for this. Only a tile of several chunks needs the other, and borrows a pipeline stage for it. A chunk lies in
+// its buffer either as swizzled boxes, for a tensor map, or as whole rows, for one copy each.
 struct Staging {
-  static constexpr int kSwizzleBytes = shunt::kSwizzleBytes;
+  static constexpr int kSwizzleBytes = sm90::kSwizzleBytes;
   static constexpr int kNumBuffers = 2;
   static constexpr int kChunkBytes = 32768;
   // Whole rows lie in 8 bands, by row mod 8, each 16 bytes further round the banks than the last.
@@ -89,7 +106,7 @@ struct Ring {
   SHUNT_HD constexpr int a_spans() const {
     return static_cast<int>(format.activations().code_bytes(tile_k(format))) / kSwizzleBytes;
   }
-  // An upright tile reads its padding too, which must not be the next stage.
+  // An unswapped tile reads all kMaxTileM rows, so the stage holds them: the padding must not lie in the next stage.
   SHUNT_HD constexpr int a_rows() const { return tile_m > most_swap_ab_rows(format) ? kMaxTileM : tile_m; }
   SHUNT_HD constexpr int a_span_bytes() const { return a_rows() * kSwizzleBytes; }
   SHUNT_HD constexpr int stage_bytes() const {
@@ -99,8 +116,9 @@ struct Ring {
   }
 
   SHUNT_HD constexpr int micro_scales_per_stage() const { return tile_k(format) / format.block(); }
-  SHUNT_HD constexpr int scale_bytes() const { return format.id == SHUNT_FORMAT_FP8 ? kVectorBytes + a_rows() * 4 : 0; }
-  SHUNT_HD constexpr bool has_panels() const { return format.has_scales() && format.id != SHUNT_FORMAT_FP8; }
+  SHUNT_HD constexpr bool has_stage_scales() const { return mainloop_for(format) == Mainloop::kFp8; }
+  SHUNT_HD constexpr int scale_bytes() const { return has_stage_scales() ? kVectorBytes + a_rows() * 4 : 0; }
+  SHUNT_HD constexpr bool has_panels() const { return mainloop_for(format) == Mainloop::kDequantising; }
 
   SHUNT_HD constexpr int max_stages() const {
     const int room = kSharedBytes - kReservedBytes - (has_panels() ? Panel::kNumBuffers * Panel::kBytes : 0);
@@ -113,4 +131,4 @@ static_assert(Ring{{SHUNT_FORMAT_FP8}, 112}.scale_bytes() == kVectorBytes + kMax
 // What the general layout keeps in the workspace for each group: its tensor maps and checked operands.
 constexpr int kGeneralGroupBytes = 512;
 
-}  // namespace shunt
+}  // namespace shunt::sm90

@@ -40,8 +40,9 @@ SHUNT_HD Span rows_of_tile(int32_t rows, int32_t m_tiles, int32_t index) {
   return {first, smaller(quanta.count * kRowQuantum, rows - first)};
 }
 
-// A pair's item is two tiles side by side, which share A. But B is twice the size, so two items one above the other are
-// cut the other way: each becomes two tiles that share B.
+// A pair of blocks gets two tiles side by side, which share their rows of A. A tile of B is larger than one of A, so
+// sharing B saves more. Where two items lie one above the other, their four tiles are therefore dealt by columns: each
+// item becomes two tiles, one above the other, that share B.
 SHUNT_HD Tile make_tile(const Tiling& tiling, const Problem& problem, int split_k, const WorkItem& item,
                         int block_in_pair) {
   const int32_t m_tiles = tiling.m_tiles(problem);

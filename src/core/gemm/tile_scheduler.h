@@ -1,4 +1,5 @@
-// Walks the tiles of a grouped GEMM linearly and deterministically, with no work queue.
+// Numbers the tiles of a grouped GEMM in one fixed order, and finds the tile that has a given number. By default a
+// block takes every grid-th tile, with no communication. A block that claims its numbers from a counter uses step_by.
 #pragma once
 
 #include <cstdint>

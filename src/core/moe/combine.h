@@ -58,7 +58,7 @@ struct SumParams {
   int32_t pick_limit = 0;  // a pick outside [0, pick_limit) is unused
   const int32_t* picks = nullptr;
   const float* weights = nullptr;
-  Matrix rows;  // with a all-to-all buffer, only its stride and dtype
+  Matrix rows;  // with an all-to-all buffer, only its stride and dtype
   AllToAll all_to_all;
   Partition slots;
   Matrix extra;  // may be null

@@ -1,6 +1,5 @@
 // The kernels that move tokens: to local rows, to peers, and from peers to local rows.
-#include <array>
-
+#include "core/formats/per_format.h"
 #include "cuda/launch.h"
 #include "cuda/launchers.h"
 #include "cuda/moe/encode.cuh"
@@ -105,10 +104,13 @@ __global__ void __launch_bounds__(kWideBlock) encode(const __grid_constant__ Job
 
 constexpr int kMaxStagingBytes = RoleSplit::kPublisherWarps * RoleSplit::kMaxMessageBytes;
 
-template <class Job, shunt_format... kFormats>
+template <class Job>
 struct EncodeKernels {
-  std::array<KernelEntry, sizeof...(kFormats)> direct = {KernelEntry(encode<kFormats, false, Job>)...};
-  std::array<KernelEntry, sizeof...(kFormats)> split = {KernelEntry(encode<kFormats, true, Job>, kMaxStagingBytes)...};
+  PerFormat<KernelEntry> direct{
+      []<shunt_format kFormat>(FormatConstant<kFormat>) { return KernelEntry(encode<kFormat, false, Job>); }};
+  PerFormat<KernelEntry> split{[]<shunt_format kFormat>(FormatConstant<kFormat>) {
+    return KernelEntry(encode<kFormat, true, Job>, kMaxStagingBytes);
+  }};
 
   void launch(const Device& device, Stream stream, const Job& job) const {
     const RoleSplit& roles = job.roles();
@@ -122,16 +124,12 @@ struct EncodeKernels {
       shape.shared_bytes = RoleSplit::kPublisherWarps * layout.message_bytes();
     }
     shape.overlaps_previous = !std::is_same_v<Job, SendJob>;  // see exchange_signals
-    launch_on(device, stream, (roles.enabled() ? split : direct)[job.format().id], shape, job);
+    launch_on(device, stream, (roles.enabled() ? split : direct)[job.format()], shape, job);
   }
 };
 
-template <class Job>
-using AllFormats =
-    EncodeKernels<Job, SHUNT_FORMAT_BF16, SHUNT_FORMAT_FP8, SHUNT_FORMAT_MXFP8, SHUNT_FORMAT_MXFP4, SHUNT_FORMAT_NVFP4>;
-
-const AllFormats<EncodeJob> kEncodeKernels;
-const AllFormats<SendJob> kSendKernels;
+const EncodeKernels<EncodeJob> kEncodeKernels;
+const EncodeKernels<SendJob> kSendKernels;
 
 SHUNT_HD int vectors_per_message(const DispatchBufferLayout& layout) {
   return static_cast<int>(layout.format.code_bytes(layout.hidden) / kVectorBytes);

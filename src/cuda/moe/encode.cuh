@@ -47,10 +47,11 @@ SHUNT_DEVICE void deliver_scales(const std::byte* source, Format format, int wid
       });
     }
   };
-  if (format.scale_bytes() == 1) {
-    deliver(source);
-  } else {
-    deliver(reinterpret_cast<const uint32_t*>(source));
+  switch (format.scale_type()) {
+    case ScaleType::kNone: break;
+    case ScaleType::kF32: deliver(reinterpret_cast<const uint32_t*>(source)); break;
+    case ScaleType::kE8m0:
+    case ScaleType::kE4m3: deliver(source); break;
   }
 }
 
@@ -78,30 +79,37 @@ class EncodedItems {
     for (int i = 0; i < kItems; ++i) {
       if (item(i) >= n_items_) break;
       reinterpret_cast<Codes*>(target.codes)[item(i)] = codes_[i];
-      if (Format{kFormat}.has_scales() && lane_index() % kItemsPerBlock == 0) {
-        *reinterpret_cast<Scale*>(target.scales + item(i) / kItemsPerBlock * scale_block_bytes) = scales_[i];
+      if constexpr (Format{kFormat}.has_scales()) {
+        if (lane_index() % kItemsPerBlock == 0) {
+          *reinterpret_cast<Scale*>(target.scales + item(i) / kItemsPerBlock * scale_block_bytes) = scales_[i];
+        }
       }
     }
   }
 
  private:
+  static constexpr CodeType kCode = Format{kFormat}.code_type();
   static constexpr int kBits = Format{kFormat}.code_bits();
   static constexpr int kItemsPerBlock = Format{kFormat}.block() / kItemElements;
   using Codes = std::conditional_t<kBits == 16, uint4, std::conditional_t<kBits == 8, uint2, uint32_t>>;
-  using Scale = std::conditional_t<kFormat == SHUNT_FORMAT_FP8, uint32_t, uint8_t>;
+  using Scale = std::conditional_t<Format{kFormat}.scale_bytes() == 4, uint32_t, uint8_t>;
+  static_assert(8 * sizeof(Codes) == kItemElements * kBits);
+  static_assert(!Format{kFormat}.has_scales() || sizeof(Scale) == Format{kFormat}.scale_bytes());
+  static_assert(kItemsPerBlock <= kWarpSize, "A block's largest magnitude is found within one warp.");
 
   SHUNT_DEVICE int item(int i) const { return first_ + i * step_; }
 
   SHUNT_DEVICE void encode(int i, const Item& values, float tensor_scale) {
-    if constexpr (kBits == 16) {
+    if constexpr (kCode == CodeType::kBf16) {
       codes_[i] = StoredItem<SHUNT_DTYPE_BF16>::round(values).vectors[0];
     } else {
       const float largest = max_over_lanes<kItemsPerBlock>(values.largest_magnitude());
       const BlockScale scale = block_scale({kFormat}, largest, tensor_scale);
       scales_[i] = static_cast<Scale>(scale.stored);
-      if constexpr (kBits == 8) {
+      if constexpr (kCode == CodeType::kE4m3) {
         codes_[i] = to_e4m3(values, scale.multiplier);
       } else {
+        static_assert(kCode == CodeType::kE2m1);
         codes_[i] = to_e2m1(values, scale.multiplier);
       }
     }

@@ -1,8 +1,8 @@
 // Routes, sorts and encodes a decoding batch in one kernel. Every block routes and sorts all of it, which is quicker
 // than handing the result on. Meanwhile block t encodes token t. One more block writes the tables.
-#include <array>
 #include <climits>
 
+#include "core/formats/per_format.h"
 #include "cuda/launch.h"
 #include "cuda/launchers.h"
 #include "cuda/moe/encode.cuh"
@@ -96,11 +96,9 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
 constexpr int kMaxSharedBytes =
     SmallDispatchParams::kMaxTokens * 2 * SmallDispatchParams::kMaxExperts * sizeof(uint32_t);
 
-const std::array kSmallDispatch = {KernelEntry(small_dispatch<SHUNT_FORMAT_BF16>, kMaxSharedBytes),
-                                   KernelEntry(small_dispatch<SHUNT_FORMAT_FP8>, kMaxSharedBytes),
-                                   KernelEntry(small_dispatch<SHUNT_FORMAT_MXFP8>, kMaxSharedBytes),
-                                   KernelEntry(small_dispatch<SHUNT_FORMAT_MXFP4>, kMaxSharedBytes),
-                                   KernelEntry(small_dispatch<SHUNT_FORMAT_NVFP4>, kMaxSharedBytes)};
+const PerFormat<KernelEntry> kSmallDispatch([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+  return KernelEntry(small_dispatch<kFormat>, kMaxSharedBytes);
+});
 
 }  // namespace
 
@@ -110,7 +108,7 @@ void launch(Device& device, Stream stream, const SmallDispatchParams& params) {
   const int tokens = params.route.num_tokens;
   const int warps = std::clamp(tokens + ceil_div(params.encode.roles.n_items(), kWarpSize) + 1,
                                kMaxChoices / kWarpSize + 1, kWideBlock / kWarpSize);
-  launch_on(device, stream, kSmallDispatch[params.encode.rows.format.id],
+  launch_on(device, stream, kSmallDispatch[params.encode.rows.format],
             {.blocks = tokens + 1,
              .threads = warps * kWarpSize,
              .shared_bytes = tokens * TokenRouter::shared_words(params.route.rule) * sizeof(uint32_t)},

@@ -6,7 +6,7 @@
 #include "ops/collectives/reduce_scatter.h"
 #include "ops/common/operands.h"
 #include "ops/common/overlap_check.h"
-#include "ops/gemm/sm90_config.h"
+#include "ops/gemm/config.h"
 
 namespace shunt {
 namespace {
@@ -22,7 +22,8 @@ shunt_gemm_config check(const Desc& desc) {
   checked_width(desc.n, kItemElements, "n", 0);
   checked_width(desc.k, format.width_multiple(), "k", 0);
   bounded_product(desc.max_rows, desc.n * bytes_of(desc.c_dtype), "max_rows");
-  return checked_gemm_override(desc.config, format, 1, "config");
+  return checked_gemm_override(desc.config, format, {1, "over NCCL the GEMM stores its product, and cannot add parts"},
+                               "config");
 }
 
 shunt_gemm_config check(const Desc& desc, const Device& device) {

@@ -54,7 +54,7 @@ void check_unused(const void* pointer, Format format, std::string_view name) {
 }
 
 const float* checked_tensor_scales(const float* scales, Format format, std::string_view name) {
-  if (format.id != SHUNT_FORMAT_NVFP4) check_unused(scales, format, name);
+  if (!format.has_tensor_scale()) check_unused(scales, format, name);
   check_aligned(scales, alignof(float), name);
   return scales;
 }
@@ -67,7 +67,7 @@ shunt_dtype checked_dtype(shunt_dtype dtype, std::string_view name) {
 }
 
 Format checked_format(shunt_format format, std::string_view name) {
-  check_enum(format, SHUNT_FORMAT_NVFP4, name);
+  check_enum(format, kNumFormats - 1, name);
   return {format};
 }
 

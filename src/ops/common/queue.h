@@ -25,7 +25,7 @@ class Queue {
     cpu::launch(device_, stream_, params);
   }
 
-  // Publishes what earlier launches wrote to the post, awaits the peers, or both. NCCL does both at the await.
+  // Publishes what earlier launches wrote to the buffer, awaits the peers, or both. NCCL does both at the await.
   void signal(const AllToAllBuffer& buffer, bool publish, bool await) const {
     if (!buffer.is_over_nccl()) {
       push(SignalParams{.signals = buffer.all_to_all().signals, .publish = publish, .await = await});

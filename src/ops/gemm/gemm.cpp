@@ -9,7 +9,10 @@
 namespace shunt {
 namespace {
 
-int32_t max_split_k(const shunt_gemm_desc& desc) { return desc.epilogue == SHUNT_EPILOGUE_REDUCE ? kMaxSplitK : 1; }
+SplitLimit split_limit(const shunt_gemm_desc& desc) {
+  if (desc.epilogue == SHUNT_EPILOGUE_REDUCE) return {};
+  return {1, "only SHUNT_EPILOGUE_REDUCE adds the parts up"};
+}
 
 // Checks the description, and returns its override.
 shunt_gemm_config check(const shunt_gemm_desc& desc) {
@@ -28,7 +31,7 @@ shunt_gemm_config check(const shunt_gemm_desc& desc) {
     checked_width(desc.n, kItemElements, "n", 0);
     checked_width(desc.k, format.width_multiple(), "k", 0);
   }
-  return checked_gemm_override(desc.config, format, max_split_k(desc), "config");
+  return checked_gemm_override(desc.config, format, split_limit(desc), "config");
 }
 
 // So that none is set and ignored.
@@ -59,7 +62,7 @@ void check_other_layouts_fields(const shunt_gemm_args& args, shunt_gemm_layout l
 shunt_sizes GemmPlan::query_sizes(const shunt_gemm_desc& desc) {
   check(desc);
   const bool is_general = desc.layout == SHUNT_GEMM_LAYOUT_GENERAL;
-  return {.workspace_bytes = is_general ? static_cast<size_t>(desc.num_groups) * kGeneralGroupBytes : 0};
+  return {.workspace_bytes = is_general ? general_workspace_bytes(desc.num_groups) : 0};
 }
 
 GemmPlan::GemmPlan(std::shared_ptr<Device> device, const shunt_gemm_desc& desc)

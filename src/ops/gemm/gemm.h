@@ -4,7 +4,7 @@
 #include "core/gemm/params.h"
 #include "ops/common/plan.h"
 #include "ops/common/workspace.h"
-#include "ops/gemm/sm90_config.h"
+#include "ops/gemm/config.h"
 
 namespace shunt {
 

@@ -2,17 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
-#include "core/base/arguments.h"
+#include "core/gemm/sm90_geometry.h"
 
-namespace shunt {
+namespace shunt::sm90 {
 namespace {
 
 // Rates of a Hopper SM, per clock cycle. They only rank configurations, so they need not be exact.
 constexpr double kSmLoadBytes = 20;       // of weights that one SM streams, held back by HBM's latency
 constexpr double kMemoryBytesPerSm = 14;  // of HBM's rate
 constexpr double kTileCycles = 2000;      // a tile's epilogue, and refilling the pipeline after it
+
+// The matrices share a tile's rows of B, so two matrices give half as many columns.
+int32_t tile_n(const GemmShape& shape) { return kTileN / shape.num_matrices; }
 
 // The tiles of a typical launch, if rows fall on groups at random.
 struct Workload {
@@ -27,7 +29,7 @@ struct Workload {
     const double busy_groups = std::min(rows, groups * (1 - std::pow(1 - 1 / groups, rows)));
     rows_per_group = rows / busy_groups;
     m_tiles = std::ceil(rows_per_group / tile_m);
-    n_tiles = static_cast<double>(ceil_div(shape.n, shape.gated ? kHalfN : kTileN));
+    n_tiles = static_cast<double>(ceil_div(shape.n, tile_n(shape)));
     tiles = std::ceil(busy_groups) * m_tiles * n_tiles;
   }
 };
@@ -68,21 +70,23 @@ int choose_split_k(const GemmShape& shape, const Workload& work, const shunt_con
   return best;
 }
 
-// Sharing an operand spares L2, which is the limit where groups are tall, unless the weights must be widened. An odd
-// n-tile would leave many a block idle.
+// A pair of blocks loads a shared operand once, which helps where groups are tall and L2's bandwidth is the limit. With
+// weights to dequantise the limit is the arithmetic. An odd number of n-tiles leaves one block of each last pair idle.
 int choose_cta_group(const GemmShape& shape, const Workload& work, int blocks) {
   const bool pairs_up = blocks % 2 == 0 && (std::fmod(work.n_tiles, 2) == 0 || work.n_tiles > 32);
-  return pairs_up && !Ring{shape.format}.has_panels() && work.rows_per_group > 3 * kRowQuantum ? 2 : 1;
+  return pairs_up && mainloop_for(shape.format) != Mainloop::kDequantising && work.rows_per_group > 3 * kRowQuantum ? 2
+                                                                                                                    : 1;
 }
 
-// B is read again for each band, so a band is as much of A as stays in L2; but 16 x 8 tiles at a time are about square.
+// B is read again for each band, so a band is as much of A as stays in L2. It has at least 16 m-tiles: the tiles in
+// flight then cover about 16 x 8, which is square in elements and so loads the least.
 int32_t choose_band(const GemmShape& shape) {
   constexpr int64_t kBandBytes = int64_t{14} << 20;
   const int64_t tile_bytes = std::max<int64_t>(kMaxTileM * shape.format.activations().code_bytes(shape.k), 1);
   return static_cast<int32_t>(std::clamp<int64_t>(kBandBytes / tile_bytes, 16, 64));
 }
 
-// Room for tall tiles leaves four-bit weights three thin stages, too few bytes in flight to hide HBM's latency.
+// With 128-row tiles only three stages fit, too few to hide HBM's latency for 4-bit weights. So short groups get 64.
 int32_t choose_tile_m(const GemmShape& shape) {
   constexpr int kShortTile = kMaxTileM / 2;
   constexpr double kSkew = 4;  // of a busy group's rows to the mean
@@ -91,8 +95,8 @@ int32_t choose_tile_m(const GemmShape& shape) {
       std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, streams ? kShortTile : kMaxTileM));
 }
 
-// It keeps A, C and the code in L2. But L2 fetches B in pieces wider than a stage, and beside much other traffic the
-// rest of a piece is gone before the next stage asks for it. Four-bit rows have the most of that.
+// Evicting the weights first keeps A, C and the kernel's code in L2. But L2 fetches more of a row of B than one stage
+// needs, and under heavy traffic it would evict the rest before the next stage reads it. 4-bit rows suffer most.
 bool should_evict_weights_first(const GemmShape& shape, const Workload& work, const shunt_context_info& device) {
   constexpr int64_t kRoomPerSm = 96 << 10;  // about a quarter of L2
   if (shape.format.code_bits() == 4) return work.tiles <= device.sm_budget;
@@ -102,41 +106,16 @@ bool should_evict_weights_first(const GemmShape& shape, const Workload& work, co
 
 int32_t or_else(int32_t given, int32_t chosen) { return given != 0 ? given : chosen; }
 
-}  // namespace
+int32_t max_pipeline_stages(Format weights, int32_t tile_m) { return Ring{weights, tile_m}.max_stages(); }
 
-shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format format, int32_t max_split_k,
-                                        std::string_view name) {
-  constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
-  const shunt_gemm_config given = read_optional_struct(config, name);
-  const auto field = [&](const char* field_name) { return text("{}.{}", name, field_name); };
-  check_range(given.tile_m, 0, kMaxTileM, field("tile_m"));
-  check_multiple(given.tile_m, kRowQuantum, field("tile_m"));
-  check_range(given.cta_group, 0, 2, field("cta_group"));
-  if (given.pipeline_stages != 0) {
-    const Ring ring{format, or_else(given.tile_m, kRowQuantum)};
-    check_range(given.pipeline_stages, 2, ring.max_stages(), field("pipeline_stages"));
-  }
-  check_range(given.split_k, 0, max_split_k, field("split_k"));
-  check_range(given.band, 0, kAny, field("band"));
-  check_range(given.grid, 0, kMaxGrid, field("grid"));
-  check_multiple(given.grid, or_else(given.cta_group, 1), field("grid"));
-  return given;
-}
-
-void check_gemm_grid(const shunt_gemm_config& override, const shunt_context_info& device, std::string_view name) {
-  if (device.backend != SHUNT_BACKEND_CUDA) return;
-  require(override.grid <= device.sm_budget, "{}.grid is {}, above the SM budget of {}", name, override.grid,
-          device.sm_budget);
-  require(override.cta_group <= device.sm_budget, "{}.cta_group is {}, above the SM budget of {}", name,
-          override.cta_group, device.sm_budget);
-}
-
-GemmConfig choose_gemm_config(const GemmShape& shape, const shunt_context_info& device,
-                              const shunt_gemm_config& override) {
-  GemmConfig config;
-  config.tile_m = or_else(override.tile_m, choose_tile_m(shape));
-  while (Ring{shape.format, config.tile_m}.max_stages() < override.pipeline_stages) config.tile_m -= kRowQuantum;
-  config.pipeline_stages = or_else(override.pipeline_stages, Ring{shape.format, config.tile_m}.max_stages());
+GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& device, const shunt_gemm_config& override) {
+  GemmConfig config{.tile_m = or_else(override.tile_m, choose_tile_m(shape)),
+                    .tile_n = tile_n(shape),
+                    .tile_k = tile_k(shape.format),
+                    .scheduler_stages = kSchedulerStages,
+                    .architecture = Architecture::kSm90};
+  while (max_pipeline_stages(shape.format, config.tile_m) < override.pipeline_stages) config.tile_m -= kRowQuantum;
+  config.pipeline_stages = or_else(override.pipeline_stages, max_pipeline_stages(shape.format, config.tile_m));
 
   const Workload work(shape, config.tile_m);
   const int blocks = or_else(override.grid, device.sm_budget);
@@ -145,17 +124,15 @@ GemmConfig choose_gemm_config(const GemmShape& shape, const shunt_context_info& 
   config.band = or_else(override.band, choose_band(shape));
   config.grid = std::max(blocks / config.cta_group, 1) * config.cta_group;
   config.evicts_weights_first = should_evict_weights_first(shape, work, device);
+  // Only tall groups have tiles of unequal cost, and several tiles that read the same weights.
+  config.claims_tiles = config.tile_m == kMaxTileM;
   return config;
 }
 
-shunt_gemm_config to_public(const GemmConfig& config) {
-  return {.struct_size = sizeof(shunt_gemm_config),
-          .tile_m = config.tile_m,
-          .cta_group = config.cta_group,
-          .pipeline_stages = config.pipeline_stages,
-          .split_k = config.split_k,
-          .band = config.band,
-          .grid = config.grid};
-}
+}  // namespace
 
-}  // namespace shunt
+constexpr GemmArchitecture kGemmArchitecture{.general_group_bytes = kGeneralGroupBytes,
+                                             .max_pipeline_stages = max_pipeline_stages,
+                                             .choose_config = choose_config};
+
+}  // namespace shunt::sm90

@@ -20,26 +20,37 @@ int32_t check(const shunt_combine_desc& desc, const shunt_mesh_desc& ranks) {
   return checked_capacity(desc.receive_capacity, ranks.num_ranks * desc.max_tokens * desc.top_k);
 }
 
-int64_t row_bytes(const shunt_combine_desc& desc) { return desc.hidden * bytes_of(desc.row_dtype); }
+// Nothing need come between two combines.
+constexpr bool kDoubleBuffered = true;
 
-// A row for each choice, which only the rank that served it writes.
-AllToAllSpec buffer_spec(const shunt_combine_desc& desc) {
-  return {.segment_bytes = round_up(desc.max_tokens * desc.top_k * row_bytes(desc), DispatchBufferLayout::kAlignment),
-          .shared_segment = true,
-          .double_buffered = true};
+// The caller brings the rows, so this takes no workspace.
+Combiner make_combiner(const shunt_combine_desc& desc, const shunt_mesh_desc& ranks) {
+  WorkspaceLayout none;
+  return {{.max_tokens = desc.max_tokens,
+           .hidden = static_cast<int32_t>(desc.hidden),
+           .top_k = desc.top_k,
+           .slots = Partition(desc.num_slots, ranks.num_ranks),
+           .row_dtype = desc.row_dtype,
+           .output_dtype = desc.dtype,
+           .exchanges = ranks.num_ranks > 1},
+          none};
 }
 
 }  // namespace
 
 shunt_sizes CombinePlan::query_sizes(const shunt_combine_desc& desc, const shunt_mesh_desc& ranks) {
   check(desc, ranks);
-  return {.peer_bytes = ranks.num_ranks > 1 ? AllToAllBuffer::bytes(buffer_spec(desc), ranks) : 0};
+  const Combiner combiner = make_combiner(desc, ranks);
+  return {.peer_bytes = combiner.exchanges() ? AllToAllBuffer::bytes(combiner.buffer_spec(kDoubleBuffered), ranks) : 0};
 }
 
 CombinePlan::CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_combine_desc& desc)
-    : Plan(std::move(device), std::move(mesh)), desc_(desc), capacity_(check(desc, ranks())) {
-  if (ranks().num_ranks == 1) return;
-  buffer_ = std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, buffer_spec(desc),
+    : Plan(std::move(device), std::move(mesh)),
+      desc_(desc),
+      capacity_(check(desc, ranks())),
+      combiner_(make_combiner(desc, ranks())) {
+  if (!combiner_.exchanges()) return;
+  buffer_ = std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, combiner_.buffer_spec(kDoubleBuffered),
                                              std::vector<Setting>{{"max_tokens", desc.max_tokens},
                                                                   {"hidden", desc.hidden},
                                                                   {"top_k", desc.top_k},
@@ -52,8 +63,7 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
   check_mesh_alive();
   check_range(args.num_tokens, 0, desc_.max_tokens, "num_tokens");
   const int64_t choices = args.num_tokens * desc_.top_k;
-  const Partition slots(desc_.num_slots, ranks().num_ranks);
-  const int64_t local_slots = slots.rank_units(ranks().rank);
+  const int64_t local_slots = Partition(desc_.num_slots, ranks().num_ranks).rank_units(ranks().rank);
   const int64_t most_rows = buffer_ ? capacity_ : std::min<int64_t>(capacity_, choices);
   const int64_t num_rows = local_slots > 0 ? most_rows : 0;
   const Matrix rows =
@@ -61,24 +71,18 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
   checked_array(args.offsets, num_rows, "offsets");
   checked_array(args.origins, num_rows, "origins");
 
-  SumParams sum{.num_tokens = static_cast<int32_t>(args.num_tokens),
-                .hidden = static_cast<int32_t>(desc_.hidden),
-                .top_k = desc_.top_k,
-                .pick_limit = static_cast<int32_t>(num_rows),
-                .picks = checked_array(args.routes, choices, "routes"),
-                .weights = checked_array(args.weights, choices, "weights"),
-                .rows = rows,
-                .output = checked_matrix({args.output, args.output_stride, "output", "output_stride"}, args.num_tokens,
-                                         desc_.hidden, desc_.dtype)};
-  if (buffer_) {
-    sum.source = SumParams::Source::kReturned;
-    sum.pick_limit = desc_.num_slots;
-    sum.rows = dense_matrix(nullptr, desc_.hidden, desc_.row_dtype);
-    sum.all_to_all = buffer_->all_to_all();
-    sum.slots = slots;
-  }
+  const Combiner::Step step =
+      combiner_.prepare({.num_tokens = static_cast<int32_t>(args.num_tokens),
+                         .num_rows = static_cast<int32_t>(num_rows),
+                         .rows = rows,
+                         .routes = checked_array(args.routes, choices, "routes"),
+                         .choice_rows = args.routes,  // on one rank, dispatch gives each choice's row as its route
+                         .weights = checked_array(args.weights, choices, "weights"),
+                         .output = checked_matrix({args.output, args.output_stride, "output", "output_stride"},
+                                                  args.num_tokens, desc_.hidden, desc_.dtype),
+                         .buffer = buffer_.get()});
   OverlapCheck()
-      .writes("output", sum.output, args.num_tokens, desc_.hidden)
+      .writes("output", step.sum.output, args.num_tokens, desc_.hidden)
       .reads("rows", rows, num_rows, desc_.hidden)
       .reads("offsets", args.offsets, local_slots + 1)
       .reads("origins", args.origins, 3 * num_rows)
@@ -93,17 +97,13 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
                             .capacity = capacity_,
                             .expected_rows = capacity_,
                             .origins = args.origins,
-                            .hidden = sum.hidden,
+                            .hidden = step.sum.hidden,
                             .max_tokens = static_cast<int32_t>(desc_.max_tokens),
                             .top_k = desc_.top_k,
-                            .results = {.all_to_all = sum.all_to_all,
-                                        .token_stride = desc_.top_k * row_bytes(desc_),
-                                        .choice_stride = row_bytes(desc_)},
+                            .results = step.destinations,
                             .fault = faults().bad_input});
   }
-  if (buffer_) queue.signal(*buffer_, Phases::sends(args.phase), Phases::receives(args.phase));
-  // On one rank the sum is all there is to send, and it leaves `rows` free as a send does.
-  if ((buffer_ ? Phases::receives(args.phase) : Phases::sends(args.phase)) && args.num_tokens > 0) queue.push(sum);
+  Combiner::finish(queue, step, Phases::sends(args.phase), Phases::receives(args.phase));
 }
 
 }  // namespace shunt

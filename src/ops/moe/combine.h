@@ -5,7 +5,7 @@
 
 #include "ops/common/phases.h"
 #include "ops/common/plan.h"
-#include "transport/all_to_all_buffer.h"
+#include "ops/moe/combiner.h"
 
 namespace shunt {
 
@@ -23,6 +23,7 @@ class CombinePlan : public Plan {
  private:
   shunt_combine_desc desc_;
   int32_t capacity_;
+  Combiner combiner_;
   std::unique_ptr<AllToAllBuffer> buffer_;  // null on one rank
   Phases phases_;
 };

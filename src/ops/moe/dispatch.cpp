@@ -33,8 +33,8 @@ void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& wor
   const int64_t choices = args.num_tokens * desc_.top_k;
   const int64_t num_offsets = dispatcher_.local_slots() + 1;
   const int64_t rows = dispatcher_.local_slots() > 0 ? dispatcher_.most_rows(args.num_tokens) : 0;
-  require(args.rows != nullptr || desc_.format != SHUNT_FORMAT_NVFP4 || args.num_tokens == 0,
-          "rows is null, but NVFP4 tokens are encoded with its tensor_scale, also on a rank that receives none");
+  require(args.rows != nullptr || !Format{desc_.format}.has_tensor_scale() || args.num_tokens == 0,
+          "rows is null, but the tokens are encoded with its tensor_scale, even on a rank that receives none");
 
   Dispatcher::Step step{.input = checked_matrix({args.input, args.input_stride, "input", "input_stride"},
                                                 args.num_tokens, desc_.hidden, desc_.dtype),

@@ -34,10 +34,10 @@ Dispatcher::Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& r
           "num_slots is {} and num_experts {}, which takes an expert map; but max_replicas is 0", desc.num_slots,
           desc.num_experts);
   const Format format = checked_format(desc.format, "format");
-  inbox_ = {.max_tokens = static_cast<int32_t>(desc.max_tokens),
-            .top_k = desc.top_k,
-            .hidden = checked_width(desc.hidden, format.width_multiple(), "hidden"),
-            .format = format};
+  buffer_layout_ = {.max_tokens = static_cast<int32_t>(desc.max_tokens),
+                    .top_k = desc.top_k,
+                    .hidden = checked_width(desc.hidden, format.width_multiple(), "hidden"),
+                    .format = format};
   slots_ = Partition(desc_.num_slots, ranks.num_ranks);
   roles_ = choose_roles(desc);
   const int64_t choices = desc.max_tokens * desc.top_k;
@@ -81,7 +81,7 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
   if (route.routes == nullptr) route.routes = routes_.in(workspace);
 
   SortParams& sort = step.sort;
-  sort.choices = {.layout = inbox_, .own = {route.num_tokens, route.routes, step.weights}};
+  sort.choices = {.layout = buffer_layout_, .own = {route.num_tokens, route.routes, step.weights}};
   sort.slots = slots_;
   sort.rank = rank_;
   sort.capacity = capacity_;
@@ -91,7 +91,7 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
   if (sort.choice_rows == nullptr) sort.choice_rows = choice_rows_.in(workspace);
   if (exchanges()) {
     sort.choices.all_to_all = buffer->all_to_all();
-    sort.expected_tokens = std::max(route.num_tokens, std::min(kLeastExpectedTokens, inbox_.max_tokens));
+    sort.expected_tokens = std::max(route.num_tokens, std::min(kLeastExpectedTokens, buffer_layout_.max_tokens));
   }
 }
 
@@ -102,21 +102,21 @@ void Dispatcher::send(const Queue& queue, const Step& step) const {
     queue.push(SendParams{.input = step.input,
                           .own = step.sort.choices.own,
                           .roles = roles_,
-                          .layout = inbox_,
+                          .layout = buffer_layout_,
                           .tensor_scale = step.rows.tensor_scale,
                           .slots = slots_,
                           .all_to_all = step.sort.choices.all_to_all});
     return;
   }
-  const SmallDispatchParams stages = local_stages(step);
-  if (stages.is_possible()) return queue.push(stages);
-  if (stages.clear.num_rows > 0) queue.push(stages.clear);
-  if (num_tokens > 0) queue.push(stages.route);
-  queue.push(stages.sort);
-  if (num_tokens > 0 && local_slots() > 0) queue.push(stages.encode);
+  const SmallDispatchParams launches = local_launches(step);
+  if (launches.is_possible()) return queue.push(launches);
+  if (launches.clear.num_rows > 0) queue.push(launches.clear);
+  if (num_tokens > 0) queue.push(launches.route);
+  queue.push(launches.sort);
+  if (num_tokens > 0 && local_slots() > 0) queue.push(launches.encode);
 }
 
-SmallDispatchParams Dispatcher::local_stages(const Step& step) const {
+SmallDispatchParams Dispatcher::local_launches(const Step& step) const {
   return {step.route,
           step.sort,
           {.input = step.input,
@@ -128,7 +128,7 @@ SmallDispatchParams Dispatcher::local_stages(const Step& step) const {
           step.clear};
 }
 
-bool Dispatcher::sorts_early(const Step& step) const { return exchanges() || !local_stages(step).is_possible(); }
+bool Dispatcher::sorts_early(const Step& step) const { return exchanges() || !local_launches(step).is_possible(); }
 
 void Dispatcher::receive(const Queue& queue, const Step& step, const AllToAllBuffer* buffer) const {
   if (!exchanges()) return;

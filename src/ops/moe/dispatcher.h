@@ -16,7 +16,7 @@ int32_t checked_capacity(int64_t receive_capacity, int64_t bound);
 
 class Dispatcher {
  public:
-  // One call. The caller fills in the sort's outputs, but for choice_rows.
+  // One call. The caller says where the sort's outputs go; choice_rows defaults to the workspace.
   struct Step {
     Matrix input;
     RouteParams route;
@@ -30,35 +30,36 @@ class Dispatcher {
   Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& ranks, bool replicated, WorkspaceLayout& layout);
 
   bool exchanges() const { return num_sources_ > 1; }
-  AllToAllSpec buffer_spec(bool double_buffered) const { return {inbox_.bytes(), false, double_buffered}; }
+  AllToAllSpec buffer_spec(bool double_buffered) const { return {buffer_layout_.bytes(), false, double_buffered}; }
   std::vector<Setting> settings() const;
 
   const RoleSplit& roles() const { return roles_; }
   const Partition& slots() const { return slots_; }
   int32_t local_slots() const { return static_cast<int32_t>(slots_.rank_units(rank_)); }
   int32_t capacity() const { return capacity_; }
+  int32_t local_capacity() const { return local_slots() > 0 ? capacity_ : 0; }
   // The most rows that this rank can get when it has `num_tokens` itself, and how many it should expect.
   int32_t most_rows(int64_t num_tokens) const;
   int64_t expected_rows(int64_t num_tokens) const;
 
-  // Completes a step whose `route` has its tokens and its logits or ids. `post` is null unless this exchanges.
+  // Completes a step whose `route` has its tokens and its logits or ids. `buffer` is null unless this exchanges.
   void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
                const AllToAllBuffer* buffer, FaultSlots faults, OverlapCheck& overlaps) const;
 
-  // Without an exchange, send does it all.
+  // Without an exchange, send does all the work.
   void send(const Queue& queue, const Step& step) const;
   void receive(const Queue& queue, const Step& step, const AllToAllBuffer* buffer) const;
   // Whether the offsets come from a launch before the one that writes the rows.
   bool sorts_early(const Step& step) const;
 
  private:
-  SmallDispatchParams local_stages(const Step& step) const;
+  SmallDispatchParams local_launches(const Step& step) const;
 
   shunt_dispatch_desc desc_;
   int32_t rank_;
   int32_t num_sources_;
   int32_t first_turn_;
-  DispatchBufferLayout inbox_;
+  DispatchBufferLayout buffer_layout_;
   Partition slots_;
   RoleSplit roles_;
   int32_t capacity_ = 0;

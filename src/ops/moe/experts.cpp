@@ -9,14 +9,14 @@ Experts::Experts(const Shape& shape, WorkspaceLayout& layout)
 
 Experts::Configs Experts::configure(const Load& load, const shunt_context_info& device) const {
   const GemmShape gate_up{.format = shape_.format,
-                          .gated = true,
+                          .num_matrices = 2,
                           .n = shape_.intermediate,
                           .k = shape_.hidden,
                           .num_groups = shape_.count,
                           .expected_rows = load.expected_rows,
                           .most_rows = load.most_rows_per_expert};
   GemmShape down = gate_up;
-  down.gated = false;
+  down.num_matrices = 1;
   down.n = shape_.hidden;
   down.k = shape_.intermediate;
   down.max_split_k = load.max_split_k;
@@ -38,10 +38,8 @@ void Experts::run(const Queue& queue, const Configs& configs, const Input& input
                   const LinearOutput& output, const Workspace& workspace) const {
   Groups groups = input.groups;
   const EncodedRows activated = activations(groups.rows).at(activations_.in(workspace));
-  // Only tall groups have tiles of unequal cost, and tiles that share weights.
   const auto counter = [&](const GemmConfig& config, int index) {
-    const bool claims = input.tile_counters != nullptr && config.tile_m == kMaxTileM;
-    return claims ? input.tile_counters + index : nullptr;
+    return input.tile_counters != nullptr && config.claims_tiles ? input.tile_counters + index : nullptr;
   };
   groups.n = shape_.intermediate;
   groups.k = shape_.hidden;
@@ -49,7 +47,8 @@ void Experts::run(const Queue& queue, const Configs& configs, const Input& input
                         .groups = groups,
                         .a = input.rows,
                         .b = matrices.gate,
-                        .gated = {matrices.up, shape_.activation, activated},
+                        .up = matrices.up,
+                        .activated = {shape_.activation, activated},
                         .early_weights = input.sizes_come_early,
                         .tile_counter = counter(configs.gate_up, 0)});
   groups.n = shape_.hidden;

@@ -5,7 +5,7 @@
 #include "ops/common/overlap_check.h"
 #include "ops/common/queue.h"
 #include "ops/common/workspace.h"
-#include "ops/gemm/sm90_config.h"
+#include "ops/gemm/config.h"
 
 namespace shunt {
 

@@ -20,7 +20,7 @@ struct MoePlan::Call {
   Experts::Matrices shared;
   Experts::Configs configs;
   LinearOutput results;
-  Matrix shared_results;
+  Combiner::Step combine;
 };
 
 MoePlan::MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_moe_desc& desc)
@@ -28,10 +28,10 @@ MoePlan::MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, con
   check_gemm_grid(layout_.routed.shape().gate_up_override, this->device().info(), "gate_up_config");
   check_gemm_grid(layout_.routed.shape().down_override, this->device().info(), "down_config");
   if (layout_.dispatcher.exchanges()) {
-    token_buffer_ = std::make_unique<AllToAllBuffer>(
-        this->mesh(), kOperation, layout_.dispatcher.buffer_spec(/*double_buffered=*/false), layout_.settings());
+    token_buffer_ =
+        std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, layout_.token_spec(), layout_.settings());
     result_buffer_ =
-        std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, layout_.return_spec(), std::vector<Setting>{});
+        std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, layout_.result_spec(), std::vector<Setting>{});
   } else if (ranks().num_ranks > 1) {
     agreement_ =
         std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, MoeLayout::kAgreementSpec, layout_.settings());
@@ -47,15 +47,8 @@ Experts::Configs MoePlan::configs(int64_t num_tokens) const {
   return layout_.routed.configure(
       {.expected_rows = dispatcher.expected_rows(num_tokens),
        .most_rows_per_expert = dispatcher.exchanges() ? layout_.ranks.num_ranks * layout_.desc.max_tokens : num_tokens,
-       .max_split_k = layout_.max_split_k(dispatcher.most_rows(num_tokens))},
+       .max_split_k = layout_.combiner.max_split_k(dispatcher.most_rows(num_tokens))},
       device().info());
-}
-
-// Both exchanges of a step count on the tokens' signals, so that a failure in either silences both.
-AllToAll MoePlan::result_all_to_all() const {
-  AllToAll all_to_all = result_buffer_->all_to_all();
-  all_to_all.signals = token_buffer_->all_to_all().signals;
-  return all_to_all;
 }
 
 MoePlan::Call MoePlan::prepare(const shunt_moe_args& args, const Workspace& workspace) const {
@@ -90,10 +83,13 @@ MoePlan::Call MoePlan::prepare(const shunt_moe_args& args, const Workspace& work
   }
 
   prepare_routing(args, weights.router, call, overlaps);
-  prepare_results(call);
+  if (layout_.combiner.reduces()) call.dispatch.weights = call.route_weights;
+  call.dispatch.sort.offsets = layout_.offsets.in(workspace);
+  call.dispatch.sort.tile_counters = layout_.tile_counters.in(workspace);
   call.dispatch.rows = layout_.routed.inputs(call.rows).at(layout_.rows.in(workspace));
   layout_.dispatcher.prepare(call.dispatch, args.expert_map, args.expert_load, workspace, token_buffer_.get(), faults(),
                              overlaps);
+  prepare_combine(call);
   if (agreement_) agreement_->all_to_all();  // throws unless the ranks have connected
   return call;
 }
@@ -120,38 +116,25 @@ void MoePlan::prepare_routing(const shunt_moe_args& args, const shunt_router* ro
   call.route_weights = route.weights = layout_.route_weights.in(call.workspace);
 }
 
-// The second GEMM writes its rows where combine wants them: in place on one rank, at their tokens' ranks among several;
-// or, reducing, it weighs them and adds them to their tokens' sums.
-void MoePlan::prepare_results(Call& call) const {
+void MoePlan::prepare_combine(Call& call) const {
+  const Combiner& combiner = layout_.combiner;
   const Workspace& workspace = call.workspace;
+  const int64_t hidden = layout_.desc.hidden;
   const int32_t split_k = call.configs.down.split_k;
-  SortParams& sort = call.dispatch.sort;
-  sort.offsets = layout_.offsets.in(workspace);
-  sort.tile_counters = layout_.tile_counters.in(workspace);
-  call.results.c = dense_matrix(layout_.rows.in(workspace), layout_.desc.hidden, layout_.result_dtype(split_k));
-  if (layout_.has_shared()) {
-    call.shared_results = dense_matrix(layout_.shared_results.in(workspace), layout_.desc.hidden, SHUNT_DTYPE_BF16);
-  }
-  if (result_buffer_) {
-    sort.results = {.all_to_all = result_all_to_all(),
-                    .token_stride = layout_.returned_token_bytes(),
-                    .choice_stride = layout_.reduces() ? 0 : call.results.c.stride_bytes};
-  } else if (layout_.reduces()) {
-    sort.results = {.local = call.output.data, .token_stride = call.output.stride_bytes};
-    call.shared_results = call.output;
-    // Shared experts' results would start the sums.
-    if (!layout_.has_shared())
-      call.dispatch.clear = {call.output, call.num_tokens, static_cast<int32_t>(layout_.desc.hidden)};
-  } else {
-    call.results.part_rows = call.rows;
-    return;
-  }
-  call.results.row_addresses = sort.row_addresses = layout_.row_addresses.in(workspace);
-  if (layout_.reduces()) {
-    call.results.reduce = true;
-    call.results.row_weights = sort.row_weights = layout_.row_weights.in(workspace);
-    call.dispatch.weights = call.route_weights;
-  }
+  std::byte* shared_rows = layout_.has_shared() ? layout_.shared_results.in(workspace) : nullptr;
+  call.combine =
+      combiner.prepare({.num_tokens = call.num_tokens,
+                        .num_rows = call.rows,
+                        .rows = dense_matrix(layout_.rows.in(workspace), hidden, combiner.row_dtype(split_k)),
+                        .split_k = split_k,
+                        .routes = call.dispatch.route.routes,
+                        .choice_rows = call.dispatch.sort.choice_rows,
+                        .weights = call.route_weights,
+                        .shared_rows = dense_matrix(shared_rows, hidden, SHUNT_DTYPE_BF16),
+                        .output = call.output,
+                        .buffer = result_buffer_.get(),
+                        .token_buffer = token_buffer_.get()});
+  call.results = combiner.gemm_output(call.combine, call.dispatch, workspace);
 }
 
 void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream) {
@@ -160,28 +143,17 @@ void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, St
   if (call.num_tokens == 0 && !token_buffer_) return;
 
   const Queue queue(device(), stream);
-  if (layout_.reduces() && result_buffer_) clear_sums(queue, call);
+  layout_.combiner.clear_sums(queue, call.combine);
   Router::compute_logits(queue, call.logits);
   layout_.dispatcher.send(queue, call.dispatch);
   if (layout_.has_shared() && call.num_tokens > 0) run_shared_experts(queue, call);  // while the tokens travel
   layout_.dispatcher.receive(queue, call.dispatch, token_buffer_.get());
   if (call.rows > 0) run_routed_experts(queue, call);
-  combine(queue, call);
+  Combiner::finish(queue, call.combine);
   if (scatter_) {
     const std::array<int64_t, 2> shape = {call.num_tokens, layout_.desc.hidden};
     scatter_->execute({.input = call.output.data, .output = args.output, .shape = shape.data()}, stream,
                       InputOwner::kPlan);
-  }
-}
-
-// Peers add to this rank's sums only after they have its tokens, which are published after this.
-void MoePlan::clear_sums(const Queue& queue, const Call& call) const {
-  if (result_buffer_->is_over_nccl()) {
-    queue.fill(result_buffer_->send_buffer(), 0, layout_.ranks.num_ranks * layout_.return_spec().segment_bytes);
-  } else if (call.num_tokens > 0) {
-    const auto hidden = static_cast<int32_t>(layout_.desc.hidden);
-    queue.push(
-        ClearParams{dense_matrix(result_all_to_all().incoming, hidden, layout_.desc.dtype), call.num_tokens, hidden});
   }
 }
 
@@ -193,7 +165,7 @@ void MoePlan::run_shared_experts(const Queue& queue, const Call& call) const {
                           .roles = unsplit_roles(shared.shape().hidden),
                           .rows = inputs});
   shared.run(queue, shared.configure({call.num_tokens, call.num_tokens}, device().info()),
-             {Groups::dense(call.num_tokens), inputs}, call.shared, {.c = call.shared_results}, call.workspace);
+             {Groups::dense(call.num_tokens), inputs}, call.shared, {.c = call.combine.shared_rows}, call.workspace);
 }
 
 void MoePlan::run_routed_experts(const Queue& queue, const Call& call) const {
@@ -206,34 +178,6 @@ void MoePlan::run_routed_experts(const Queue& queue, const Call& call) const {
       queue, call.configs,
       {groups, call.dispatch.rows, layout_.dispatcher.sorts_early(call.dispatch), call.dispatch.sort.tile_counters},
       call.routed, call.results, call.workspace);
-}
-
-void MoePlan::combine(const Queue& queue, const Call& call) const {
-  if (result_buffer_) {
-    queue.signal(result_buffer_->is_over_nccl() ? *result_buffer_ : *token_buffer_, /*publish=*/true, /*await=*/true);
-  }
-  if (call.num_tokens == 0 || (layout_.reduces() && !result_buffer_)) return;
-  SumParams sum{.num_tokens = call.num_tokens,
-                .hidden = static_cast<int32_t>(layout_.desc.hidden),
-                .top_k = layout_.desc.top_k,
-                .parts = call.configs.down.split_k,
-                .part_rows = call.rows,
-                .pick_limit = call.rows,
-                .picks = call.dispatch.sort.choice_rows,
-                .weights = call.route_weights,
-                .rows = call.results.c,
-                .extra = call.shared_results,
-                .output = call.output,
-                .early_terms = !result_buffer_ && call.rows > 0};  // the GEMMs ran between the sort and this
-  if (result_buffer_) {
-    sum.source = layout_.reduces() ? SumParams::Source::kAccumulated : SumParams::Source::kReturned;
-    sum.parts = layout_.reduces() && result_buffer_->is_over_nccl() ? layout_.ranks.num_ranks : 1;
-    sum.all_to_all = result_all_to_all();
-    sum.slots = layout_.dispatcher.slots();
-    sum.pick_limit = static_cast<int32_t>(sum.slots.axis_size());
-    sum.picks = call.dispatch.route.routes;
-  }
-  queue.push(sum);
 }
 
 }  // namespace shunt

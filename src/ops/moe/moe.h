@@ -27,15 +27,12 @@ class MoePlan : public Plan {
  private:
   struct Call;
 
-  AllToAll result_all_to_all() const;
   Call prepare(const shunt_moe_args& args, const Workspace& workspace) const;
   void prepare_routing(const shunt_moe_args& args, const shunt_router* router, Call& call,
                        OverlapCheck& overlaps) const;
-  void prepare_results(Call& call) const;
-  void clear_sums(const Queue& queue, const Call& call) const;
+  void prepare_combine(Call& call) const;
   void run_shared_experts(const Queue& queue, const Call& call) const;
   void run_routed_experts(const Queue& queue, const Call& call) const;
-  void combine(const Queue& queue, const Call& call) const;
 
   MoeLayout layout_;
   std::unique_ptr<AllToAllBuffer> token_buffer_;  // both null unless ranks exchange tokens

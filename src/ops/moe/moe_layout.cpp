@@ -9,9 +9,6 @@
 namespace shunt {
 namespace {
 
-// Room for the F32 parts of a split K. Splitting pays only while tiles are few, and then they fit.
-constexpr int64_t kSplitBytes = int64_t{64} << 20;
-
 shunt_moe_desc checked(shunt_moe_desc desc) {
   const int multiple = checked_format(desc.format, "format").width_multiple();
   checked_width(desc.hidden, multiple, "hidden");
@@ -53,6 +50,18 @@ shunt_route_desc route_desc(const shunt_moe_desc& desc) {
           .routed_scale = desc.routed_scale};
 }
 
+Combiner::Shape combiner_shape(const shunt_moe_desc& desc, const Dispatcher& dispatcher) {
+  return {.max_tokens = desc.max_tokens,
+          .hidden = static_cast<int32_t>(desc.hidden),
+          .top_k = desc.top_k,
+          .slots = dispatcher.slots(),
+          .row_dtype = SHUNT_DTYPE_BF16,
+          .output_dtype = desc.dtype,
+          .reduces = desc.combine == SHUNT_COMBINE_REDUCE,
+          .exchanges = dispatcher.exchanges(),
+          .gemm_rows = dispatcher.local_capacity()};
+}
+
 Activation activation_of(const shunt_moe_desc& desc) {
   constexpr float kGptOssLimit = 7.0F;
   const float usual = desc.activation == SHUNT_ACTIVATION_GPT_OSS ? kGptOssLimit : INFINITY;
@@ -66,22 +75,23 @@ MoeLayout::MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh)
       ranks(mesh),
       extents{desc.max_tokens, desc.hidden},
       dispatcher(dispatch_desc(desc), ranks, desc.token_mode != SHUNT_TOKENS_SHARDED, workspace),
-      router(route_desc(desc), workspace) {
+      router(route_desc(desc), workspace),
+      combiner(combiner_shape(desc, dispatcher), workspace) {
   const Format format{desc.format};
   const auto hidden = static_cast<int32_t>(desc.hidden);
-  const int32_t capacity = dispatcher.local_slots() > 0 ? dispatcher.capacity() : 0;
-  // Among ranks a choice has one row to come back in, so its parts can only be added on the way.
-  const bool can_split = reduces() || !dispatcher.exchanges();
-  const int32_t most_parts = can_split ? std::min(kMaxSplitK, SHUNT_MAX_ROWS / dispatcher.capacity()) : 1;
-  routed = Experts({.format = format,
-                    .count = dispatcher.local_slots(),
-                    .hidden = hidden,
-                    .intermediate = static_cast<int32_t>(desc.intermediate),
-                    .capacity = capacity,
-                    .activation = activation_of(desc),
-                    .gate_up_override = checked_gemm_override(given.gate_up_config, format, 1, "gate_up_config"),
-                    .down_override = checked_gemm_override(given.down_config, format, most_parts, "down_config")},
-                   workspace);
+  const int32_t capacity = dispatcher.local_capacity();
+  constexpr SplitLimit kWholeSums{1, "the activation needs whole sums"};
+  routed =
+      Experts({.format = format,
+               .count = dispatcher.local_slots(),
+               .hidden = hidden,
+               .intermediate = static_cast<int32_t>(desc.intermediate),
+               .capacity = capacity,
+               .activation = activation_of(desc),
+               .gate_up_override = checked_gemm_override(given.gate_up_config, format, kWholeSums, "gate_up_config"),
+               .down_override = checked_gemm_override(given.down_config, format,
+                                                      combiner.split_limit(dispatcher.capacity()), "down_config")},
+              workspace);
   if (desc.shared_intermediate > 0 && (desc.token_mode == SHUNT_TOKENS_SHARDED || ranks.rank == 0)) {
     shared = Experts({.format = format,
                       .count = 1,
@@ -97,40 +107,9 @@ MoeLayout::MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh)
   route_weights = workspace.add<float>(desc.max_tokens * desc.top_k);
   offsets = workspace.add<int32_t>(dispatcher.local_slots() + 1);
   tile_counters = workspace.add<uint32_t>(2);
-  row_addresses = workspace.add<std::byte*>(reduces() || dispatcher.exchanges() ? capacity : 0);
-  row_weights = workspace.add<float>(reduces() ? capacity : 0);
-  rows_bytes = routed.inputs(capacity).bytes();
-  if (!reduces() && !dispatcher.exchanges()) {
-    const int64_t elements = int64_t{capacity} * hidden;
-    const int32_t forced = std::max(routed.shape().down_override.split_k, 1);
-    rows_bytes = std::max({rows_bytes, forced * elements * bytes_of(result_dtype(forced)),
-                           std::min(kSplitBytes, kMaxSplitK * elements * bytes_of(SHUNT_DTYPE_F32))});
-  }
-  rows = workspace.add<std::byte>(rows_bytes);
+  rows = workspace.add<std::byte>(
+      std::max(routed.inputs(capacity).bytes(), combiner.row_storage_bytes(routed.shape().down_override.split_k)));
   partial_output = workspace.add<std::byte>(scatters() ? desc.max_tokens * hidden * bytes_of(desc.dtype) : 0);
-}
-
-shunt_dtype MoeLayout::result_dtype(int32_t split_k) const {
-  if (reduces()) return desc.dtype;
-  return split_k > 1 ? SHUNT_DTYPE_F32 : SHUNT_DTYPE_BF16;
-}
-
-int32_t MoeLayout::max_split_k(int64_t batch_rows) const {
-  // Reducing, each part would round once more.
-  if (reduces() || dispatcher.exchanges() || batch_rows == 0) return 1;
-  const int64_t part_bytes = batch_rows * desc.hidden * bytes_of(SHUNT_DTYPE_F32);
-  return static_cast<int32_t>(std::clamp<int64_t>(kSplitBytes / part_bytes, 1, kMaxSplitK));
-}
-
-int64_t MoeLayout::returned_token_bytes() const {
-  return (reduces() ? 1 : desc.top_k) * desc.hidden * bytes_of(result_dtype(1));
-}
-
-// Neither post needs two phases. A rank sends tokens only after every peer has published its results of the last step,
-// and so has read its tokens; it returns results only after every peer has sent tokens, and so has read its results.
-AllToAllSpec MoeLayout::return_spec() const {
-  return {.segment_bytes = round_up(desc.max_tokens * returned_token_bytes(), DispatchBufferLayout::kAlignment),
-          .shared_segment = true};
 }
 
 shunt_reduce_scatter_desc MoeLayout::scatter_desc() const {
@@ -164,8 +143,7 @@ shunt_sizes MoeLayout::sizes(const shunt_mesh_desc& mesh) const {
   size_t peer_bytes = scatters() ? ReduceScatterPlan::query_sizes(scatter_desc(), mesh).peer_bytes : 0;
   if (mesh.num_ranks > 1 && !dispatcher.exchanges()) peer_bytes += AllToAllBuffer::bytes(kAgreementSpec, mesh);
   if (dispatcher.exchanges()) {
-    peer_bytes = AllToAllBuffer::bytes(dispatcher.buffer_spec(/*double_buffered=*/false), mesh) +
-                 AllToAllBuffer::bytes(return_spec(), mesh);
+    peer_bytes = AllToAllBuffer::bytes(token_spec(), mesh) + AllToAllBuffer::bytes(result_spec(), mesh);
   }
   return {.workspace_bytes = workspace.bytes(), .peer_bytes = peer_bytes};
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "ops/common/operands.h"
-#include "ops/gemm/sm90_config.h"
+#include "ops/gemm/config.h"
 
 namespace shunt {
 namespace {

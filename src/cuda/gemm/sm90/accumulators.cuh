@@ -6,27 +6,26 @@
 
 namespace shunt::cuda::sm90 {
 
-// Swapped, a warpgroup has one half of B, and a block is 64 of those rows by up to 128 rows of A.
-// Upright, a warpgroup has 64 rows of A, and a block is those by one half of B.
-template <bool kIsUpright>
+// With swap-AB a warpgroup has one half of B, and a block is 64 of those rows by up to 128 rows of A.
+// Unswapped, a warpgroup has 64 rows of A, and a block is those rows by one half of B.
+template <bool kSwapAb>
 struct Sums {
-  static constexpr bool kUpright = kIsUpright;
   static constexpr int kBlocks = 2;
   static constexpr int kPerBlock = kMaxTileM / 2;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockBytes = kBlockRows * kSwizzleBytes;  // of a block's rows in a stage
 
-  // All cleared, even for a short tile: ptxas keeps a register that is read but never written alive from the kernel's
-  // start.
+  // All are cleared, even for a short tile: if a register is read but never written, ptxas keeps it alive from the
+  // kernel's start.
   float blocks[kBlocks][kPerBlock] = {};
 
   // Where an element belongs: its half of B, its row of the tile, that is of A, and its column of that half.
-  SHUNT_DEVICE static int half(int warpgroup, int block) { return kUpright ? block : warpgroup; }
+  SHUNT_DEVICE static int half(int warpgroup, int block) { return kSwapAb ? warpgroup : block; }
   SHUNT_DEVICE static int row(int element) {
-    return kUpright ? along_m(thread_index() / kWarpSize, element) : along_n(element);
+    return kSwapAb ? along_n(element) : along_m(thread_index() / kWarpSize, element);
   }
   SHUNT_DEVICE static int column(int block, int element) {
-    return kUpright ? along_n(element) : along_m(block * 4 + thread_index() / kWarpSize % 4, element);
+    return kSwapAb ? along_m(block * 4 + thread_index() / kWarpSize % 4, element) : along_n(element);
   }
 
   template <int kCount>
@@ -40,7 +39,7 @@ struct Sums {
   SHUNT_DEVICE void transform(int block, const Value& value, const Update& update) {
     const auto value_at = [&](int element) { return value(kByRow ? row(element) : column(block, element)); };
     float* sums = blocks[block];
-    if constexpr (kByRow == kUpright) {
+    if constexpr (kByRow != kSwapAb) {
       const float values[2] = {value_at(0), value_at(2)};
 #pragma unroll
       for (int i = 0; i < kPerBlock; ++i) sums[i] = update(sums[i], values[i / 2 % 2]);
@@ -59,13 +58,13 @@ struct Sums {
   SHUNT_DEVICE static int along_n(int element) { return element / 4 * 8 + lane_index() % 4 * 2 + element % 2; }
 };
 
-using Accumulators = Sums<false>;
-using UprightAccumulators = Sums<true>;
+using Accumulators = Sums<true>;
+using UnswappedAccumulators = Sums<false>;
 
 // sums = sums * tensor scale + bias, where the weights have either. `second` is the second half's.
-template <bool kUpright>
+template <bool kSwapAb>
 SHUNT_DEVICE void finish_products(const Weights& first, const Weights& second, const Job& job, int warpgroup,
-                                  Sums<kUpright>& sums) {
+                                  Sums<kSwapAb>& sums) {
 #pragma unroll
   for (int block = 0; block < sums.kBlocks; ++block) {
     const int half = sums.half(warpgroup, block);

@@ -2,6 +2,6 @@
 
 namespace shunt::cuda::sm90 {
 
-const Kernels kBf16Kernels = make_kernels<SHUNT_FORMAT_BF16>();
+template struct KernelsFor<SHUNT_FORMAT_BF16>;
 
 }  // namespace shunt::cuda::sm90

@@ -5,10 +5,16 @@
 
 #include <cstdint>
 
+#include "core/gemm/sm90_geometry.h"
 #include "core/gemm/tile.h"
 #include "cuda/ptx/shared.cuh"
 
 namespace shunt::cuda::sm90 {
+
+using namespace shunt::sm90;
+
+template <shunt_format kFormat>
+constexpr Mainloop kMainloop = mainloop_for({kFormat});
 
 // Warpgroups 0 and 1 multiply. Of the third, one warp schedules tiles, one loads B, one loads A and one sends C.
 constexpr int kMathWarps = 8;
@@ -65,7 +71,7 @@ struct Job {
 
   SHUNT_DEVICE const Weights& weights(const Parameters& parameters, int half) const {
     if (general != nullptr) return general->operands.b;
-    return half == 1 && parameters.gemm.is_gated() ? parameters.gemm.gated.up : parameters.gemm.b;
+    return half == 1 && parameters.gemm.has_up() ? parameters.gemm.up : parameters.gemm.b;
   }
 };
 

@@ -1,5 +1,5 @@
-// The walk along K for microscaled weights, which Hopper's tensor cores cannot read. They are wgmma's register operand:
-// each thread widens its own to BF16, exactly, 32 of K at a time while the last 32 are being multiplied.
+// The mainloop for microscaled weights, which Hopper's tensor cores cannot read. They are wgmma's register operand.
+// Each thread dequantises its own to BF16, exactly, 32 of K at a time, while the previous 32 are being multiplied.
 #pragma once
 
 #include "cuda/gemm/sm90/accumulators.cuh"
@@ -46,12 +46,15 @@ SHUNT_DEVICE uint32_t power_pair(uint32_t word, int index, uint32_t bias) {
 template <shunt_format kFormat>
 class DequantisingRow {
  public:
+  static_assert(kFormat == SHUNT_FORMAT_MXFP8 || kFormat == SHUNT_FORMAT_MXFP4 || kFormat == SHUNT_FORMAT_NVFP4,
+                "Each format needs its own branch of dequantise().");
+  static constexpr int kCodeBits = Format{kFormat}.code_bits();
   static constexpr int kChunkElements = 32;
   static constexpr int kPairs = 4;
 
-  // Of the thread's first bytes in a row, under the 128- or 64-byte swizzle.
+  // The offset of the thread's first bytes in a row, under the 128- or 64-byte swizzle.
   SHUNT_DEVICE static int offset(int row) {
-    if constexpr (kFormat == SHUNT_FORMAT_MXFP8) return row * 128 + row % 8 * 16 + lane_index() % 4 * 2;
+    if constexpr (kCodeBits == 8) return row * 128 + row % 8 * 16 + lane_index() % 4 * 2;
     return row * 64 + row / 2 % 4 * 16;
   }
 
@@ -68,7 +71,7 @@ class DequantisingRow {
 
   // `first` is the thread's first row, and this one lies `bytes_on` from it.
   SHUNT_DEVICE void load_codes(SharedAddress first, int bytes_on, int chunk) {
-    if constexpr (kFormat == SHUNT_FORMAT_MXFP8) {
+    if constexpr (kCodeBits == 8) {
 #pragma unroll
       for (int i = 0; i < kPairs; ++i)
         codes_[i] = load_shared_half((first ^ (2 * chunk + i / 2) * 16) + bytes_on + i % 2 * 8);
@@ -81,7 +84,7 @@ class DequantisingRow {
     }
   }
 
-  SHUNT_DEVICE void widen(int chunk, uint32_t (&pairs)[kPairs]) const {
+  SHUNT_DEVICE void dequantise(int chunk, uint32_t (&pairs)[kPairs]) const {
     constexpr uint32_t kTwoToMinus127 = 0x00400040;  // what E8M0's 0 stands for is subnormal
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
@@ -90,7 +93,7 @@ class DequantisingRow {
       } else if constexpr (kFormat == SHUNT_FORMAT_MXFP4) {
         pairs[i] =
             multiply_pairs(e2m1_pair_to_tiny_bf16(codes_[i], lane_index() % 4), power_pair(scales_[0], chunk, 126));
-      } else {
+      } else if constexpr (kFormat == SHUNT_FORMAT_NVFP4) {
         const int block = 2 * chunk + i / 2;
         pairs[i] = multiply_pairs(multiply_pairs(e2m1_pair_to_tiny_bf16(codes_[i], lane_index() % 4), kTwoTo126),
                                   e4m3_pair_to_bf16(__byte_perm(scales_[block / 4], 0, 0x11 * (block % 4))));
@@ -121,7 +124,7 @@ class DequantisingRow {
 };
 
 template <int kRows, shunt_format kFormat>
-  requires(kFormat != SHUNT_FORMAT_BF16 && kFormat != SHUNT_FORMAT_FP8)
+  requires(kMainloop<kFormat> == Mainloop::kDequantising)
 SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int half,
                            Accumulators& sums) {
   using Instruction = typename wgmma::Instructions<kRows>::Bf16FromRegisters;
@@ -160,7 +163,7 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       auto& own = pairs[chunk % 2];
 #pragma unroll
-      for (int i = 0; i < kOwnRows; ++i) rows[i].widen(chunk, own[i]);
+      for (int i = 0; i < kOwnRows; ++i) rows[i].dequantise(chunk, own[i]);
       if (chunk + 1 < kChunks) load_codes(chunk + 1);
       if (has_excess) [[unlikely]] {
 #pragma unroll

@@ -2,6 +2,6 @@
 
 namespace shunt::cuda::sm90 {
 
-const Kernels kFp8Kernels = make_kernels<SHUNT_FORMAT_FP8>();
+template struct KernelsFor<SHUNT_FORMAT_FP8>;
 
 }  // namespace shunt::cuda::sm90

@@ -1,5 +1,6 @@
-// A math warpgroup's walk along K in FP8. Each 128 of K is summed on its own, then scaled into the F32 sums; meanwhile
-// the other warpgroup has the tensor cores. That leaves no time for anything else, so all else is done under a wgmma.
+// A math warpgroup's FP8 mainloop. Each 128 of K is summed on its own, and then scaled into the F32 sums while the
+// other warpgroup has the tensor cores. The scaling takes all of that time, so all other work overlaps this warpgroup's
+// wgmma.
 #pragma once
 
 #include "cuda/gemm/sm90/accumulators.cuh"
@@ -8,25 +9,26 @@
 
 namespace shunt::cuda::sm90 {
 
-// The products of both operands' scales that a thread needs in one stage; a half is one scale block of B. Upright it
-// has two rows of A and both halves. Swapped it has one half and a quarter of all rows, which it must fetch through the
-// shared memory that wgmma already saturates.
-template <int kRows, bool kUpright>
+// The products of both operands' scales that a thread needs in one stage; a half is one scale block of B. Unswapped, it
+// has two rows of A and both halves. With swap-AB it has one half and a quarter of all rows, which it must fetch
+// through the shared memory that wgmma already saturates.
+template <int kRows, bool kSwapAb>
 struct ScaleProducts {
-  static constexpr int kCount = kUpright ? 4 : kRows / 4;
+  static constexpr int kCount = kSwapAb ? kRows / 4 : 4;
 
   float values[kCount];
 
-  // Of the thread's first row. The shuffle changes nothing, but ptxas cannot repeat it between two wgmmas.
+  // The offset of the scale of the thread's first row. The shuffle changes nothing, but it stops ptxas from
+  // recomputing the offset between two wgmmas.
   SHUNT_DEVICE static int own_offset() {
-    return __shfl_sync(kAllLanes, Fp8TokenScales::offset(Sums<kUpright>::row(0)), lane_index());
+    return __shfl_sync(kAllLanes, Fp8TokenScales::offset(Sums<kSwapAb>::row(0)), lane_index());
   }
 
   SHUNT_DEVICE void load(SharedAddress scales, int own_offset, int warpgroup) {
     const auto of_half = [&](int half) { return __uint_as_float(load_shared(scales + Fp8WeightScales::offset(half))); };
     const SharedAddress first = scales + own_offset;
     const auto at = [&](int row) { return first + Fp8TokenScales::offset(row) - Fp8TokenScales::offset(0); };
-    if constexpr (kUpright) {
+    if constexpr (!kSwapAb) {
       const float halves[2] = {of_half(0), of_half(1)};
       const float rows[2] = {__uint_as_float(load_shared(at(0))), __uint_as_float(load_shared(at(8)))};
 #pragma unroll
@@ -46,20 +48,20 @@ struct ScaleProducts {
   }
 
   SHUNT_DEVICE float of(int block, int element) const {
-    return values[kUpright ? block * 2 + element / 2 % 2 : element / 4 * 2 + element % 2];
+    return values[kSwapAb ? element / 4 * 2 + element % 2 : block * 2 + element / 2 % 2];
   }
 };
 
 // Where a stage's operands are, and whether they have landed.
-template <bool kUpright>
+template <bool kSwapAb>
 struct Fp8Stage {
   wgmma::Operand weights;
   wgmma::Operand tokens;
   bool is_full;
 
   SHUNT_DEVICE Fp8Stage(const Pipeline<SHUNT_FORMAT_FP8>& pipeline, int warpgroup)
-      : weights(pipeline.b_half(Sums<kUpright>::half(warpgroup, 0))),
-        tokens(pipeline.a_span(0) + (kUpright ? warpgroup * Accumulators::kBlockBytes : 0)),
+      : weights(pipeline.b_half(Sums<kSwapAb>::half(warpgroup, 0))),
+        tokens(pipeline.a_span(0) + (kSwapAb ? 0 : warpgroup * Accumulators::kBlockBytes)),
         is_full(pipeline.is_full()) {
     weights.pin();
     tokens.pin();
@@ -67,17 +69,17 @@ struct Fp8Stage {
 
   template <class Instruction>
   SHUNT_DEVICE void issue(float* partial, int block, int offset) const {
-    constexpr int kBlockBytes = kUpright ? kHalfN * kSwizzleBytes : Accumulators::kBlockBytes;
+    constexpr int kBlockBytes = kSwapAb ? Accumulators::kBlockBytes : kHalfN * kSwizzleBytes;
     const uint64_t b = weights.descriptor(block * kBlockBytes + offset);
     const uint64_t a = tokens.descriptor(offset);
-    wgmma::issue<Instruction>(partial, offset > 0, kUpright ? a : b, kUpright ? b : a);
+    wgmma::issue<Instruction>(partial, offset > 0, kSwapAb ? b : a, kSwapAb ? a : b);
   }
 };
 
-template <int kRows, bool kUpright>
+template <int kRows, bool kSwapAb>
 SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_FP8>& pipeline, const Parameters&, const Job& job, int warpgroup,
-                           Sums<kUpright>& sums) {
-  constexpr int kColumns = kUpright ? kHalfN : kRows;  // of a wgmma
+                           Sums<kSwapAb>& sums) {
+  constexpr int kColumns = kSwapAb ? kRows : kHalfN;  // of a wgmma
   constexpr int kBlocks = Accumulators::kBlocks;
   constexpr int kAtOnce = kRows <= 48 ? kBlocks : 1;  // a short wgmma is mostly latency, and leaves registers over
   using Instruction = typename wgmma::Instructions<kColumns>::Fp8;
@@ -87,12 +89,12 @@ SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_FP8>& pipeline, const Parameter
     for (auto& partial : partials) wgmma::pin<kColumns / 2>(partial);
   };
   sums.template pin<kColumns / 2>();  // or ptxas clears them twice, once for the case of no k-tiles
-  const int own_scales = ScaleProducts<kRows, kUpright>::own_offset();
-  Fp8Stage<kUpright> stage(pipeline, warpgroup);
+  const int own_scales = ScaleProducts<kRows, kSwapAb>::own_offset();
+  Fp8Stage<kSwapAb> stage(pipeline, warpgroup);
 #pragma unroll 1
   for (int left = uniform(job.k_tiles.count); left > 0; --left) {
     const int slot = pipeline.slot();
-    ScaleProducts<kRows, kUpright> scales;
+    ScaleProducts<kRows, kSwapAb> scales;
     if (!stage.is_full) pipeline.wait_until_full();
 #pragma unroll
     for (int first = 0; first < kBlocks; first += kAtOnce) {

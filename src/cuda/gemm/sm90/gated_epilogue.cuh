@@ -27,7 +27,7 @@ struct ActivatedTile {
 
   // Gives what the row's values are multiplied by. Only one of the lanes that share a row `records` its scale.
   SHUNT_DEVICE float store_scale(int row, float largest, bool records) const {
-    const BlockScale scale = f32_scale(largest);
+    const BlockScale scale = block_scale({kRowFormat}, largest);
     if (records && row < job.rows) {
       *reinterpret_cast<uint32_t*>(output.scale(job.first_row + row, job.columns[0] / kFp8Block)) = scale.stored;
     }
@@ -50,9 +50,10 @@ struct ActivatedTile {
   }
 };
 
-// Upright, a thread has both the gate and the up of its elements, and a quad has two whole rows.
+// Unswapped, a thread has both the gate and the up of its elements, and a quad has two whole rows.
 template <shunt_format kRowFormat>
-SHUNT_DEVICE void activate(const GatedOutput& output, const Job& job, int /*warpgroup*/, UprightAccumulators& sums) {
+SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int /*warpgroup*/,
+                           UnswappedAccumulators& sums) {
   constexpr int kItems = kHalfN / kItemElements;
   auto& [values, ups] = sums.blocks;
   const ActivatedTile<kRowFormat> tile{output.rows, job};
@@ -72,7 +73,7 @@ SHUNT_DEVICE void activate(const GatedOutput& output, const Job& job, int /*warp
 
   const int in_quad = lane_index() % 4;
   uint32_t words[4];
-  if constexpr (kRowFormat == SHUNT_FORMAT_FP8) {
+  if constexpr (Format{kRowFormat}.has_scales()) {
     // The even lanes work out the first row's scale, and the odd ones the second's.
     const float both[2] = {max_over_lanes<4>(largest[0]), max_over_lanes<4>(largest[1])};
     const bool is_odd = in_quad % 2 == 1;
@@ -111,8 +112,8 @@ SHUNT_DEVICE void activate(const GatedOutput& output, const Job& job, int /*warp
 
 // Each of kLanes lanes takes a share of one staged row.
 template <shunt_format kRowFormat, int kLanes>
-SHUNT_DEVICE void activate_row(const GatedOutput& output, const Job& job, const StagedChunk<SHUNT_DTYPE_BF16>& chunk,
-                               int row) {
+SHUNT_DEVICE void activate_row(const ActivatedOutput& output, const Job& job,
+                               const StagedChunk<SHUNT_DTYPE_BF16>& chunk, int row) {
   constexpr int kItems = kHalfN / kItemElements / kLanes;
   const auto column_of = [](int item) { return (item * kLanes + lane_index() % kLanes) * kItemElements; };
   Item items[kItems];
@@ -131,7 +132,7 @@ SHUNT_DEVICE void activate_row(const GatedOutput& output, const Job& job, const 
   });
   const ActivatedTile<kRowFormat> tile{output.rows, job};
   const auto destination = tile.row(row);
-  if constexpr (kRowFormat == SHUNT_FORMAT_FP8) {
+  if constexpr (Format{kRowFormat}.has_scales()) {
     float largest = 0.0F;
 #pragma unroll
     for (const Item& item : items) largest = fmaxf(largest, item.largest_magnitude());
@@ -146,9 +147,9 @@ SHUNT_DEVICE void activate_row(const GatedOutput& output, const Job& job, const 
   }
 }
 
-// Swapped, one warpgroup has the gate and the other the up. They meet in shared memory, a chunk at a time.
+// With swap-AB one warpgroup has the gate and the other the up. They meet in shared memory, a chunk at a time.
 template <shunt_format kRowFormat>
-SHUNT_DEVICE void activate(const GatedOutput& output, const Job& job, int warpgroup, const Accumulators& sums) {
+SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int warpgroup, const Accumulators& sums) {
   using Chunk = StagedChunk<SHUNT_DTYPE_BF16>;
   constexpr int kBarrier = 1;
   const Chunk chunk{shared_address(shared_memory().staging), false};
@@ -177,14 +178,16 @@ SHUNT_DEVICE void activate(const GatedOutput& output, const Job& job, int warpgr
 
 template <shunt_format kRowFormat>
 struct GatedEpilogue {
+  static_assert(kRowFormat == SHUNT_FORMAT_BF16 || kRowFormat == SHUNT_FORMAT_FP8,
+                "No other encoding is written here.");
   static constexpr bool kHasSender = false;
 
-  template <shunt_format kFormat, bool kUpright>
+  template <shunt_format kFormat, bool kSwapAb>
   SHUNT_DEVICE void run(Pipeline<kFormat>&, const Parameters& parameters, const Job& job, int warpgroup,
-                        Sums<kUpright>& sums) const {
+                        Sums<kSwapAb>& sums) const {
     if (uniform(job.columns[0] >= job.n)) return;
-    finish_products(parameters.gemm.b, parameters.gemm.gated.up, job, warpgroup, sums);
-    activate<kRowFormat>(parameters.gemm.gated, job, warpgroup, sums);
+    finish_products(parameters.gemm.b, parameters.gemm.up, job, warpgroup, sums);
+    activate<kRowFormat>(parameters.gemm.activated, job, warpgroup, sums);
   }
 };
 

@@ -16,9 +16,9 @@
 
 namespace shunt::cuda::sm90 {
 
-// The block starts with 168 registers a thread, and shares them out. FP8 keeps two sets of sums.
+// The block starts with 168 registers a thread, and shares them out. The FP8 mainloop keeps two sets of sums.
 template <shunt_format kFormat>
-constexpr int kMathRegisters = kFormat == SHUNT_FORMAT_FP8 ? 232 : 216;
+constexpr int kMathRegisters = kMainloop<kFormat> == Mainloop::kFp8 ? 232 : 216;
 template <shunt_format kFormat>
 constexpr int kProducerRegisters = 3 * 168 - 2 * kMathRegisters<kFormat>;
 
@@ -64,7 +64,7 @@ constexpr int kMostSwapAbRows = most_swap_ab_rows({kFormat});
 template <int kLeast, int kMost, shunt_format kFormat>
 SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
                                 int warpgroup, Accumulators& sums) {
-  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_bits() == 4) {
+  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_type() == CodeType::kE2m1) {
     if (rows <= kMost / 2) {
       stream<kMost / 2>(pipeline, parameters, job, warpgroup, sums);
     } else {
@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
       const int rows = uniform(job.rows);
       if constexpr (kMostSwapAbRows<kFormat> < kMaxTileM) {
         if (rows > kMostSwapAbRows<kFormat>) {
-          UprightAccumulators sums;
+          UnswappedAccumulators sums;
           multiply<kMaxTileM>(pipeline, parameters, job, warpgroup, sums);
           return epilogue.run(pipeline, parameters, job, warpgroup, sums);
         }
@@ -125,12 +125,9 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
   }
 }
 
-// Each format's pair is compiled in a file of its own.
 template <shunt_format kFormat>
-Kernels make_kernels() noexcept {
-  using Gated = GatedEpilogue<Format{kFormat}.activations().id>;
-  return {KernelEntry(grouped_gemm<kFormat, LinearEpilogue>, Ring::kSharedBytes),
-          KernelEntry(grouped_gemm<kFormat, Gated>, Ring::kSharedBytes)};
-}
+const Kernels KernelsFor<kFormat>::kKernels = {
+    KernelEntry(grouped_gemm<kFormat, LinearEpilogue>, Ring::kSharedBytes),
+    KernelEntry(grouped_gemm<kFormat, GatedEpilogue<Format{kFormat}.activations().id>>, Ring::kSharedBytes)};
 
 }  // namespace shunt::cuda::sm90

@@ -1,19 +1,23 @@
-// The GEMM's kernels, by the format of B.
+// Hopper's GEMM kernels, by the format of B, and their launcher.
 #pragma once
 
+#include "core/device/device.h"
+#include "core/gemm/params.h"
 #include "cuda/runtime.h"
 
 namespace shunt::cuda::sm90 {
 
 struct Kernels {
   KernelEntry linear;
-  KernelEntry gated;
+  KernelEntry gated;  // activates the products with B and `up`
 };
 
-extern const Kernels kBf16Kernels;
-extern const Kernels kFp8Kernels;
-extern const Kernels kMxfp8Kernels;
-extern const Kernels kMxfp4Kernels;
-extern const Kernels kNvfp4Kernels;
+// Each format instantiates this in a file of its own. The library does not link if a format of the table lacks one.
+template <shunt_format kFormat>
+struct KernelsFor {
+  static const Kernels kKernels;
+};
+
+void launch_gemm(Device& device, Stream stream, const GemmParams& gemm);
 
 }  // namespace shunt::cuda::sm90

@@ -1,17 +1,14 @@
-// Launches the grouped GEMM: encodes its tensor maps, on the host or, for the general layout, in a kernel before it.
+// Launches Hopper's grouped GEMM. The host encodes its tensor maps, except in the general layout, where a kernel does.
 #include <array>
 #include <cuda/ptx>
 
+#include "core/formats/per_format.h"
 #include "cuda/gemm/sm90/block.cuh"
 #include "cuda/gemm/sm90/kernels.h"
 #include "cuda/launch.h"
-#include "cuda/launchers.h"
 
-namespace shunt::cuda {
+namespace shunt::cuda::sm90 {
 namespace {
-
-using sm90::Parameters;
-using sm90::PreparedGroup;
 
 // Extents and boxes go from the innermost dimension out; strides are those of the outer ones, in bytes.
 template <size_t kDims>
@@ -116,29 +113,23 @@ void encode_maps(const GemmParams& gemm, const Ring& ring, Parameters& parameter
     parameters.a_map = map_tokens(gemm.a, groups.total_rows(), groups.k, ring);
     parameters.b_maps[0] = map_weights(gemm.b, experts, groups.n, groups.k, ring);
     parameters.b_maps[1] =
-        gemm.is_gated() ? map_weights(gemm.gated.up, experts, groups.n, groups.k, ring) : parameters.b_maps[0];
+        gemm.has_up() ? map_weights(gemm.up, experts, groups.n, groups.k, ring) : parameters.b_maps[0];
   }
   const LinearOutput& output = gemm.linear;
-  parameters.has_c_map = !gemm.is_gated() && output.row_addresses == nullptr && output.part_addresses == nullptr;
+  parameters.has_c_map = !gemm.is_activated() && output.row_addresses == nullptr && output.part_addresses == nullptr;
   if (parameters.has_c_map) {
     const int64_t rows = groups.total_rows() + int64_t{groups.split_k - 1} * output.part_rows;
     parameters.c_map = map_output(output.c, rows, groups.n);
   }
 }
 
-const sm90::Kernels& kernels_for(Format format) {
-  switch (format.id) {
-    case SHUNT_FORMAT_FP8: return sm90::kFp8Kernels;
-    case SHUNT_FORMAT_MXFP8: return sm90::kMxfp8Kernels;
-    case SHUNT_FORMAT_MXFP4: return sm90::kMxfp4Kernels;
-    case SHUNT_FORMAT_NVFP4: return sm90::kNvfp4Kernels;
-    default: return sm90::kBf16Kernels;
-  }
-}
+constexpr PerFormat<const Kernels*> kKernels([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+  return &KernelsFor<kFormat>::kKernels;
+});
 
 }  // namespace
 
-void launch(Device& device, Stream stream, const GemmParams& gemm) {
+void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
   const GemmConfig& config = gemm.config;
   const Ring ring{gemm.b.format, config.tile_m};
   const Staging staging{bytes_of(gemm.linear.c.dtype)};
@@ -160,13 +151,13 @@ void launch(Device& device, Stream stream, const GemmParams& gemm) {
   } else {
     encode_maps(gemm, ring, parameters);
   }
-  const sm90::Kernels& kernels = kernels_for(gemm.b.format);
-  launch_on(device, stream, gemm.is_gated() ? kernels.gated : kernels.linear,
+  const Kernels& kernels = *kKernels[gemm.b.format];
+  launch_on(device, stream, gemm.is_activated() ? kernels.gated : kernels.linear,
             {.blocks = config.grid,
-             .threads = sm90::kBlockThreads,
+             .threads = kBlockThreads,
              .shared_bytes = Ring::kSharedBytes,
              .cluster = config.cta_group},
             parameters);
 }
 
-}  // namespace shunt::cuda
+}  // namespace shunt::cuda::sm90

@@ -1,4 +1,5 @@
-// The math warps stage a tile, two chunks to a round, and go on to the next. The sender warp takes it from there.
+// The math warps write a tile to the staging buffers, two chunks in each round, and go on to the next tile. The sender
+// warp moves the chunks to global memory.
 #pragma once
 
 #include "cuda/gemm/sm90/staging.cuh"
@@ -22,9 +23,9 @@ class LinearEpilogue {
  public:
   static constexpr bool kHasSender = true;
 
-  template <shunt_format kFormat, bool kUpright>
+  template <shunt_format kFormat, bool kSwapAb>
   SHUNT_DEVICE void run(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int warpgroup,
-                        Sums<kUpright>& sums) {
+                        Sums<kSwapAb>& sums) {
     const LinearOutput& output = parameters.gemm.linear;
     finish_products(parameters.gemm.b, parameters.gemm.b, job, warpgroup, sums);
     if (output.row_weights != nullptr) [[unlikely]] {
@@ -37,13 +38,14 @@ class LinearEpilogue {
             [](float sum, float weight) { return sum * weight; });
       }
     }
-    with_dtype(output.c.dtype, [&]<shunt_dtype kDtype> { stage<kDtype>(pipeline, parameters, job, warpgroup, sums); });
+    with_dtype(output.c.dtype,
+               [&]<shunt_dtype kDtype> { write_chunks<kDtype>(pipeline, parameters, job, warpgroup, sums); });
   }
 
  private:
-  template <shunt_dtype kDtype, shunt_format kFormat, bool kUpright>
-  SHUNT_DEVICE void stage(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int warpgroup,
-                          const Sums<kUpright>& sums) {
+  template <shunt_dtype kDtype, shunt_format kFormat, bool kSwapAb>
+  SHUNT_DEVICE void write_chunks(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job,
+                                 int warpgroup, const Sums<kSwapAb>& sums) {
     using Chunk = StagedChunk<kDtype>;
     constexpr int kRoundRows = Staging::kNumBuffers * Chunk::kRows;
     Control& control = shared_memory().control;
@@ -62,7 +64,7 @@ class LinearEpilogue {
     for (int first = 0; first < kMaxTileM; first += kRoundRows) {
       if (first >= rows) break;
       control.sent.wait(round_ ^ 1);
-      if constexpr (kUpright) {
+      if constexpr (!kSwapAb) {
         const int own = warp_index() * 16 / Chunk::kRows * Chunk::kRows;
         if (own / kRoundRows * kRoundRows == first) chunk_from(own).write(sums);
       } else {

@@ -2,6 +2,6 @@
 
 namespace shunt::cuda::sm90 {
 
-const Kernels kMxfp4Kernels = make_kernels<SHUNT_FORMAT_MXFP4>();
+template struct KernelsFor<SHUNT_FORMAT_MXFP4>;
 
 }  // namespace shunt::cuda::sm90

@@ -2,6 +2,6 @@
 
 namespace shunt::cuda::sm90 {
 
-const Kernels kMxfp8Kernels = make_kernels<SHUNT_FORMAT_MXFP8>();
+template struct KernelsFor<SHUNT_FORMAT_MXFP8>;
 
 }  // namespace shunt::cuda::sm90

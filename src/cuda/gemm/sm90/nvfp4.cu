@@ -2,6 +2,6 @@
 
 namespace shunt::cuda::sm90 {
 
-const Kernels kNvfp4Kernels = make_kernels<SHUNT_FORMAT_NVFP4>();
+template struct KernelsFor<SHUNT_FORMAT_NVFP4>;
 
 }  // namespace shunt::cuda::sm90

@@ -15,6 +15,7 @@ namespace shunt::cuda::sm90 {
 template <shunt_format kFormat>
 class PanelWalk {
  public:
+  static_assert(Format{kFormat}.scale_bytes() == 1 && Format{kFormat}.weight_block_rows() == 1);
   static constexpr int kStageBytes = Pipeline<kFormat>::kRing.micro_scales_per_stage();  // of a row
 
  protected:
@@ -106,9 +107,17 @@ class PanelReader : public PanelWalk<kFormat> {
   int done_ = 0;  // of this panel's scales
 };
 
+// Who copies B's scales, for each mainloop.
+template <shunt_format kFormat, Mainloop = kMainloop<kFormat>>
+struct WeightScalesOf;
 template <shunt_format kFormat>
-using WeightScales =
-    std::conditional_t<kFormat == SHUNT_FORMAT_BF16, NoScales,
-                       std::conditional_t<kFormat == SHUNT_FORMAT_FP8, Fp8WeightScales, PanelWriter<kFormat>>>;
+struct WeightScalesOf<kFormat, Mainloop::kBf16> : std::type_identity<NoScales> {};
+template <shunt_format kFormat>
+struct WeightScalesOf<kFormat, Mainloop::kFp8> : std::type_identity<Fp8WeightScales> {};
+template <shunt_format kFormat>
+struct WeightScalesOf<kFormat, Mainloop::kDequantising> : std::type_identity<PanelWriter<kFormat>> {};
+
+template <shunt_format kFormat>
+using WeightScales = typename WeightScalesOf<kFormat>::type;
 
 }  // namespace shunt::cuda::sm90

@@ -78,6 +78,6 @@ class Fp8TokenScales {
 };
 
 template <shunt_format kFormat>
-using TokenScales = std::conditional_t<kFormat == SHUNT_FORMAT_FP8, Fp8TokenScales, NoScales>;
+using TokenScales = std::conditional_t<kMainloop<kFormat> == Mainloop::kFp8, Fp8TokenScales, NoScales>;
 
 }  // namespace shunt::cuda::sm90

@@ -32,12 +32,13 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
   job.general = general;
   job.rows = tile.rows.count;
   job.columns[0] = tile.first_column;
-  job.columns[1] = tile.first_column + (gemm.is_gated() ? 0 : kHalfN);
+  job.columns[1] = tile.first_column + (gemm.has_up() ? 0 : kHalfN);
   job.n = problem.n;
   job.k = problem.k;
   job.k_tiles = tile.k_tiles;
   job.shared = tile.shared;
-  job.borrows_stage = !gemm.is_gated() && tile.tallest > parameters.chunk_rows;
+  // Only the linear epilogue needs a second staging buffer, and it serves every launch that has no `up`.
+  job.borrows_stage = !gemm.has_up() && tile.tallest > parameters.chunk_rows;
   job.adds_bias = tile.part == 0;
   job.evicts_weights_first = gemm.config.evicts_weights_first && problem.m <= gemm.config.tile_m &&
                              gemm.groups.layout != GroupLayout::kPartitioned;
@@ -66,7 +67,7 @@ struct CountedGroups {
   }
 };
 
-// So the faults that CountedGroups passes over are reported by a warp of their own.
+// CountedGroups reads an invalid group as empty, so another warp reports it, off the critical path.
 SHUNT_DEVICE void report_bad_groups(const Groups& groups) {
   if (!groups.is_counted() || block_index() != grid_blocks() - 1) return;
   for (int group = lane_index(); group < groups.size(); group += kWarpSize) {
@@ -74,9 +75,9 @@ SHUNT_DEVICE void report_bad_groups(const Groups& groups) {
   }
 }
 
-// Claimed at the last moment, tiles that share weights start together, however unequal the tiles before them were; so
-// the weights come from HBM once. The first block of a pair claims for both. It does so only when both have asked, and
-// so after the second has read the last claim.
+// A block claims its next tile as late as it can. Tiles that read the same weights then start together, however unequal
+// the tiles before them were, and those weights come from HBM once. The first block of a pair claims for both. It waits
+// until both have asked, by which time the second has read the previous claim.
 SHUNT_DEVICE uint32_t claim_tile(const GemmParams& gemm, uint32_t parity) {
   Control& control = shared_memory().control;
   if (block_in_cluster() == 1) {

@@ -25,7 +25,7 @@ struct StagedChunk {
     return line + span * (as_boxes ? kLayout.box_bytes() : kSwizzleBytes) + (byte % kSwizzleBytes ^ swizzle);
   }
 
-  // Swapped, every warp has a part of every row. `first_row` must be a constant once loops are unrolled, or the
+  // With swap-AB every warp has a part of every row. `first_row` must be a constant once loops are unrolled, or the
   // accumulators would leave their registers.
   SHUNT_DEVICE void write(const Accumulators& sums, int warpgroup, int first_row, int tile_rows) const {
 #pragma unroll
@@ -46,8 +46,8 @@ struct StagedChunk {
     }
   }
 
-  // Upright, a warp has 16 whole rows, which must be this chunk's.
-  SHUNT_DEVICE void write(const UprightAccumulators& sums) const {
+  // Unswapped, a warp has 16 whole rows, which must be this chunk's.
+  SHUNT_DEVICE void write(const UnswappedAccumulators& sums) const {
     const int row = thread_index() / kWarpSize * 16 % kRows;
     const int lane = lane_index();
 #pragma unroll

@@ -1,5 +1,5 @@
-// The walk along K for four-bit weights and a few rows, where widening is nearly all the work. With mma.sync the warps
-// need not keep step, and a thread can take K in any order: it has 32 neighbouring codes, and widens them word by word.
+// The mainloop for E2M1 weights and a few rows, where dequantising is nearly all the work. With mma.sync the warps need
+// not keep step, and a thread can take K in any order: it has 32 neighbouring codes, and dequantises them word by word.
 #pragma once
 
 #include "cuda/gemm/sm90/dequantising_mainloop.cuh"
@@ -19,6 +19,8 @@ SHUNT_DEVICE void multiply_fragments(float* d, const uint4& a, const uint2& b) {
 template <shunt_format kFormat>
 class StreamedCodes {
  public:
+  static_assert(kFormat == SHUNT_FORMAT_MXFP4 || kFormat == SHUNT_FORMAT_NVFP4,
+                "Each format needs its own branch of pair().");
   static constexpr int kWords = 4;
 
   SHUNT_DEVICE void load(SharedAddress codes, SharedAddress scales) {
@@ -57,7 +59,7 @@ class StreamedCodes {
   uint32_t scales_[kScales];
 };
 
-// Elements 2 step, + 4, + 1 and + 5 of eight: the order in which their codes are widened.
+// Elements 2 step, + 4, + 1 and + 5 of eight: the order in which their codes are dequantised.
 SHUNT_DEVICE uint2 interleave(const uint4& eight, int step) {
   const uint32_t low = step == 0 ? eight.x : eight.y;
   const uint32_t high = step == 0 ? eight.z : eight.w;

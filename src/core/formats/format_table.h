@@ -1,0 +1,88 @@
+// The one table of number formats. Other code asks it for a property, or switches on a code or scale type with no
+// default, so that the compiler lists every place that a new type must reach.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "capi.h"
+#include "core/base/arithmetic.h"
+
+namespace shunt {
+
+constexpr int kFp8Block = 128;
+
+enum class CodeType : uint8_t { kBf16, kE4m3, kE2m1 };
+enum class ScaleType : uint8_t { kNone, kF32, kE8m0, kE4m3 };
+
+SHUNT_HD constexpr int bits_of(CodeType type) {
+  switch (type) {
+    case CodeType::kBf16: return 16;
+    case CodeType::kE4m3: return 8;
+    case CodeType::kE2m1: return 4;
+  }
+  __builtin_unreachable();
+}
+
+SHUNT_HD constexpr int bytes_of(ScaleType type) {
+  switch (type) {
+    case ScaleType::kNone: return 0;
+    case ScaleType::kF32: return 4;
+    case ScaleType::kE8m0:
+    case ScaleType::kE4m3: return 1;
+  }
+  __builtin_unreachable();
+}
+
+// A value is its code times its block's scale, and times the tensor's scale if the format has one.
+struct FormatTraits {
+  shunt_format id;
+  const char* name;
+  CodeType code;
+  ScaleType scale;
+  int block;              // elements of a row that share a scale; 0 if there are no scales
+  int weight_block_rows;  // rows of a weight matrix that share a scale
+  bool has_tensor_scale;
+  shunt_format activations;  // the format of the rows that such weights multiply
+};
+
+inline constexpr auto kFormatTable = std::to_array<FormatTraits>({
+    {SHUNT_FORMAT_BF16, "bf16", CodeType::kBf16, ScaleType::kNone, 0, 1, false, SHUNT_FORMAT_BF16},
+    {SHUNT_FORMAT_FP8, "fp8", CodeType::kE4m3, ScaleType::kF32, kFp8Block, kFp8Block, false, SHUNT_FORMAT_FP8},
+    {SHUNT_FORMAT_MXFP8, "mxfp8", CodeType::kE4m3, ScaleType::kE8m0, 32, 1, false, SHUNT_FORMAT_BF16},
+    {SHUNT_FORMAT_MXFP4, "mxfp4", CodeType::kE2m1, ScaleType::kE8m0, 32, 1, false, SHUNT_FORMAT_BF16},
+    {SHUNT_FORMAT_NVFP4, "nvfp4", CodeType::kE2m1, ScaleType::kE4m3, 16, 1, true, SHUNT_FORMAT_BF16},
+});
+constexpr shunt_format kNumFormats = kFormatTable.size();
+
+static_assert(
+    [] {
+      for (shunt_format id = 0; id < kNumFormats; ++id) {
+        const FormatTraits& row = kFormatTable[id];
+        if (row.id != id || (row.scale == ScaleType::kNone) != (row.block == 0)) return false;
+      }
+      return true;
+    }(),
+    "The rows must be in the order of their ids, and a format has blocks only if it has scales.");
+
+// Throws an Error.
+[[noreturn]] void refuse_unknown_format(shunt_format id);
+
+#ifdef __CUDA_ARCH__
+// A kernel cannot index a host array, so it selects among the rows as constants. The host has checked the id.
+template <shunt_format kRow = 0>
+SHUNT_HD constexpr FormatTraits traits_of(shunt_format id) {
+  if constexpr (kRow < kNumFormats) {
+    constexpr FormatTraits kTraits = kFormatTable[kRow];
+    return id == kRow ? kTraits : traits_of<kRow + 1>(id);
+  }
+  __builtin_unreachable();
+}
+#else
+constexpr FormatTraits traits_of(shunt_format id) {
+  if (id < 0 || id >= kNumFormats) refuse_unknown_format(id);
+  return kFormatTable[id];
+}
+#endif
+
+}  // namespace shunt

@@ -1,0 +1,78 @@
+#include "ops/gemm/config.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "core/base/arguments.h"
+#include "ops/gemm/sm90_config.h"
+
+namespace shunt {
+namespace {
+
+constexpr std::array kArchitectures = {&sm90::kGemmArchitecture};
+
+// Every CUDA context is on Hopper, and the CPU backend walks Hopper's tiles, so that it tests them.
+const GemmArchitecture& architecture_of(const shunt_context_info& /*device*/) { return sm90::kGemmArchitecture; }
+
+template <class Measure>
+int32_t most_of_any_architecture(const Measure& measure) {
+  int32_t most = 0;
+  for (const GemmArchitecture* architecture : kArchitectures) most = std::max(most, measure(*architecture));
+  return most;
+}
+
+}  // namespace
+
+shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format format, SplitLimit split,
+                                        std::string_view name) {
+  const shunt_gemm_config given = read_optional_struct(config, name);
+  const auto field = [&](const char* field_name) { return text("{}.{}", name, field_name); };
+  check_range(given.tile_m, 0, kMaxTileM, field("tile_m"));
+  check_multiple(given.tile_m, kRowQuantum, field("tile_m"));
+  check_range(given.cta_group, 0, 2, field("cta_group"));
+  if (given.pipeline_stages != 0) {
+    const int32_t most = most_of_any_architecture([&](const GemmArchitecture& architecture) {
+      return architecture.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum));
+    });
+    check_range(given.pipeline_stages, 2, most, field("pipeline_stages"));
+  }
+  check_range(given.split_k, 0, kMaxSplitK, field("split_k"));
+  require(given.split_k <= split.parts, "{}.split_k is {}; it must be at most {}, because {}", name, given.split_k,
+          split.parts, split.reason);
+  check_range(given.band, 0, std::numeric_limits<int32_t>::max(), field("band"));
+  check_range(given.grid, 0, kMaxGrid, field("grid"));
+  check_multiple(given.grid, std::max(given.cta_group, 1), field("grid"));
+  return given;
+}
+
+void check_gemm_grid(const shunt_gemm_config& override, const shunt_context_info& device, std::string_view name) {
+  if (device.backend != SHUNT_BACKEND_CUDA) return;
+  require(override.grid <= device.sm_budget, "{}.grid is {}, above the SM budget of {}", name, override.grid,
+          device.sm_budget);
+  require(override.cta_group <= device.sm_budget, "{}.cta_group is {}, above the SM budget of {}", name,
+          override.cta_group, device.sm_budget);
+}
+
+size_t general_workspace_bytes(int32_t num_groups) {
+  return static_cast<size_t>(num_groups) * most_of_any_architecture([](const GemmArchitecture& architecture) {
+           return architecture.general_group_bytes;
+         });
+}
+
+GemmConfig choose_gemm_config(const GemmShape& shape, const shunt_context_info& device,
+                              const shunt_gemm_config& override) {
+  return architecture_of(device).choose_config(shape, device, override);
+}
+
+shunt_gemm_config to_public(const GemmConfig& config) {
+  return {.struct_size = sizeof(shunt_gemm_config),
+          .tile_m = config.tile_m,
+          .cta_group = config.cta_group,
+          .pipeline_stages = config.pipeline_stages,
+          .split_k = config.split_k,
+          .band = config.band,
+          .grid = config.grid};
+}
+
+}  // namespace shunt

@@ -1,0 +1,147 @@
+#include "ops/moe/combiner.h"
+
+#include <algorithm>
+
+namespace shunt {
+namespace {
+
+// Room for the F32 parts of a split K. Splitting pays only while tiles are few, and then the parts fit.
+constexpr int64_t kSplitBytes = int64_t{64} << 20;
+
+Combiner::Mode mode_of(const Combiner::Shape& shape) {
+  using enum Combiner::Mode;
+  if (shape.exchanges) return shape.reduces ? kRemoteReduce : kRemoteSum;
+  return shape.reduces ? kLocalReduce : kLocalSum;
+}
+
+}  // namespace
+
+Combiner::Combiner(const Shape& shape, WorkspaceLayout& layout)
+    : shape_(shape),
+      mode_(mode_of(shape)),
+      row_addresses_(layout.add<std::byte*>(mode_ != Mode::kLocalSum ? shape.gemm_rows : 0)),
+      row_weights_(layout.add<float>(reduces() ? shape.gemm_rows : 0)) {}
+
+// One segment serves all senders, since only the rank that served a choice writes its row, and sums are added to.
+AllToAllSpec Combiner::buffer_spec(bool double_buffered) const {
+  return {.segment_bytes = round_up(shape_.max_tokens * token_bytes(), DispatchBufferLayout::kAlignment),
+          .shared_segment = true,
+          .double_buffered = double_buffered};
+}
+
+shunt_dtype Combiner::row_dtype(int32_t split_k) const {
+  if (reduces()) return shape_.output_dtype;
+  return split_k > 1 ? SHUNT_DTYPE_F32 : shape_.row_dtype;
+}
+
+int64_t Combiner::row_storage_bytes(int32_t forced_split_k) const {
+  if (mode_ != Mode::kLocalSum) return 0;
+  const int64_t elements = int64_t{shape_.gemm_rows} * shape_.hidden;
+  const int32_t parts = std::max(forced_split_k, 1);
+  return std::max(parts * elements * bytes_of(row_dtype(parts)),
+                  std::min(kSplitBytes, kMaxSplitK * elements * bytes_of(SHUNT_DTYPE_F32)));
+}
+
+SplitLimit Combiner::split_limit(int32_t capacity) const {
+  if (mode_ == Mode::kRemoteSum) {
+    return {1, "among ranks each choice comes back in one row, and only SHUNT_COMBINE_REDUCE can add parts into it"};
+  }
+  return {std::min(kMaxSplitK, SHUNT_MAX_ROWS / capacity), "the rows of all parts must not exceed SHUNT_MAX_ROWS"};
+}
+
+// The planner never splits a reducing GEMM, since each part would be rounded once more.
+int32_t Combiner::max_split_k(int64_t rows) const {
+  if (mode_ != Mode::kLocalSum || rows == 0) return 1;
+  const int64_t part_bytes = rows * shape_.hidden * bytes_of(SHUNT_DTYPE_F32);
+  return static_cast<int32_t>(std::clamp<int64_t>(kSplitBytes / part_bytes, 1, kMaxSplitK));
+}
+
+Combiner::Step Combiner::prepare(const Arguments& arguments) const {
+  Step step{.shared_rows = arguments.shared_rows,
+            .sum = {.num_tokens = arguments.num_tokens,
+                    .hidden = shape_.hidden,
+                    .top_k = shape_.top_k,
+                    .weights = arguments.weights,
+                    .rows = arguments.rows,
+                    .extra = arguments.shared_rows,
+                    .output = arguments.output}};
+  SumParams& sum = step.sum;
+  switch (mode_) {
+    case Mode::kLocalSum:
+      sum.source = SumParams::Source::kRows;
+      sum.parts = arguments.split_k;
+      sum.part_rows = sum.pick_limit = arguments.num_rows;
+      sum.picks = arguments.choice_rows;
+      sum.early_terms = shape_.gemm_rows > 0 && arguments.num_rows > 0;  // the GEMMs run between the sort and the sum
+      break;
+    case Mode::kLocalReduce:
+      sum.num_tokens = 0;
+      step.destinations = {.local = arguments.output.data, .token_stride = arguments.output.stride_bytes};
+      // The output starts as the shared experts' results or, with none, as zeros.
+      step.shared_rows = arguments.output;
+      if (arguments.shared_rows.data == nullptr) {
+        step.output_clear = {arguments.output, arguments.num_tokens, shape_.hidden};
+      }
+      break;
+    case Mode::kRemoteSum:
+      prepare_exchange(arguments, step);
+      sum.source = SumParams::Source::kReturned;
+      step.destinations.choice_stride = row_bytes();
+      break;
+    case Mode::kRemoteReduce:
+      prepare_exchange(arguments, step);
+      sum.source = SumParams::Source::kAccumulated;
+      // Over NCCL a rank keeps sums for each peer and sends them, so a token gets one part from each rank.
+      if (arguments.buffer->is_over_nccl()) {
+        step.send_sums = arguments.buffer->send_buffer();
+        sum.parts = sum.all_to_all.signals.num_ranks;
+      } else {
+        step.sums_clear = {dense_matrix(sum.all_to_all.incoming, shape_.hidden, row_dtype(1)), arguments.num_tokens,
+                           shape_.hidden};
+      }
+      break;
+  }
+  return step;
+}
+
+void Combiner::prepare_exchange(const Arguments& arguments, Step& step) const {
+  AllToAll all_to_all = arguments.buffer->all_to_all();
+  step.exchange = arguments.buffer;
+  // Both exchanges of a layer count on the tokens' signals, so that a failure in either silences both.
+  if (arguments.token_buffer != nullptr) {
+    all_to_all.signals = arguments.token_buffer->all_to_all().signals;
+    if (!arguments.buffer->is_over_nccl()) step.exchange = arguments.token_buffer;
+  }
+  step.destinations = {.all_to_all = all_to_all, .token_stride = token_bytes()};
+  SumParams& sum = step.sum;
+  sum.all_to_all = all_to_all;
+  sum.slots = shape_.slots;
+  sum.pick_limit = static_cast<int32_t>(shape_.slots.axis_size());
+  sum.picks = arguments.routes;
+  sum.rows = dense_matrix(nullptr, shape_.hidden, row_dtype(1));
+}
+
+LinearOutput Combiner::gemm_output(const Step& step, Dispatcher::Step& dispatch, const Workspace& workspace) const {
+  LinearOutput output{.c = step.sum.rows, .reduce = reduces(), .part_rows = step.sum.part_rows};
+  SortParams& sort = dispatch.sort;
+  sort.results = step.destinations;
+  dispatch.clear = step.output_clear;
+  if (mode_ != Mode::kLocalSum) output.row_addresses = sort.row_addresses = row_addresses_.in(workspace);
+  if (reduces()) output.row_weights = sort.row_weights = row_weights_.in(workspace);
+  return output;
+}
+
+void Combiner::clear_sums(const Queue& queue, const Step& step) const {
+  if (step.send_sums != nullptr) {
+    queue.fill(step.send_sums, 0, step.sum.parts * buffer_spec(/*double_buffered=*/false).segment_bytes);
+  }
+  if (step.sums_clear.num_rows > 0) queue.push(step.sums_clear);
+}
+
+void Combiner::finish(const Queue& queue, const Step& step, bool sends, bool receives) {
+  if (step.exchange != nullptr) queue.signal(*step.exchange, sends, receives);
+  // With no exchange the sum counts as the sending, since it too leaves the rows free.
+  if ((step.exchange != nullptr ? receives : sends) && step.sum.num_tokens > 0) queue.push(step.sum);
+}
+
+}  // namespace shunt

@@ -1,0 +1,97 @@
+// The combine that the combine plan and the layer share: how the experts' rows get back to their tokens and are added.
+#pragma once
+
+#include <cstdint>
+
+#include "core/gemm/params.h"
+#include "core/moe/combine.h"
+#include "ops/common/queue.h"
+#include "ops/common/workspace.h"
+#include "ops/gemm/config.h"
+#include "ops/moe/dispatcher.h"
+#include "transport/all_to_all_buffer.h"
+
+namespace shunt {
+
+class Combiner {
+ public:
+  enum class Mode : uint8_t {
+    kLocalSum,      // The rows stay in place, and a launch weighs and adds each token's, in order.
+    kLocalReduce,   // The down GEMM weighs each row and adds it to the output.
+    kRemoteSum,     // Each row goes back to its token's rank, where a launch weighs and adds them, in order.
+    kRemoteReduce,  // The down GEMM weighs each row and adds it to a sum for its token's rank.
+  };
+
+  struct Shape {
+    int64_t max_tokens = 0;
+    int32_t hidden = 0;
+    int32_t top_k = 0;
+    Partition slots;
+    shunt_dtype row_dtype = SHUNT_DTYPE_BF16;  // of the experts' rows, unless K is split or they are reduced
+    shunt_dtype output_dtype = SHUNT_DTYPE_BF16;
+    bool reduces = false;
+    bool exchanges = false;
+    int32_t gemm_rows = 0;  // that the layer's down GEMM may write; 0 if the caller brings the rows
+  };
+
+  // One call's operands.
+  struct Arguments {
+    int32_t num_tokens = 0;
+    int32_t num_rows = 0;  // the most that this rank's experts can have
+    Matrix rows;
+    int32_t split_k = 1;
+    const int32_t* routes = nullptr;       // [num_tokens, top_k]; read if ranks exchange
+    const int32_t* choice_rows = nullptr;  // [num_tokens, top_k]; read if they do not
+    const float* weights = nullptr;        // [num_tokens, top_k]
+    Matrix shared_rows;                    // room for the shared experts' row for each token; may be null
+    Matrix output;
+    const AllToAllBuffer* buffer = nullptr;        // null unless ranks exchange
+    const AllToAllBuffer* token_buffer = nullptr;  // the layer's, whose signals the results then use too
+  };
+
+  // What one call does. A launch with no rows or no tokens is left out.
+  struct Step {
+    ResultLayout destinations;       // of the rows, unless they stay in place
+    Matrix shared_rows;              // where the shared experts write
+    ClearParams output_clear;        // for the dispatch to do on its way
+    ClearParams sums_clear;          // of this rank's sums, which its peers add to
+    std::byte* send_sums = nullptr;  // over NCCL, the sums for all peers, which start at zero
+    const AllToAllBuffer* exchange = nullptr;
+    SumParams sum;
+  };
+
+  Combiner(const Shape& shape, WorkspaceLayout& layout);
+
+  bool reduces() const { return shape_.reduces; }
+  bool exchanges() const { return shape_.exchanges; }
+  AllToAllSpec buffer_spec(bool double_buffered) const;
+
+  // The type of the rows that the down GEMM writes, and the workspace that they need.
+  shunt_dtype row_dtype(int32_t split_k) const;
+  int64_t row_storage_bytes(int32_t forced_split_k) const;
+  // How far an override may split the down GEMM's K, and how far the planner may for a batch of `rows`.
+  SplitLimit split_limit(int32_t capacity) const;
+  int32_t max_split_k(int64_t rows) const;
+
+  Step prepare(const Arguments& arguments) const;
+  // For the layer: has the dispatch record where each row belongs, and returns the output of a GEMM that writes there.
+  LinearOutput gemm_output(const Step& step, Dispatcher::Step& dispatch, const Workspace& workspace) const;
+
+  // It must come before the tokens are sent: a peer adds to this rank's sums as soon as it has them.
+  void clear_sums(const Queue& queue, const Step& step) const;
+  // Sending follows the launches that write the rows. Without an exchange, it does all the work.
+  static void finish(const Queue& queue, const Step& step, bool sends = true, bool receives = true);
+
+ private:
+  int64_t row_bytes() const { return int64_t{shape_.hidden} * bytes_of(row_dtype(1)); }
+  // A row for each choice comes back to a token or, when reducing, one row in all.
+  int64_t token_bytes() const { return (reduces() ? 1 : shape_.top_k) * row_bytes(); }
+  void prepare_exchange(const Arguments& arguments, Step& step) const;
+
+  Shape shape_;
+  Mode mode_;
+  Place<std::byte*> row_addresses_;
+  Place<float> row_weights_;
+};
+
+}  // namespace shunt
