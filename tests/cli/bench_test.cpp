@@ -3,6 +3,7 @@
 
 #include "cli/tool.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -52,6 +53,7 @@ std::vector<Bench> benches() {
   };
 }
 
+EXEMPT_TEST(Tool, Benchmarks, kThreadSanitizer);  // it repeats each operation many times
 BACKEND_CASES(Tool, Benchmarks, benches()) {
   const Folder folder;
   ASSERT_TRUE(succeeded(run_tool(on(backend, words("bench " + param.line, {"--json", folder.path("out.json")})))));

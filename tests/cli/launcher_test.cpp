@@ -6,6 +6,7 @@
 #include "checkpoint/loading.h"
 #include "cli/tool.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -49,6 +50,8 @@ Outcome run_job(const Launcher& launcher, int size, const Words& arguments, cons
 void expect_result(const std::string& path, const std::string& sample) {
   EXPECT_TRUE(tokens_are_close(read_output(path).table(), sample_tensor(sample, "expected").table(), kBf16Tolerance));
 }
+
+EXEMPT_SUITE(ToolProcesses, kThreadSanitizer | kComputeSanitizer);  // its ranks are other processes
 
 BACKEND_CASES(ToolProcesses, RunACheckpoint, launchers()) {
   const Folder meeting;

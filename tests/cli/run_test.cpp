@@ -7,6 +7,7 @@
 #include "checkpoint/loading.h"
 #include "cli/tool.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -14,6 +15,8 @@ namespace {
 void expect_sample_result(const std::string& path, const std::string& sample, double tolerance = kBf16Tolerance) {
   EXPECT_TRUE(tokens_are_close(read_output(path).table(), sample_tensor(sample, "expected").table(), tolerance));
 }
+
+EXEMPT_SUITE(Tool, kComputeSanitizer);  // the kernels run in another process
 
 BACKEND_CASES(Tool, RunsTheSample, samples()) {
   const Folder folder;

@@ -3,6 +3,7 @@
 #include "collectives/gather_trial.h"
 #include "collectives/rank_counts.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 #include "support/random.h"
 
 namespace shunt::test {
@@ -33,6 +34,8 @@ BACKEND_TEST(AllGatherRanks, TtnnShapes) {
   run_trials(Ranks(backend, 8), cases);
 }
 
+EXEMPT_SUITE(AllGatherLarge, kEverySanitizer);  // too large
+
 BACKEND_TEST(AllGatherLarge, TtnnShapes) {
   const Ranks ranks(backend, 8);
   for (int dim = 0; dim < 4; ++dim) {
@@ -42,6 +45,7 @@ BACKEND_TEST(AllGatherLarge, TtnnShapes) {
   }
 }
 
+EXEMPT_TEST(AllGatherRanks, TtnnShapesOnAnEightByFourMesh, kThreadSanitizer);  // slow, and more of the same
 // More ranks than one GPU takes.
 TEST(AllGatherRanks, TtnnShapesOnAnEightByFourMesh) {
   GatherCase rows = gathered_as({1, 4, 32, 2304}, 1, 4);
@@ -197,6 +201,7 @@ Shape random_strides(Random& random, const Shape& shape) {
   return strides;
 }
 
+EXEMPT_CASE(AllGatherRanks, RandomProblems, "8", kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(AllGatherRanks, RandomProblems, rank_counts({2, 3, 8})) {
   Random random(param.count);
   const auto below = [&](int limit) { return static_cast<int>(random.below(limit)); };

@@ -1,10 +1,12 @@
 #include "collectives/fused_trial.h"
 #include "collectives/rank_counts.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
 
+EXEMPT_CASE(GemmReduceScatterRanks, IsTheSumOfTheProducts, "8", kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(GemmReduceScatterRanks, IsTheSumOfTheProducts, rank_counts({1, 2, 3, 8})) {
   const std::vector<FusedCase> cases = {
       {.name = "bf16", .rows = {131, 1, 0, 64}, .rounds = 4},

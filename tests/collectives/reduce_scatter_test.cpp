@@ -4,11 +4,13 @@
 #include "collectives/scatter_trial.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 #include "support/random.h"
 
 namespace shunt::test {
 namespace {
 
+EXEMPT_CASE(ReduceScatterRanks, MaxShapes, "8", kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(ReduceScatterRanks, MaxShapes, rank_counts({2, 4, 8})) {
   std::vector<TrialCase> cases;
   for (const shunt_dtype dtype : kDtypes) {
@@ -31,6 +33,8 @@ BACKEND_CASES(ReduceScatterRanks, MaxShapes, rank_counts({2, 4, 8})) {
   run_trials(Ranks(backend, param.count), cases);
 }
 
+EXEMPT_SUITE(ReduceScatterLarge, kEverySanitizer);  // too large
+
 BACKEND_CASES(ReduceScatterLarge, MaxShapes, rank_counts({2, 4, 8})) {
   const Ranks ranks(backend, param.count);
   for (const int64_t n : {16777216, 16777224, 16777240}) {
@@ -39,6 +43,7 @@ BACKEND_CASES(ReduceScatterLarge, MaxShapes, rank_counts({2, 4, 8})) {
   }
 }
 
+EXEMPT_CASE(ReduceScatterRanks, OddShapes, "8", kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(ReduceScatterRanks, OddShapes, rank_counts({1, 3, 8})) {
   const std::vector<ScatterCase> cases = {
       {.name = "a tail", .shape = {8219}},
@@ -117,6 +122,7 @@ BACKEND_TEST(ReduceScatterRanks, RoundsOnce) {
        trial(ScatterCase{.name = "256 + 1 + 1, staged", .shape = {40001}, .constants = {256, 1, 1}})});
 }
 
+EXEMPT_CASE(ReduceScatterRanks, RandomProblems, "7", kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(ReduceScatterRanks, RandomProblems, rank_counts({2, 5, 7})) {
   Random random(param.count);
   std::vector<TrialCase> cases;

@@ -12,6 +12,7 @@
 #include "support/backend.h"
 #include "support/compare.h"
 #include "support/environment.h"
+#include "support/exemptions.h"
 #include "support/random.h"
 
 namespace shunt::test {
@@ -62,6 +63,8 @@ void replay_in_a_graph(Process& process, const Rank& rank, const TrialCase& para
   REQUIRE_OK(trial->plan().finish());
   trial->check();
 }
+
+EXEMPT_SUITE(MeshNccl, kComputeSanitizer);  // its ranks are other processes, and its kernels NCCL's
 
 CUDA_CASES(MeshNccl, RunsEveryOperation, rank_counts({2, 4})) {
   if (nccl_library() == nullptr) GTEST_SKIP() << "no NCCL";

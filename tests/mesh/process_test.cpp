@@ -7,11 +7,14 @@
 #include "mesh/workloads.h"
 #include "support/backend.h"
 #include "support/environment.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
 
 constexpr int64_t kPatientMs = 20000;  // processes take turns on the GPU
+
+EXEMPT_SUITE(MeshProcess, kThreadSanitizer | kComputeSanitizer);  // its ranks are other processes
 
 BACKEND_CASES(MeshProcess, RunsEveryOperation, rank_counts({2, 4})) {
   on_processes(param.count, [&](Process& process) {

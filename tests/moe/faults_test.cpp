@@ -5,6 +5,7 @@
 #include "support/backend.h"
 #include "support/compare.h"
 #include "support/environment.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -132,6 +133,7 @@ BACKEND_CASES(MoeFixture, ActivationExtremes, fixture_modes()) {
   }
 }
 
+EXEMPT_TEST(MoeFixture, OddWidths, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(MoeFixture, OddWidths, fixture_modes()) {
   for (const int64_t width : {192, 384, 2880}) {
     SCOPED_TRACE("width " + std::to_string(width));
@@ -140,6 +142,7 @@ BACKEND_CASES(MoeFixture, OddWidths, fixture_modes()) {
   }
 }
 
+EXEMPT_TEST(MoeFixture, GridLimit, kThreadSanitizer | kRacecheck);  // too many tokens
 BACKEND_TEST(MoeFixture, GridLimit) {
   const Model model = fixture_model({.max_tokens = 8192, .num_experts = 8, .top_k = 8});
   expect_rows(Layer(backend, 1, model), fixture_batch(model, 8192, {0, 1, 2, 3, 4, 5, 6, 7}), {4.5});

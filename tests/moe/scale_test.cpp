@@ -2,6 +2,7 @@
 #include "moe/big_model.h"
 #include "moe/fixture.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -54,6 +55,8 @@ std::vector<Size> published_sizes() {
   return sizes;
 }
 
+EXEMPT_SUITE(FullSize, kEverySanitizer);  // too large
+
 CUDA_CASES(FullSize, MatchesTheReference, published_sizes()) {
   const BigModel model(backend, param.desc);
   model.run_and_check({.tokens = {1, 16, 128, 1024, 8192}});
@@ -105,6 +108,8 @@ TEST(Workspace, StaysSmallForQwen3) {
   EXPECT_LT(sizes_of(qwen3_235b(SHUNT_FORMAT_FP8), 8192, SHUNT_COMBINE_ORDERED, 1).workspace_bytes, 750'000'000U);
   EXPECT_LT(sizes_of(qwen3_235b(SHUNT_FORMAT_FP8), 8192, kReduce, 1).workspace_bytes, 400'000'000U);
 }
+
+EXEMPT_SUITE(Large, kEverySanitizer);  // too large
 
 // 37,450 * 8 rows of 7,168 are just over 2^31 elements.
 CUDA_CASES(Large, ManyRows,

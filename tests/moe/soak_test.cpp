@@ -7,6 +7,7 @@
 #include "moe/fixture.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -89,6 +90,8 @@ struct SoakCase {
   shunt_combine_mode combine;
   int cuda_replays;
 };
+
+EXEMPT_SUITE(Soak, kEverySanitizer);  // too long, and it measures the memory in use
 
 BACKEND_CASES(Soak, EveryReplayIsRight,
               (std::vector<SoakCase>{{"fp8_ordered", SHUNT_COMBINE_ORDERED, 100'000},

@@ -11,6 +11,7 @@
 #include "support/allocations.h"
 #include "support/backend.h"
 #include "support/device_array.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -75,6 +76,7 @@ TEST(Context, RefusesCudaWithoutHopper) {
   EXPECT_STATUS(create_and_destroy(&desc), SHUNT_ERROR_UNSUPPORTED, "CUDA");
 }
 
+EXEMPT_TEST(Context, RefusesAForkedChildInsteadOfTakingTheCpu, kComputeSanitizer);  // it forks
 CUDA_TEST(Context, RefusesAForkedChildInsteadOfTakingTheCpu) {
   const pid_t child = fork();
   if (child == 0) {
