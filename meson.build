@@ -9,13 +9,29 @@ project(
 
 has_cuda = add_languages('cuda', native: false, required: get_option('cuda'))
 
-add_project_arguments('-DSHUNT_HAS_CUDA=@0@'.format(has_cuda.to_int()), '-Wno-missing-field-initializers', language: 'cpp')
+add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 # The CPU backend's bits must not depend on whether the processor can fuse; without traps, selects vectorise.
 add_project_arguments('-ffp-contract=off', '-fno-trapping-math', language: 'cpp')
+
+# Arguments that differ between builds are given to single targets, so that a compiler cache can share the others' objects.
+sanitizers = get_option('b_sanitize')
+sanitizer_arguments = []
+if sanitizers != 'none' and not get_option('debug')
+  sanitizer_arguments = ['-g1', '-UNDEBUG', '-D_GLIBCXX_ASSERTIONS']
+endif
+
+# A parent project gets only the parts that it asks for.
+wanted = {}
+foreach feature : ['java', 'python', 'rust', 'tests']
+  wanted += {feature: get_option(feature).disable_auto_if(meson.is_subproject())}
+endforeach
+has_tests = wanted['tests'].allowed()
 
 public_include = include_directories('include')
 
 subdir('src')
 subdir('pkgconfig')
 subdir('bindings')
-subdir('tests')
+if has_tests
+  subdir('tests')
+endif

@@ -1,10 +1,5 @@
-# A binding whose toolchain is absent is left out, and so is one that a parent project did not ask for.
+# A binding whose toolchain is absent is left out, and its tests count as skipped.
 fs = import('fs')
-wanted = {}
-foreach feature : ['java', 'python', 'rust', 'tests']
-  wanted += {feature: get_option(feature).disable_auto_if(meson.is_subproject())}
-endforeach
-has_tests = wanted['tests'].allowed()
 
 swig = find_program(
   'swig',
@@ -32,3 +27,14 @@ subdir('rust')
 subdir('tests')
 
 alias_target('installables', installables)
+
+foreach name, is_missing : {
+  'java': wanted['java'].allowed() and not is_variable('shunt_jar'),
+  'python': wanted['python'].allowed() and not is_variable('python_package'),
+  'rust': wanted['rust'].allowed() and not cargo.found(),
+  'install': not interpreter.found(),
+}
+  if has_tests and is_missing
+    test(name, find_program('sh'), args: ['-c', 'echo "its toolchain was not found"; exit 77'], suite: 'bindings')
+  endif
+endforeach

@@ -1,26 +1,41 @@
 # shellcheck shell=bash
 # The set-up that the other scripts share. It installs only what is missing: Debian's packages system-wide, and
-# everything else under build/toolchain. All its output goes to standard error.
+# everything else in the user's cache folder, which all checkouts share. All its output goes to standard error.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+# shellcheck disable=SC2034 # the other scripts use it
 build=$root/build
-toolchain=$build/toolchain
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/shunt
+toolchain=$cache/toolchain
 PATH=$toolchain/bin:$PATH
+
+# Meson compiles through ccache where it finds it. Every build folder lies directly in the checkout, so that commands
+# name the sources by the same relative paths, and all folders and checkouts share their objects.
+export CCACHE_NOHASHDIR=1
+# ccache would otherwise compare the output of "nvcc -E", which leaves out the code that only the host compiles.
+export CCACHE_DEPEND=1
 
 missing_packages=()
 
 say() { echo "shunt: $*" >&2; }
 
-# Runs a command while no other script changes build/. Its children do not inherit the lock.
-locked() {
-  mkdir -p "$build"
+# Says what begins now, and how long the script has run.
+begin() { say "$(printf '[%d:%02d]' $((SECONDS / 60)) $((SECONDS % 60))) $*"; }
+
+# with_lock FOLDER COMMAND...: runs the command while no other script changes the folder. Its children do not inherit
+# the lock.
+with_lock() {
+  mkdir -p "$1"
   {
-    flock --timeout 5 9 || { say "waiting for another build in $build" && flock 9; }
-    "$@" 9<&-
-  } 9<"$build"
+    flock --timeout 5 9 || { say "waiting for another script that uses $1" && flock 9; }
+    "${@:2}" 9<&-
+  } 9<"$1"
 }
 
 has_command() { command -v "$1" >/dev/null; }
+
+# Whether NVIDIA's driver is there: on Linux, in a container, or under WSL.
+has_gpu() { [[ -e /proc/driver/nvidia || -e /dev/nvidiactl || -e /dev/dxg ]]; }
 
 # has_version COMMAND LEAST [FIRST_TOO_NEW]
 has_version() {
@@ -50,9 +65,9 @@ install_packages() {
 }
 
 pip_install() {
-  if [[ ! -x $toolchain/bin/pip ]]; then
+  if ! "$toolchain/bin/pip" --version &>/dev/null; then # there is none, or the Python that made it has gone
     python3 -c 'import ensurepip' 2>/dev/null || missing_packages+=(python3-venv)
-    install_packages && python3 -m venv --system-site-packages "$toolchain" >&2 || return
+    install_packages && python3 -m venv --clear --system-site-packages "$toolchain" >&2 || return
   fi
   say "installing from PyPI: $*"
   "$toolchain/bin/pip" install --quiet --disable-pip-version-check --no-warn-conflicts "$@" >&2 </dev/null && hash -r
@@ -94,10 +109,11 @@ prepare_cuda() {
   CUDA_PATH=$(find_cuda)
   export CUDA_PATH CUDA_HOME=$CUDA_PATH PATH=$toolchain/bin:$CUDA_PATH/bin:$PATH
   "$root/scripts/find-cutlass" >/dev/null || pip_install --ignore-installed --no-deps nvidia-cutlass==4.2.0.0
-  cutlass_include=$("$root/scripts/find-cutlass")
+  CUTLASS_PATH=$("$root/scripts/find-cutlass")
+  export CUTLASS_PATH
 }
 
-# What the library and the tool need.
+# What the CPU backend and the tool need.
 prepare_library() {
   want_command "${CXX:-c++}" g++
   want_command python3 python3
@@ -106,10 +122,10 @@ prepare_library() {
   want_header rapidjson/document.h rapidjson-dev
   want_header nlohmann/json.hpp nlohmann-json3-dev
   want_header CLI/CLI.hpp libcli11-dev
+  ((${#missing_packages[@]} == 0)) || want_command ccache ccache # welcome, but no reason to ask for root
   install_packages
   need_tool meson 'meson>=1.7,<2' 1.7
   need_tool ninja 'ninja>=1.11' 1.10
-  prepare_cuda
 }
 
 # A binding whose toolchain is absent is left out of the build.
@@ -149,11 +165,13 @@ prepare_abi_guards() {
 }
 
 prepare_tests() {
+  want_command ccache ccache
   want_header gtest/gtest.h libgtest-dev
   want_header rapidcheck.h librapidcheck-dev
   install_packages
   if_possible prepare_abi_guards
   if_possible prepare_bindings
+  [[ ${CI:-} != true ]] || prepare_lint # the tests of scripts/tidy need clang-tidy
 }
 
 prepare_lint() {
@@ -166,11 +184,17 @@ prepare_lint() {
   need_tool mypy 'mypy==1.18.*' 1.18 1.19
 }
 
-# configure FOLDER [MESON_OPTION...], after prepare_library. It speaks only if it fails.
+# prepare PART...: runs prepare_PART for each.
+prepare() {
+  local part
+  for part in "$@"; do with_lock "$cache" "prepare_$part"; done
+}
+
+# configure FOLDER [MESON_OPTION...], after prepare. It speaks only if it fails.
 configure() {
   local output again=()
   [[ ! -f $1/build.ninja ]] || again=(--reconfigure --clearcache) # or what has been installed since stays "not found"
-  output=$(meson setup "${again[@]}" -Dcutlass_include="$cutlass_include" "${@:2}" "$1" "$root" 2>&1) && return
+  output=$(meson setup "${again[@]}" -Dcutlass_include="${CUTLASS_PATH:-}" "${@:2}" "$1" "$root" 2>&1) && return
   echo "$output" >&2
   return 1
 }

@@ -25,7 +25,8 @@ libshunt = shared_library(
   library_sources,
   include_directories: [public_include, source_include],
   dependencies: library_dependencies,
-  cpp_args: '-Werror=switch',  # a new code type, scale type or mode must reach every switch on it
+  # A new code type, scale type or mode must reach every switch on it.
+  cpp_args: ['-Werror=switch', '-DSHUNT_HAS_CUDA=@0@'.format(has_cuda.to_int())] + sanitizer_arguments,
   cuda_args: cuda_arguments,
   # nodelete: a thread that NCCL holds up outlives its mesh, and its code must outlive dlclose.
   link_args: ['-Wl,--version-script=' + version_script[0].full_path(), '-Wl,-z,nodelete'],

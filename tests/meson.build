@@ -1,5 +1,12 @@
-gtest = dependency('gtest', required: get_option('tests'))
-if not gtest.found()
+subdir('abi')
+
+# Without these the library still builds, but its tests must not seem to pass.
+gtest = dependency('gtest', required: wanted['tests'])
+rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck', has_headers: 'rapidcheck.h', required: wanted['tests'])
+if not (gtest.found() and rapidcheck.found())
+  complaint = 'The C++ suite needs GoogleTest and RapidCheck. Install them, or configure with -Dtests=disabled.'
+  warning(complaint)
+  test('suite', find_program('sh'), args: ['-c', 'echo "$0"; exit 1', complaint], verbose: true)
   subdir_done()
 endif
 
@@ -24,16 +31,27 @@ subdir('collectives')
 subdir('mesh')
 subdir('arguments')
 subdir('runtime')
-subdir('abi')
 subdir('checkpoint')
 subdir('cli')
+
+# ThreadSanitizer must see how the tests' own threads synchronise. The other sanitizers watch the library alone, so
+# their tests compile exactly as the release's do, and come from the compiler cache.
+test_options = []
+test_arguments = sanitizer_arguments
+test_link_arguments = []
+if sanitizers != 'none' and not sanitizers.contains('thread')
+  test_options = ['b_sanitize=none']
+  test_arguments = []
+  test_link_arguments = ['-fsanitize=' + sanitizers]
+endif
 
 test_bulk = static_library(
   'test_bulk',
   test_bulk_sources,
   include_directories: [test_include, public_include],
   dependencies: gtest,
-  override_options: ['optimization=2'],
+  cpp_args: test_arguments,
+  override_options: ['optimization=2'] + test_options,
 )
 shunt_tests = executable(
   'shunt_tests',
@@ -41,6 +59,8 @@ shunt_tests = executable(
   include_directories: test_include,
   link_with: test_bulk,
   dependencies: test_dependencies,
-  override_options: ['optimization=0'],
+  cpp_args: test_arguments,
+  link_args: test_link_arguments,
+  override_options: ['optimization=0'] + test_options,
 )
-test('suite', shunt_tests, env: test_environment, depends: test_programs, timeout: 0, verbose: true)
+test('suite', shunt_tests, args: '--jobs=0', env: test_environment, depends: test_programs, timeout: 0, verbose: true)

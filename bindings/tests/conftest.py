@@ -1,8 +1,19 @@
+import os
 import re
+from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 from shell import BUILD, run
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport() -> Generator[None, Any, None]:
+    """The tests of this folder skip only for want of a tool, and CI must have them all."""
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"CI skips nothing here: {report.longrepr}"
 
 
 @pytest.fixture(scope="session")

@@ -2,20 +2,19 @@ if not (has_tests and interpreter.found())
   subdir_done()
 endif
 
-# name: [suite, time-out]. The packaging tests build the library afresh, from the last commit.
+# The packaging tests build the library again, from the last commit. Every other file of this folder is in the first run.
+packaging_tests = meson.current_source_dir() / 'test_packaging.py'
 foreach name, settings : {
-  'header': ['bindings', 120],
-  'setup': ['bindings', 120],
-  'install': ['bindings', 600],
-  'packaging': ['packaging', 3600],
+  'install': {'suite': 'bindings', 'timeout': 900, 'files': [meson.current_source_dir(), '--ignore=' + packaging_tests]},
+  'packaging': {'suite': 'packaging', 'timeout': 3600, 'files': [packaging_tests]},
 }
   test(
     name,
     interpreter,
-    args: [run_pytest, files('test_@0@.py'.format(name))],
+    args: [run_pytest, settings['files']],
     env: {'SHUNT_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'},
     depends: installables,
-    suite: settings[0],
-    timeout: settings[1],
+    suite: settings['suite'],
+    timeout: settings['timeout'],
   )
 endforeach

@@ -1,20 +1,29 @@
 """The main job from an archive, a wheel and a git URL of the last commit.
 
-The library is built without CUDA, to save time; SHUNT_TEST_PACKAGE_CUDA=enabled builds all of it.
+The install and the wheel compile with the very commands of the build under test. Where that has put its kernels in the
+compiler cache, they are therefore built whole. Otherwise they are built without CUDA and unoptimised, to save time, as
+the subproject is, whose paths differ. SHUNT_TEST_PACKAGE_CUDA=enabled gives all three CUDA in any case.
 """
 
+import json
 import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from shell import EXAMPLES, HERE, QWEN, ROOT, check_example, run
+from shell import BUILD, EXAMPLES, HERE, QWEN, ROOT, check_example, run
 
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
 
-CUDA = "-Dcuda=" + os.environ.get("SHUNT_TEST_PACKAGE_CUDA", "disabled")
-QUICK = "-O0"
+
+def has_cached_kernels() -> bool:
+    compilations = json.loads((BUILD / "compile_commands.json").read_text(encoding="utf-8"))
+    return any(entry["file"].endswith(".cu") and "ccache " in entry["command"] for entry in compilations)
+
+
+QUICK_CUDA, QUICK_FLAGS = os.environ.get("SHUNT_TEST_PACKAGE_CUDA", "disabled"), {"CXXFLAGS": "-O0"}
+CUDA, FLAGS = ("enabled", {}) if has_cached_kernels() else (QUICK_CUDA, QUICK_FLAGS)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +42,7 @@ def unpack(archive: Path, folder: Path) -> Path:
 
 def test_archive_installs(tmp_path: Path, archive: Path) -> None:
     source, prefix = unpack(archive, tmp_path / "source"), tmp_path / "the prefix"
-    run(tmp_path, source / "scripts/install", prefix.name, CUDA, CXXFLAGS=QUICK)
+    run(tmp_path, source / "scripts/install", prefix.name, f"-Dcuda={CUDA}", **FLAGS)
     shutil.rmtree(source)
     assert (prefix / "share/java/shunt.jar").exists() == (shutil.which("javac") is not None)
     run(tmp_path, prefix / "bin/shunt", "run", QWEN, "--ranks", 8)
@@ -46,16 +55,8 @@ def test_archive_as_a_meson_subproject(tmp_path: Path, archive: Path) -> None:
     unpack(archive, tmp_path / "subprojects/shunt")
     shutil.copy(HERE / "subproject/meson.build", tmp_path)
     shutil.copy(EXAMPLES / "layer.c", tmp_path)
-    run(
-        tmp_path,
-        "meson",
-        "setup",
-        "build",
-        "--force-fallback-for=shunt",
-        CUDA.replace("-D", "-Dshunt:"),
-        "-Ddebug=false",
-        CXXFLAGS=QUICK,
-    )
+    options = ["--force-fallback-for=shunt", f"-Dshunt:cuda={QUICK_CUDA}", "-Ddebug=false"]
+    run(tmp_path, "meson", "setup", "build", *options, **QUICK_FLAGS)
     run(tmp_path, "meson", "compile", "-C", "build")
     check_example(run(tmp_path, tmp_path / "build/layer", QWEN))
 
@@ -63,8 +64,8 @@ def test_archive_as_a_meson_subproject(tmp_path: Path, archive: Path) -> None:
 def test_wheel_from_a_git_url(tmp_path: Path) -> None:
     run(tmp_path, sys.executable, "-m", "venv", "venv")
     python = tmp_path / "venv/bin/python"
-    settings = f"--config-settings=setup-args={CUDA}"
-    run(tmp_path, python, "-m", "pip", "wheel", "--no-deps", settings, f"git+{ROOT.as_uri()}", CXXFLAGS=QUICK)
+    settings = f"--config-settings=setup-args=-Dcuda={CUDA}"
+    run(tmp_path, python, "-m", "pip", "wheel", "--no-deps", settings, f"git+{ROOT.as_uri()}", **FLAGS)
     run(tmp_path, python, "-m", "pip", "install", *tmp_path.glob("shunt-*.whl"))
     check_example(run(tmp_path, python, EXAMPLES / "layer.py", QWEN))
     assert list(tmp_path.glob("venv/lib/*/site-packages/shunt/py.typed"))

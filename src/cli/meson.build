@@ -43,6 +43,7 @@ shunt_tool = executable(
   'support/files.cpp',
   'support/progress.cpp',
   'support/report.cpp',
+  cpp_args: sanitizer_arguments,
   link_with: command_line,
   dependencies: [shunt_dep, fmt_headers, dependency('threads')],
   install: true,

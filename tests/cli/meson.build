@@ -1,4 +1,7 @@
 if not is_variable('shunt_tool')
+  if get_option('tool').allowed()
+    test('tool', find_program('sh'), args: ['-c', 'echo "CLI11 was not found"; exit 77'])
+  endif
   subdir_done()
 endif
 

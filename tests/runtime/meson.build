@@ -7,6 +7,6 @@ test_sources += files(
   'walk.cpp',
 )
 test_dependencies += [
-  meson.get_compiler('cpp').find_library('rapidcheck', has_headers: 'rapidcheck.h', required: get_option('tests'), disabler: true),
-  declare_dependency(include_directories: source_include),  # for core/numbers.h, which is all inline
+  rapidcheck,
+  declare_dependency(include_directories: source_include),  # for core/formats/numbers.h, which is all inline
 ]
