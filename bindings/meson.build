@@ -14,6 +14,8 @@ swig_output_options = ['optimization=1', 'warning_level=0']
 # meson-python gives its interpreter as "python".
 interpreter = find_program('python', 'python3', version: '>=3.10', required: wanted['python'].enabled())
 run_pytest = files('run_pytest.py')
+checkpoints = meson.project_source_root() / 'tests/data/checkpoints'
+frozen_clients = meson.project_source_root() / 'tests/abi/frozen'
 
 # What scripts/install builds.
 installables = [libshunt]

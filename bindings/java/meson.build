@@ -95,6 +95,13 @@ shunt_jar = custom_target(
 installables += shunt_jar
 
 if has_tests
-  checkpoints = meson.project_source_root() / 'tests/data/checkpoints'
   test('java', find_program('tests/run'), args: [jdk, shunt_jar, checkpoints], suite: 'bindings', timeout: 600)
+  java = find_program(jdk / 'java')
+  test(
+    'java-frozen-client',
+    java,
+    args: ['-cp', shunt_jar, frozen_clients / 'Client.java', checkpoints / 'qwen3_moe'],
+    suite: 'bindings',
+    timeout: 300,
+  )
 endif

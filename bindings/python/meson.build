@@ -19,13 +19,23 @@ python_wrapper = custom_target(
 subdir('shunt')
 
 if has_tests
+  python_environment = {'PYTHONPATH': meson.current_build_dir(), 'PYTHONDONTWRITEBYTECODE': '1'}
   test(
     'python',
     python,
     args: [run_pytest, meson.current_source_dir() / 'tests'],
-    env: {'PYTHONPATH': meson.current_build_dir(), 'PYTHONDONTWRITEBYTECODE': '1'},
+    env: python_environment,
     depends: python_package,
     suite: 'bindings',
     timeout: 600,
+  )
+  test(
+    'python-frozen-client',
+    python,
+    args: [frozen_clients / 'client.py', checkpoints / 'qwen3_moe'],
+    env: python_environment,
+    depends: python_package,
+    suite: 'bindings',
+    timeout: 300,
   )
 endif

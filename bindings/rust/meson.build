@@ -4,14 +4,19 @@ if not (has_tests and cargo.found())
   subdir_done()
 endif
 
+cargo_environment = {
+  'CARGO': cargo.full_path(),
+  'CARGO_TARGET_DIR': meson.current_build_dir() / 'target',
+  'PKG_CONFIG_PATH': uninstalled_pkg_config_path,
+}
+test('rust', find_program('run-tests'), env: cargo_environment, depends: libshunt, suite: 'bindings', timeout: 900)
+
+cargo_run = ['run', '--offline', '--locked', '--manifest-path', files('shunt/Cargo.toml'), '--example']
 test(
-  'rust',
-  find_program('run-tests'),
-  env: {
-    'CARGO': cargo.full_path(),
-    'CARGO_TARGET_DIR': meson.current_build_dir() / 'target',
-    'PKG_CONFIG_PATH': uninstalled_pkg_config_path,
-  },
+  'rust-frozen-client',
+  cargo,
+  args: [cargo_run, 'frozen', checkpoints / 'qwen3_moe'],
+  env: cargo_environment,
   depends: libshunt,
   suite: 'bindings',
   timeout: 900,

@@ -1,5 +1,5 @@
 // Generated from include/capi.h by bindings/rust/generate. Do not edit.
-pub const SHUNT_VERSION: i32 = 10000;
+pub const SHUNT_VERSION: i32 = 10100;
 pub const SHUNT_MAX_EXPERTS: i32 = 4096;
 pub const SHUNT_MAX_TOP_K: i32 = 32;
 pub const SHUNT_MAX_REPLICAS: i32 = 64;
@@ -50,6 +50,32 @@ pub const SHUNT_FORMAT_MXFP8: _bindgen_ty_3 = 2;
 pub const SHUNT_FORMAT_MXFP4: _bindgen_ty_3 = 3;
 pub const SHUNT_FORMAT_NVFP4: _bindgen_ty_3 = 4;
 pub type _bindgen_ty_3 = ::std::os::raw::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct shunt_format_info {
+    pub struct_size: usize,
+    pub name: *const ::std::os::raw::c_char,
+    pub code_bits: i32,
+    pub width_multiple: i32,
+    pub scale_bytes: i32,
+    pub block_width: i32,
+    pub weight_block_rows: i32,
+    pub has_tensor_scale: i32,
+    pub activations: shunt_format,
+    pub reserved: i32,
+}
+impl Default for shunt_format_info {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+extern "C" {
+    pub fn shunt_format_query(format: shunt_format, info: *mut shunt_format_info) -> shunt_status;
+}
 pub type shunt_toggle = i32;
 pub const SHUNT_TOGGLE_AUTO: _bindgen_ty_4 = 0;
 pub const SHUNT_TOGGLE_ON: _bindgen_ty_4 = 1;
@@ -150,6 +176,7 @@ pub struct shunt_context_info {
     pub device: i32,
     pub sm_count: i32,
     pub sm_budget: i32,
+    pub fallback_reason: *const ::std::os::raw::c_char,
 }
 impl Default for shunt_context_info {
     fn default() -> Self {
@@ -328,6 +355,26 @@ extern "C" {
 }
 extern "C" {
     pub fn shunt_mesh_get_desc(mesh: *const shunt_mesh, desc: *mut shunt_mesh_desc) -> shunt_status;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct shunt_peer_info {
+    pub struct_size: usize,
+    pub fallback_reason: *const ::std::os::raw::c_char,
+    pub transport: shunt_transport,
+    pub reserved: i32,
+}
+impl Default for shunt_peer_info {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+extern "C" {
+    pub fn shunt_mesh_get_peer(mesh: *const shunt_mesh, rank: i32, info: *mut shunt_peer_info) -> shunt_status;
 }
 extern "C" {
     pub fn shunt_mesh_poll(mesh: *const shunt_mesh) -> shunt_status;
@@ -920,6 +967,8 @@ pub struct shunt_moe_desc {
     pub role_split: shunt_toggle,
     pub block_size: i32,
     pub n_trips: i32,
+    pub batch_invariant: i32,
+    pub reserved: i32,
 }
 impl Default for shunt_moe_desc {
     fn default() -> Self {
