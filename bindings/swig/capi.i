@@ -4,7 +4,7 @@
 #include "capi.h"
 %}
 
-// Memory and arrays. SWIG matches these whatever is const.
+// Pointers to memory and arrays cross as integers. These patterns match the const forms too.
 ADDRESS(void*)
 ADDRESS(void**)
 ADDRESS(float*)
@@ -44,5 +44,6 @@ INTEGER_RESULT(size_t* scale_bytes)
 %immutable struct_size;
 %immutable name;
 %immutable model_type;
+%immutable fallback_reason;
 
 %include "capi.h"

@@ -15,6 +15,7 @@ import java.util.concurrent.Exchanger;
 import java.util.function.Consumer;
 import org.junit.Test;
 import shunt.AllGather;
+import shunt.Backend;
 import shunt.Buffer;
 import shunt.Combine;
 import shunt.Context;
@@ -25,6 +26,7 @@ import shunt.Gemm;
 import shunt.GemmReduceScatter;
 import shunt.HostTensor;
 import shunt.Mesh;
+import shunt.Moe;
 import shunt.Partition;
 import shunt.Phase;
 import shunt.Quantize;
@@ -199,6 +201,9 @@ public final class OperationsTest extends Fixture {
     List<byte[]> tickets = ranks.stream().map(rank -> rank.mesh().export()).toList();
     ranks.forEach(rank -> rank.mesh().connect(tickets));
     assertEquals(Mesh.Transport.PEER, ranks.get(0).mesh().desc().transport);
+    Mesh.Peer peer = ranks.get(0).mesh().peer(1);
+    assertEquals(List.of(Mesh.Transport.PEER, ""), List.of(peer.transport, peer.fallbackReason));
+    assertThrows(IllegalArgumentException.class, () -> ranks.get(0).mesh().peer(2));
 
     List<Rank> others = twoRanks();
     Exchanger<byte[]> exchanger = new Exchanger<>();
@@ -214,6 +219,31 @@ public final class OperationsTest extends Fixture {
     connect.accept(others.get(0));
     second.join();
     assertEquals(Mesh.Transport.PEER, others.get(1).mesh().desc().transport);
+  }
+
+  @Test
+  public void formatInfo() {
+    Format.Info fp8 = Format.FP8.info();
+    assertEquals(List.of("fp8", 8, 16, 4, 128, 128, false, Format.FP8),
+        List.of(fp8.name, fp8.codeBits, fp8.widthMultiple, fp8.scaleBytes, fp8.blockWidth, fp8.weightBlockRows,
+            fp8.hasTensorScale, fp8.activations));
+  }
+
+  @Test
+  public void onlyAFallbackHasAReason() {
+    assertEquals(context.info().backend() == Backend.CUDA, context.fallbackReason().isEmpty());
+    Context.Desc desc = new Context.Desc();
+    desc.backend = Backend.CPU;
+    assertEquals("", keep(new Context(desc)).fallbackReason());
+  }
+
+  @Test
+  public void aPlanTakesBatchInvariant() {
+    Moe.Desc desc = new Moe.Desc();
+    desc.maxTokens = desc.numExperts = desc.topK = 4;
+    desc.hidden = desc.intermediate = 128;
+    desc.batchInvariant = true;
+    assertEquals(Moe.querySizes(desc, null), keep(new Moe(context, desc)).sizes());
   }
 
   @Test

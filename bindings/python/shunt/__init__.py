@@ -39,8 +39,9 @@ from .enums import (
     Transport,
 )
 from .errors import Error, FileError, InvalidArgumentError, OutOfMemoryError, PeerTimeoutError, UnsupportedError
+from .formats import FormatInfo, format_info
 from .gemm import Gemm
-from .mesh import Mesh, connect_local
+from .mesh import Mesh, PeerInfo, connect_local
 from .moe import Moe, MoeWeights
 from .operands import Router, Rows, Weights, convert_weights
 from .plan import Plan, Sizes
@@ -72,6 +73,7 @@ __all__ = [
     "Event",
     "FileError",
     "Format",
+    "FormatInfo",
     "Gemm",
     "GemmConfig",
     "GemmDesc",
@@ -91,6 +93,7 @@ __all__ = [
     "MoeWeights",
     "OutOfMemoryError",
     "Partition",
+    "PeerInfo",
     "PeerTimeoutError",
     "Phase",
     "Plan",
@@ -121,6 +124,7 @@ __all__ = [
     "convert_weights",
     "device_count",
     "epilogue_info",
+    "format_info",
     "partition",
     "read_tensor",
     "version",

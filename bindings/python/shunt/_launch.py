@@ -23,7 +23,7 @@ def _current_stream(tensor: object, device: int) -> int | None:
 
 
 class Launch:
-    """With no stream, work goes to the current stream of `lead`'s library; on the CPU it is waited for."""
+    """With no stream, work goes to the current stream of the library that owns `lead`, and a CPU call waits for it."""
 
     def __init__(self, context: "Context", stream: AnyStream | None, lead: object) -> None:
         self.context = context

@@ -1,4 +1,4 @@
-"""From Python's values to the structs, arrays and handles of capi.h, and back."""
+"""Converts Python's values to the structs, arrays and handles of capi.h, and back."""
 
 import ctypes
 import dataclasses
@@ -18,7 +18,7 @@ RecordT = TypeVar("RecordT", bound="Record")
 
 
 def struct(name: str, /, **fields: Any) -> Any:
-    """A shunt_<name>. It only borrows the structs and arrays that it points to."""
+    """Makes a shunt_<name>, which only borrows the structs and arrays that it points to."""
     native = getattr(_capi, f"shunt_{name}")()
     for field, value in fields.items():
         try:
@@ -70,12 +70,13 @@ class Record:
         return cls._read(native)
 
 
-# The threads on which a stream has run Python. The collector may run there too, where destroying would wait for itself.
+# The threads on which a stream has run a Python callback. The garbage collector may run on one of them, and destroying
+# a stream there would wait for that very thread.
 stream_threads: set[int] = set()
 
 
 def destroy_with(owner: object, destroy: Callable[..., None], *arguments: Any, at_exit: bool) -> None:
-    """Calls `destroy` when `owner` goes; but not in a forked child, which has none of the library's threads."""
+    """Calls `destroy` when `owner` is collected, except in a forked child, which has none of the library's threads."""
     process = os.getpid()
 
     def finalize() -> None:
@@ -117,7 +118,7 @@ def function_address(function: Any) -> int:
 
 @contextmanager
 def callback(prototype: Any, function: Callable[..., None]) -> Iterator[int]:
-    """A C function that returns 1 if `function` raised. The first such exception leaves the block."""
+    """Wraps `function` as a C function that returns 1 if it raised. Leaving the block raises its first exception."""
     raised: list[BaseException] = []
 
     def guarded(_user_data: int, *arguments: int) -> int:

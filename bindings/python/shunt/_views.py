@@ -92,7 +92,7 @@ class View(NamedTuple):
         return self
 
     def matrix(self) -> "View":
-        """With the leading dimensions, such as batch and sequence, merged into one."""
+        """Merges the leading dimensions, such as batch and sequence, into one."""
         if len(self.shape) == 2:
             return self
         if not self.shape:
@@ -112,7 +112,7 @@ class View(NamedTuple):
         return self
 
     def steps(self) -> tuple[int, ...]:
-        """The strides as the library takes them: 0, for dense, where there is no step to take."""
+        """The strides as the library takes them. A dimension of one element or none gets 0, which means dense."""
         if 0 in self.shape:
             return (0,) * len(self.shape)
         pairs = list(zip(self.shape, self.strides, strict=True))
@@ -136,12 +136,12 @@ def _capsule_of(tensor: Any, ordering: dict[str, int]) -> object:
 
 
 def view_of(name: str, tensor: Any, stream: int = UNORDERED) -> View:
-    """The tensor's library orders what it has queued before `stream`, which is in DLPack's numbering."""
+    """Exports a tensor. Its library makes `stream`, in DLPack's numbering, wait for the work queued on the tensor."""
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a tensor that supports DLPack")
     if is_torch(tensor):
         require(not tensor.is_neg(), f"{name} is lazily negated; call resolve_neg() on it")
-        tensor = tensor.detach()  # holds the storage, which assigning to the original's `data` would let go
+        tensor = tensor.detach()  # This keeps the storage alive even if the original's `data` is replaced.
     device_type, device = tensor.__dlpack_device__()
     ordering = {"stream": stream} if device_type in (CUDA, MANAGED) else {}
     try:

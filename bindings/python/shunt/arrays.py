@@ -94,7 +94,7 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """An Array knows of no queued work: synchronise first, or go on with the stream that wrote it."""
+        """An Array does not track queued work, so synchronise first, or read it on the stream that wrote it."""
         device = self._device if self._device[0] == CUDA else (CPU, 0)
         if copy or dl_device not in (None, device, self._device):
             raise BufferError("an Array is shared only in place; numpy() makes a copy")

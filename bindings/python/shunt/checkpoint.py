@@ -59,7 +59,7 @@ class Checkpoint(Handle):
     def describe(
         self, layer: int | None = None, *, max_tokens: int, dtype: DType = DType.BF16, format: Format | None = None
     ) -> MoeDesc:
-        """A plan's description, by default in the stored format. dataclasses.replace sets the other options."""
+        """Describes a layer, by default in its stored format. dataclasses.replace sets the other options."""
         desc = MoeDesc._query(_capi.shunt_checkpoint_describe, self._handle, self._index(layer))
         format = desc.format if format is None else format
         return dataclasses.replace(desc, max_tokens=max_tokens, dtype=dtype, format=format)
@@ -87,6 +87,7 @@ class Checkpoint(Handle):
                 "layer_desc",
                 slot_experts=host_array(slot_experts, keep, ctypes.c_int32),
                 progress=function,
+                user_data=0,  # a closure needs none
                 layer=self._index(layer),
                 rank=rank,
                 num_ranks=num_ranks,

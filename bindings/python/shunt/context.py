@@ -1,7 +1,7 @@
 """One rank's share of a GPU or of the CPU, and its memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from . import _capi
 from ._launch import Launch
@@ -32,6 +32,7 @@ class ContextInfo(Record):
     device: int
     sm_count: int
     sm_budget: int
+    fallback_reason: str = field(default="", compare=False)  # why AUTO took the CPU, or else empty
 
 
 class _Allocation(Handle):
@@ -41,7 +42,7 @@ class _Allocation(Handle):
 
 
 class Context(Handle):
-    """Ranks that share a GPU divide its SMs with `sm_budget`."""
+    """One rank's share of a GPU or of the CPU. Ranks that share a GPU divide its SMs with `sm_budget`."""
 
     def __init__(self, backend: Backend = Backend.AUTO, *, device: int = 0, sm_budget: int = 0, cpu_threads: int = 0):
         desc = struct("context_desc", backend=backend, device=device, sm_budget=sm_budget, cpu_threads=cpu_threads)

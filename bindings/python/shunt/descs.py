@@ -141,6 +141,7 @@ class MoeDesc(_Dispatching, _Routing):
     token_mode: TokenMode = TokenMode.SHARDED
     gate_up_config: GemmConfig | None = None
     down_config: GemmConfig | None = None
+    batch_invariant: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,16 +2,26 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from . import _capi
-from ._native import Handle, callback, host_array
+from ._native import Handle, Record, callback, host_array
 from .arrays import Array, Layout
 from .context import Context
 from .descs import MeshDesc
-from .enums import DType
+from .enums import DType, Transport
 from .errors import require
 
 _ALL_GATHER = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeerInfo(Record):
+    """How this rank reaches another."""
+
+    _struct = "peer_info"
+    transport: Transport  # never AUTO
+    fallback_reason: str  # why AUTO took NCCL, or else empty
 
 
 class _PeerBuffer(Handle):
@@ -30,6 +40,10 @@ class Mesh(Handle):
     def desc(self) -> MeshDesc:
         """The settings in force. `transport` is the one chosen, once the ranks have connected."""
         return MeshDesc._query(_capi.shunt_mesh_get_desc, self._handle)
+
+    def peer(self, rank: int) -> PeerInfo:
+        """How this rank reaches `rank`, once the ranks have connected."""
+        return PeerInfo._query(_capi.shunt_mesh_get_peer, self._handle, rank)
 
     def empty(self, shape: int | Sequence[int], dtype: DType | str) -> Array:
         """Collective. A peer-visible array, on which collectives skip their staging copy."""
@@ -67,7 +81,7 @@ class Mesh(Handle):
         _capi.shunt_mesh_connect_nccl(self._handle, comm)
 
     def poll(self) -> None:
-        """Raises why the mesh is finished, if it is."""
+        """Raises the reason, once a time-out or an abort has finished the mesh."""
         _capi.shunt_mesh_poll(self._handle)
 
     def abort(self) -> None:

@@ -13,6 +13,7 @@ package_files = files(
   'descs.py',
   'enums.py',
   'errors.py',
+  'formats.py',
   'gemm.py',
   'mesh.py',
   'moe.py',

@@ -14,7 +14,7 @@ from .descs import GemmConfig, MoeDesc
 from .enums import TokenMode
 from .errors import InvalidArgumentError, require
 from .operands import Router, Weights
-from .steps import DispatchingPlan, set_logits
+from .steps import DispatchingPlan
 from .streams import AnyStream
 
 TensorT = TypeVar("TensorT", bound=Tensor)
@@ -35,7 +35,7 @@ class _CheckedWeights:
         self._places = [(tensor, _place_of(tensor)) for tensor in tensors + bases]
 
     def native(self) -> Any:
-        """Module.to and offloading give a tensor other memory, and leave its slices behind."""
+        """Refuses weights that have moved: Module.to and offloading replace a tensor's memory, but not its slices'."""
         is_current = all(_place_of(tensor) == place for tensor, place in self._places)
         require(is_current, "the data of one of the weights has been replaced; make the MoeWeights again")
         return self._native
@@ -59,16 +59,22 @@ class MoeWeights:
         if key not in self._checked:
             desc = plan.desc
             launch = Launch(plan.context, None, Weights._of(self.gate).data if self.gate is not None else None)
-            native = struct("moe_weights")
-            kinds = (("", plan.local_slots, desc.intermediate), ("shared_", 1, desc.shared_intermediate))
-            for prefix, experts, width in kinds:
-                shapes = {"gate": (width, desc.hidden), "up": (width, desc.hidden), "down": (desc.hidden, width)}
-                for projection, (n, k) in shapes.items():
-                    name = prefix + projection
-                    if (weights := getattr(self, name)) is not None:
-                        setattr(native, name, Weights._of(weights)._native(launch, name, experts, n, k))
-            if self.router is not None:
-                native.router = self.router._native(launch, desc.num_experts, desc.hidden)
+
+            def matrices(name: str, *shape: int) -> Any:
+                weights = getattr(self, name)
+                return None if weights is None else Weights._of(weights)._native(launch, name, *shape)
+
+            slots, hidden, width, shared = plan.local_slots, desc.hidden, desc.intermediate, desc.shared_intermediate
+            native = struct(
+                "moe_weights",
+                gate=matrices("gate", slots, width, hidden),
+                up=matrices("up", slots, width, hidden),
+                down=matrices("down", slots, hidden, width),
+                shared_gate=matrices("shared_gate", 1, shared, hidden),
+                shared_up=matrices("shared_up", 1, shared, hidden),
+                shared_down=matrices("shared_down", 1, hidden, shared),
+                router=None if self.router is None else self.router._native(launch, desc.num_experts, hidden),
+            )
             self._checked.setdefault(key, _CheckedWeights(native, launch))
         return self._checked[key].native()
 
@@ -123,10 +129,11 @@ class Moe(DispatchingPlan[MoeDesc]):
             weights=self._native_weights(weights),
             ids=launch.array("ids", ids, I32, tokens, desc.top_k),
             route_weights=launch.array("route_weights", route_weights, F32, tokens, desc.top_k),
-            **self._balancing(launch, expert_map, expert_load),
         )
+        args.expert_map, args.expert_load = self._balancing(launch, expert_map, expert_load)
         if logits is not None:
-            set_logits(args, launch, logits, tokens, desc.num_experts)
+            scores, args.logits_stride = launch.matrix("logits", logits, None, tokens, desc.num_experts)
+            args.logits, args.logits_dtype = scores.address, scores.float_type
         launch.used.append((weights, None))
         self._run(launch, _capi.shunt_moe_execute, args, *self._lend(launch, workspace))
         return out

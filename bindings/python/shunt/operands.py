@@ -10,37 +10,31 @@ from ._views import F32, FLOATS, Kinds, Tensor, View, view_of
 from .arrays import Array, Layout
 from .enums import DType, Format
 from .errors import require
+from .formats import format_info
 
 _E4M3 = ("float8_e4m3fn", "uint8")
 _E8M0 = ("float8_e8m0fnu", "uint8")
 _E2M1_PAIRS = ("uint8", "float4_e2m1fn_x2")
 
 
-class _Encoding(NamedTuple):
+class _TensorTypes(NamedTuple):
+    """The element types, as PyTorch names them, that a format's tensors may have."""
+
     codes: Kinds
-    packing: int  # codes in an element of a tensor
     scales: Kinds = ()
-    block: int = 1
-    weight_block_rows: int = 1
-
-    def blocks(self, width: int) -> int:
-        return -(-width // self.block)
-
-    def weight_scales(self, n: int, k: int) -> tuple[int, int]:
-        return -(-n // self.weight_block_rows), self.blocks(k)
 
 
-_ENCODINGS = {
-    Format.BF16: _Encoding(FLOATS[DType.BF16], 1),
-    Format.FP8: _Encoding(_E4M3, 1, F32, 128, 128),
-    Format.MXFP8: _Encoding(_E4M3, 1, _E8M0, 32),
-    Format.MXFP4: _Encoding(_E2M1_PAIRS, 2, _E8M0, 32),
-    Format.NVFP4: _Encoding(_E2M1_PAIRS, 2, _E4M3, 16),
+_TENSOR_TYPES = {
+    Format.BF16: _TensorTypes(FLOATS[DType.BF16]),
+    Format.FP8: _TensorTypes(_E4M3, F32),
+    Format.MXFP8: _TensorTypes(_E4M3, _E8M0),
+    Format.MXFP4: _TensorTypes(_E2M1_PAIRS, _E8M0),
+    Format.NVFP4: _TensorTypes(_E2M1_PAIRS, _E4M3),
 }
 
 
 def activation_format(weights: Format) -> Format:
-    return Format.FP8 if weights == Format.FP8 else Format.BF16
+    return format_info(weights).activations
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +52,19 @@ class Rows:
     def _native(
         self, launch: Launch, name: str, format: Format, rows: int | None, width: int, written: bool = False
     ) -> tuple[Any, int]:
-        """The struct and its row count. What is written may have rows to spare."""
-        encoding = _ENCODINGS[format]
+        """Returns the shunt_rows and its row count. An output may have more rows than `rows`."""
+        info, types = format_info(format), _TENSOR_TYPES[format]
         data, stride = launch.matrix(
-            name, self.data, encoding.codes, rows, width // encoding.packing, written=written, spare_rows=written
+            name, self.data, types.codes, rows, width // info.codes_per_element, written=written, spare_rows=written
         )
         tensor_scale = launch.array(f"{name}.tensor_scale", self.tensor_scale, F32, 1)
-        native = struct("rows", data=data.address, row_stride=stride * encoding.packing, tensor_scale=tensor_scale)
+        native = struct(
+            "rows", data=data.address, row_stride=stride * info.codes_per_element, tensor_scale=tensor_scale
+        )
         if self.scales is not None:
-            require(format != Format.BF16, f"{name}.scales is set, but BF16 has none")
+            require(info.scale_bytes > 0, f"{name}.scales is set, but {info.name.upper()} has none")
             scales = launch.view(f"{name}.scales", self.scales, written=written).matrix()
-            scales.fits(encoding.scales, (data.shape[0], encoding.blocks(width)))
+            scales.fits(types.scales, (data.shape[0], info.blocks(width)))
             native.scales = scales.address
             native.scale_row_stride, native.scale_block_stride = scales.steps()
         launch.keep.append(native)
@@ -99,14 +95,14 @@ class Weights:
                 view = view._replace(shape=(1, *view.shape), strides=(0, *view.strides))
             return view.fits(kinds, (experts, *shape))
 
-        encoding = _ENCODINGS[Format(self.format)]
-        data = stack(name, self.data, encoding.codes, n, k // encoding.packing)
+        info, types = format_info(self.format), _TENSOR_TYPES[self.format]
+        data = stack(name, self.data, types.codes, n, k // info.codes_per_element)
         native = struct("weights", data=data.address, format=self.format)
-        native.expert_stride, native.row_stride = (step * encoding.packing for step in data.row_steps())
+        native.expert_stride, native.row_stride = (step * info.codes_per_element for step in data.row_steps())
         native.tensor_scales = launch.array(f"{name}.tensor_scales", self.tensor_scales, F32, experts)
         if self.scales is not None:
-            require(self.format != Format.BF16, f"{name}.scales is set, but BF16 has none")
-            scales = stack(f"{name}.scales", self.scales, encoding.scales, *encoding.weight_scales(n, k))
+            require(info.scale_bytes > 0, f"{name}.scales is set, but {info.name.upper()} has none")
+            scales = stack(f"{name}.scales", self.scales, types.scales, *info.weight_scales_shape(n, k))
             native.scales = scales.address
             native.scale_expert_stride, native.scale_row_stride = scales.row_steps()
         if self.bias is not None:
@@ -144,12 +140,12 @@ def convert_weights(source: Tensor, format: Format) -> Weights:
     require(len(view.shape) in (2, 3), f"source has shape {view.shape}; it must be [experts, N, K] or [N, K]")
     experts, n, k = (1, *view.shape)[-3:]
     data_bytes, scale_bytes = _capi.shunt_weights_query_bytes(format, n, k)
-    encoding = _ENCODINGS[format]
-    data = Array._on_host(Layout((experts, n, k // encoding.packing), encoding.codes[0]))
+    info, types = format_info(format), _TENSOR_TYPES[format]
+    data = Array._on_host(Layout((experts, n, k // info.codes_per_element), types.codes[0]))
     scales = tensor_scales = None
-    if encoding.scales:
-        scales = Array._on_host(Layout((experts, *encoding.weight_scales(n, k)), encoding.scales[0]))
-    if format == Format.NVFP4:
+    if info.scale_bytes:
+        scales = Array._on_host(Layout((experts, *info.weight_scales_shape(n, k)), types.scales[0]))
+    if info.has_tensor_scale:
         tensor_scales = Array._on_host(Layout(experts, DType.F32))
     for expert in range(experts):
         _capi.shunt_weights_convert(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from . import _capi
 from ._launch import Launch
@@ -17,11 +17,6 @@ from .plan import LocalPlan, MeshPlan
 from .streams import AnyStream
 
 _DispatchingT = TypeVar("_DispatchingT", DispatchDesc, MoeDesc)
-
-
-def set_logits(args: Any, launch: Launch, logits: Tensor, tokens: int | None, experts: int) -> None:
-    view, args.logits_stride = launch.matrix("logits", logits, None, tokens, experts)
-    args.logits, args.logits_dtype, args.num_tokens = view.address, view.float_type, view.shape[0]
 
 
 class Route(LocalPlan[RouteDesc]):
@@ -46,7 +41,8 @@ class Route(LocalPlan[RouteDesc]):
         launch = Launch(self.context, stream, ids)
         args = struct("route_args", router=router._native(launch, desc.num_experts, desc.hidden) if router else None)
         if logits is not None:
-            set_logits(args, launch, logits, None, desc.num_experts)
+            scores, args.logits_stride = launch.matrix("logits", logits, None, None, desc.num_experts)
+            args.logits, args.logits_dtype, args.num_tokens = scores.address, scores.float_type, scores.shape[0]
         if input is not None:
             tokens, args.input_stride = launch.matrix("input", input, FLOATS[desc.dtype], None, desc.hidden)
             args.input, args.num_tokens = tokens.address, tokens.shape[0]
@@ -76,12 +72,12 @@ class Ledger:
     origins: Tensor  # [capacity, 3] of rank, token and position among its top_k
     routes: Tensor  # [tokens, top_k], opaque
 
-    def _addresses(self, launch: Launch, slots: int, rows: int, tokens: int, k: int, written: bool) -> dict[str, int]:
-        return {
-            "offsets": launch.array("offsets", self.offsets, I32, slots + 1, written=written),
-            "origins": launch.array("origins", self.origins, I32, rows, 3, written=written, spare_rows=True),
-            "routes": launch.array("routes", self.routes, I32, tokens, k, written=written, spare_rows=True),
-        }
+    def _addresses(self, launch: Launch, slots: int, rows: int, tokens: int, k: int, written: bool) -> tuple[int, ...]:
+        return (
+            launch.array("offsets", self.offsets, I32, slots + 1, written=written),
+            launch.array("origins", self.origins, I32, rows, 3, written=written, spare_rows=True),
+            launch.array("routes", self.routes, I32, tokens, k, written=written, spare_rows=True),
+        )
 
 
 def _capacity(desc: DispatchDesc | CombineDesc, num_ranks: int) -> int:
@@ -101,12 +97,12 @@ class DispatchingPlan(MeshPlan[_DispatchingT]):
     def role_split(self) -> RoleSplit:
         return RoleSplit._query(_capi.shunt_plan_get_role_split, self._handle)
 
-    def _balancing(self, launch: Launch, expert_map: Tensor | None, expert_load: Tensor | None) -> dict[str, int]:
+    def _balancing(self, launch: Launch, expert_map: Tensor | None, expert_load: Tensor | None) -> tuple[int, int]:
         experts = self.desc.num_experts
-        return {
-            "expert_map": launch.array("expert_map", expert_map, I32, experts, self.desc.max_replicas),
-            "expert_load": launch.array("expert_load", expert_load, I64, experts, written=True),
-        }
+        return (
+            launch.array("expert_map", expert_map, I32, experts, self.desc.max_replicas),
+            launch.array("expert_load", expert_load, I64, experts, written=True),
+        )
 
 
 class Dispatch(DispatchingPlan[DispatchDesc]):
@@ -145,9 +141,11 @@ class Dispatch(DispatchingPlan[DispatchDesc]):
             ids=launch.array("ids", ids, I32, tokens, desc.top_k),
             rows=Rows._of(rows)._native(launch, "rows", desc.format, self.capacity, desc.hidden, written=True)[0],
             phase=phase,
-            **ledger._addresses(launch, self.local_slots, self.capacity, tokens, desc.top_k, written=True),
-            **self._balancing(launch, expert_map, expert_load),
         )
+        args.offsets, args.origins, args.routes = ledger._addresses(
+            launch, self.local_slots, self.capacity, tokens, desc.top_k, written=True
+        )
+        args.expert_map, args.expert_load = self._balancing(launch, expert_map, expert_load)
         self._run(launch, _capi.shunt_dispatch_execute, args, *self._lend(launch, workspace))
 
 
@@ -182,6 +180,8 @@ class Combine(MeshPlan[CombineDesc]):
             output=output.address,
             output_stride=output_stride,
             phase=phase,
-            **ledger._addresses(launch, self._share(desc.num_slots), capacity, tokens, desc.top_k, written=False),
+        )
+        args.offsets, args.origins, args.routes = ledger._addresses(
+            launch, self._share(desc.num_slots), capacity, tokens, desc.top_k, written=False
         )
         self._run(launch, _capi.shunt_combine_execute, args)

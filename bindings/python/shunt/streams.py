@@ -30,7 +30,7 @@ class Stream(Handle):
     def __init__(self, context: "Context") -> None:
         self.context = context
         self._handle = _capi.shunt_stream_create(context._handle)
-        self._in_use: list[_InUse] = [{}]  # the last is being added to
+        self._in_use: list[_InUse] = [{}]  # the queued work's, then that of a graph being captured
         # The finaliser holds these too, so that they outlast the work even in a garbage cycle or at exit.
         destroy_with(self, _destroy_stream, context, self._handle, self._in_use, at_exit=True)
 
@@ -76,7 +76,7 @@ class Stream(Handle):
         graph._own(_capi.shunt_graph_end_capture(self.context._handle, self._handle), _capi.shunt_graph_destroy)
 
     def _retain(self, used: Iterable[tuple[object, View | None]]) -> None:
-        """Takes objects, tensors with their views. A loop over the same tensors, in the same places, adds nothing."""
+        """Keeps objects, and tensors with their views, alive. Repeating a call on the same tensors adds no entry."""
         self._in_use[-1].update(((id(key), view.address if view else 0), (key, view)) for key, view in used)
 
 

@@ -155,6 +155,9 @@ def test_connecting_by_tickets_and_by_a_callback(backend: shunt.Backend) -> None
     for rank in ranks:
         rank.mesh.connect(tickets)
         assert rank.mesh.desc.transport == shunt.Transport.PEER
+        assert rank.mesh.peer(1 - rank.index) == shunt.PeerInfo(transport=shunt.Transport.PEER, fallback_reason="")
+        with pytest.raises(shunt.InvalidArgumentError, match="rank"):
+            rank.mesh.peer(2)
 
     inboxes: list[queue.Queue[bytes]] = [queue.Queue(), queue.Queue()]
 
@@ -168,6 +171,33 @@ def test_connecting_by_tickets_and_by_a_callback(backend: shunt.Backend) -> None
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(connect, make_ranks(backend))) == [shunt.Transport.PEER] * 2
+
+
+def test_format_info() -> None:
+    assert [shunt.format_info(format).name for format in Format] == [format.name.lower() for format in Format]
+    assert shunt.format_info(Format.FP8) == shunt.FormatInfo(
+        name="fp8",
+        code_bits=8,
+        width_multiple=16,
+        scale_bytes=4,
+        block_width=128,
+        weight_block_rows=128,
+        has_tensor_scale=False,
+        activations=Format.FP8,
+    )
+    nvfp4 = shunt.format_info(Format.NVFP4)
+    assert (nvfp4.codes_per_element, nvfp4.weight_scales_shape(24, 160), nvfp4.has_tensor_scale) == (2, (24, 10), True)
+
+
+def test_only_a_fallback_has_a_reason() -> None:
+    chosen = shunt.Context().info
+    assert (chosen.fallback_reason != "") == (chosen.backend == shunt.Backend.CPU)
+    assert shunt.Context(shunt.Backend.CPU).info.fallback_reason == ""
+
+
+def test_a_plan_takes_batch_invariant(context: shunt.Context) -> None:
+    desc = shunt.MoeDesc(max_tokens=4, hidden=128, intermediate=128, num_experts=4, top_k=2, batch_invariant=True)
+    assert shunt.Moe(context, desc).sizes == shunt.Moe.query_sizes(desc)
 
 
 def test_building_blocks() -> None:

@@ -27,9 +27,9 @@ public final class AllGather extends Plan<AllGather.Desc> {
   }
 
   public static final class Desc extends Fields {
-    /** Of this rank's input. */
+    /** The shape of this rank's input. */
     public long[] shape;
-    /** May be negative. */
+    /** The dimension to concatenate along; -1 is the last. */
     public int dim;
     public int elementBytes;
     /** Each rank's extent along dim; null if all are equal. */

@@ -9,7 +9,7 @@ public final class Buffer extends Memory implements AutoCloseable {
   private final Lifetime lifetime;
   private final long context;
 
-  /** The lifetime holds the context. */
+  /** The lifetime must keep the context alive. */
   Buffer(Lifetime lifetime, Context context, long address, long bytes, int place) {
     super(address, bytes, place, lifetime, 0, 0);
     this.lifetime = lifetime;
@@ -25,7 +25,7 @@ public final class Buffer extends Memory implements AutoCloseable {
     return this;
   }
 
-  /** A direct copy, in native order. */
+  /** Copies the contents to a new direct buffer, in native order. */
   public ByteBuffer read() {
     ByteBuffer copy = Call.allocate(bytes());
     try (Call call = new Call()) {

@@ -12,9 +12,9 @@ import java.util.function.LongConsumer;
 import shunt.capi.Capi;
 import shunt.capi.Struct;
 
-/** One native call. It owns the structs made for it, and keeps the handles and memory that it uses from going. */
+/** One native call. It owns the structs made for it, and keeps the handles and memory that it uses alive. */
 final class Call implements AutoCloseable {
-  /** Lifetimes and direct buffers. */
+  /** The Lifetimes and direct ByteBuffers that the call uses. */
   final List<Object> used = new ArrayList<>();
 
   private final List<Struct> structs = new ArrayList<>();
@@ -58,13 +58,17 @@ final class Call implements AutoCloseable {
     return (text + '\0').getBytes(StandardCharsets.UTF_8);
   }
 
+  static String string(byte[] utf8) {
+    return new String(utf8, StandardCharsets.UTF_8);
+  }
+
   static ByteBuffer allocate(long bytes) {
     require(bytes <= Integer.MAX_VALUE - 32, "%d bytes do not fit a ByteBuffer", bytes);
     ByteBuffer aligned = ByteBuffer.allocateDirect((int) bytes + 32).alignedSlice(16);
     return aligned.slice(0, (int) bytes).order(ByteOrder.nativeOrder());
   }
 
-  /** A new, sliced or duplicated buffer is big-endian, and numbers put in it would be read as others. */
+  /** Refuses a big-endian buffer, which is what Java makes by default, since the library would misread its numbers. */
   static ByteBuffer inNativeOrder(String name, ByteBuffer numbers) {
     require(numbers.order() == ByteOrder.nativeOrder(), "%s is %s; give it order(ByteOrder.nativeOrder())", name,
         numbers.order());
@@ -85,7 +89,7 @@ final class Call implements AutoCloseable {
     return lifetime.address;
   }
 
-  /** The address of a copy of the remaining bytes, unless they are direct already. */
+  /** The address of the remaining bytes. Those of a heap buffer are copied to native memory first. */
   long bytes(ByteBuffer bytes) {
     ByteBuffer direct = bytes.isDirect() ? bytes.slice() : allocate(bytes.remaining()).put(bytes.duplicate());
     arguments.add(direct);

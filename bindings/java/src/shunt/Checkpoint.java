@@ -25,13 +25,13 @@ public final class Checkpoint extends Handle {
     }
   }
 
-  /** What the model fixes, with the stored format. Set {@code maxTokens}. */
+  /** Describes a layer of the model, in its stored format. The caller then sets {@code maxTokens}. */
   public Moe.Desc describe(int layer) {
     return Call.query(new Moe.Desc(), new shunt_moe_desc(),
         (call, out) -> Capi.shunt_checkpoint_describe(call.use(this), layer, out));
   }
 
-  /** For one rank, in the stored format. */
+  /** Loads all of a layer's experts, in their stored format. */
   public Layer load(Context context, int layer) {
     Layer.Desc desc = new Layer.Desc();
     desc.layer = layer;

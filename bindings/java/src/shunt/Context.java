@@ -24,20 +24,30 @@ public final class Context extends Handle {
   public record Info(String name, long memoryBytes, Backend backend, int device, int smCount, int smBudget) {}
 
   private final Info info;
+  private final String fallbackReason;
 
-  /** On a Hopper GPU if there is one, and else on the CPU. */
+  /** Uses a Hopper GPU if there is one, and else the CPU. */
   public Context() {
     this(new Desc());
   }
 
   public Context(Desc desc) {
     super(new Lifetime("context", create(desc), Capi::shunt_context_destroy));
-    info = Call.query(
-        Info.class, new shunt_context_info(), (call, out) -> Capi.shunt_context_get_info(call.use(this), out));
+    try (Call call = new Call()) {
+      shunt_context_info struct = call.own(new shunt_context_info());
+      Capi.shunt_context_get_info(call.use(this), struct);
+      info = Fields.readRecord(Info.class, struct);
+      fallbackReason = Call.string(struct.getFallbackReason());
+    }
   }
 
   public Info info() {
     return info;
+  }
+
+  /** Why {@link Backend#AUTO} took the CPU. It is empty otherwise. */
+  public String fallbackReason() {
+    return fallbackReason;
   }
 
   /** Allocating may wait for all work on the device. */

@@ -3,13 +3,12 @@ package shunt;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.lang.reflect.RecordComponent;
-import java.nio.charset.StandardCharsets;
 import shunt.capi.Struct;
 
 /**
  * A description whose public fields are those of a struct of capi.h, which documents them. As there, 0 is the default.
  *
- * <p>An enum crosses as its ordinal. The descriptions and results are matched to SWIG's accessors by name.
+ * <p>An enum is passed as its ordinal. The descriptions and results are matched to SWIG's accessors by name.
  */
 public abstract class Fields implements Cloneable {
   Fields() {}
@@ -78,7 +77,7 @@ public abstract class Fields implements Cloneable {
     Object value = accessor(struct, "get", name).invoke(struct);
     if (type.isEnum()) return type.getEnumConstants()[(Integer) value];
     if (type == boolean.class) return (Integer) value != 0;
-    return type == String.class ? new String((byte[]) value, StandardCharsets.UTF_8) : value;
+    return type == String.class ? Call.string((byte[]) value) : value;
   }
 
   private static Method accessor(Struct struct, String verb, String field) throws NoSuchMethodException {

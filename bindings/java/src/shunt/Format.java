@@ -1,32 +1,78 @@
 package shunt;
 
+import java.util.Arrays;
+import java.util.List;
+import shunt.capi.Capi;
+import shunt.capi.shunt_format_info;
+
 /** How the operands of a GEMM are stored. */
 public enum Format {
-  BF16(16, 0),
-  FP8(8, 128),
-  MXFP8(8, 32),
-  MXFP4(4, 32),
-  NVFP4(4, 16);
+  BF16,
+  FP8,
+  MXFP8,
+  MXFP4,
+  NVFP4;
 
-  final int codeBits;
-  private final int block;
+  /** How a format lays out its codes and scales, as the library reports it. */
+  public static final class Info {
+    /** The library is asked on first use, so that naming a format does not load it. */
+    private static final List<Info> ALL = Arrays.stream(values()).map(Info::new).toList();
 
-  Format(int codeBits, int block) {
-    this.codeBits = codeBits;
-    this.block = block;
+    /** The name in lower case, such as "mxfp4". */
+    public final String name;
+    public final int codeBits;
+    /** A row's width is a multiple of this. */
+    public final int widthMultiple;
+    /** The size of one scale, or 0 if there are none. */
+    public final int scaleBytes;
+    /** The elements of a row that share a scale, or 0 if there are no scales. */
+    public final int blockWidth;
+    /** The rows of a weight matrix that share a scale. */
+    public final int weightBlockRows;
+    public final boolean hasTensorScale;
+    /** The format of the rows that weights in this format multiply. */
+    public final Format activations;
+
+    private Info(Format format) {
+      try (Call call = new Call()) {
+        shunt_format_info struct = call.own(new shunt_format_info());
+        Capi.shunt_format_query(format.ordinal(), struct);
+        name = Call.string(struct.getName());
+        codeBits = struct.getCodeBits();
+        widthMultiple = struct.getWidthMultiple();
+        scaleBytes = struct.getScaleBytes();
+        blockWidth = struct.getBlockWidth();
+        weightBlockRows = struct.getWeightBlockRows();
+        hasTensorScale = struct.getHasTensorScale() != 0;
+        activations = values()[struct.getActivations()];
+      }
+    }
+  }
+
+  public Info info() {
+    return Info.ALL.get(ordinal());
   }
 
   /** The format of the activations that multiply weights of this one. */
   public Format ofActivations() {
-    return this == FP8 ? FP8 : BF16;
+    return info().activations;
   }
 
-  /** The scales in a row. */
+  /** The number of scales in a row of {@code width} elements. */
   public long blocks(long width) {
-    return block == 0 ? 0 : (width + block - 1) / block;
+    return countBlocks(width, info().blockWidth);
+  }
+
+  /** The rows of scales of a weight matrix of {@code n} rows. */
+  long scaleRows(long n) {
+    return countBlocks(n, info().weightBlockRows);
   }
 
   int scaleBits() {
-    return this == FP8 ? 32 : 8;
+    return 8 * info().scaleBytes;
+  }
+
+  private static long countBlocks(long extent, int block) {
+    return block == 0 ? 0 : (extent + block - 1) / block;
   }
 }

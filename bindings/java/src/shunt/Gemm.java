@@ -32,7 +32,7 @@ public final class Gemm extends Plan<Gemm.Desc> {
   }
 
   public static final class Desc extends Fields {
-    /** Ragged: of all groups together. Masked: of each. */
+    /** The most rows of all groups together if the layout is ragged, and of each group if it is masked. */
     public long maxRows;
     public long n;
     public long k;
@@ -49,7 +49,7 @@ public final class Gemm extends Plan<Gemm.Desc> {
     }
   }
 
-  /** For the ragged and masked layouts. */
+  /** The arguments of the ragged and masked layouts. */
   public static final class Args {
     public Rows a;
     public Weights b;
@@ -69,7 +69,7 @@ public final class Gemm extends Plan<Gemm.Desc> {
     }
   }
 
-  /** For the general layout. Each is an array over the groups. What the addresses point to is not checked. */
+  /** The general layout's arguments, each an array over the groups. What the addresses point to is not checked. */
   public static final class GeneralArgs {
     /** [numGroups, 4] ints: M, N, K and L. */
     public Memory problems;

@@ -1,6 +1,6 @@
 package shunt;
 
-/** A native object. Use after {@link #close} throws; what queued work or other objects need of it lives on for them. */
+/** A native object. Using it after {@link #close} throws, but it is freed only once no work or object needs it. */
 public abstract class Handle implements AutoCloseable {
   final Lifetime lifetime;
 

@@ -7,7 +7,7 @@ import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Set;
 
-/** What queued or recorded work needs. A loop over the same objects adds nothing. */
+/** Keeps alive the objects that queued or recorded work needs. Each is held once, however often it is used. */
 final class InUse {
   private final Set<Object> objects = Collections.newSetFromMap(new IdentityHashMap<>());
 
@@ -23,7 +23,7 @@ final class InUse {
     }
   }
 
-  /** Lets go of everything held so far, if {@code wait} returns. */
+  /** Runs {@code wait}, and releases everything held before it. If it throws, all stays held. */
   void releaseAfter(Runnable wait) {
     List<Object> held;
     synchronized (this) {

@@ -15,14 +15,14 @@ final class Launch implements AutoCloseable {
     Call.require(stream.context.place() == place, "the stream is on another device than the plan");
   }
 
-  /** How far {@code count} things of {@code inner} elements reach when they start {@code stride} apart; 0 is dense. */
+  /** The elements spanned by {@code count} runs of {@code inner} that start {@code stride} apart. 0 means dense. */
   static long reach(long count, long stride, long inner) {
     if (count <= 0 || inner <= 0) return 0;
     long reach = product(count - 1, stride == 0 ? inner : stride) + inner;
     return reach < 0 ? Long.MAX_VALUE : reach;
   }
 
-  /** It saturates, and so fails every check of a length. */
+  /** An overflow gives Long.MAX_VALUE, which then fails every check of a length. */
   static long product(long... factors) {
     long product = 1;
     for (long factor : factors) {
@@ -60,14 +60,14 @@ final class Launch implements AutoCloseable {
     return matrix(name, memory, written, bits, rows, width);
   }
 
-  /** The side of a copy, which may also be in host memory. */
+  /** Checks the source or the destination of a copy, which may also be in host memory. */
   long copied(String name, Memory memory, boolean written, long bytes) {
     Call.require(memory.rowStride == 0 && memory.expertStride == 0, "%s takes no stride", name);
     return memory.place == Memory.HOST ? whole(name, memory, written, bytes)
                                        : dense(name, memory, written, 8, 1, bytes);
   }
 
-  /** Calls {@code function} with the raw stream, which then holds what this has used. */
+  /** Calls {@code function} with the raw stream. The stream then keeps alive whatever this launch used. */
   void run(LongConsumer function) {
     stream.lifetime.acquire();
     try {

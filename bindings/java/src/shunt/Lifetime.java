@@ -13,7 +13,7 @@ final class Lifetime {
   private int users = 1;
   private boolean isClosed;
 
-  /** The caller is using each of {@code needs}, which then lives as long as this. */
+  /** Keeps each of {@code needs} alive for as long as this lives. The caller must hold them already. */
   Lifetime(String name, long address, LongConsumer destroy, Lifetime... needs) {
     this.name = name;
     this.address = address;
@@ -26,7 +26,7 @@ final class Lifetime {
     return retain();
   }
 
-  /** For a caller that is already a user. */
+  /** Adds a user even after close. The caller must be a user already. */
   synchronized Lifetime retain() {
     ++users;
     return this;

@@ -7,6 +7,7 @@ import shunt.capi.Callback;
 import shunt.capi.Capi;
 import shunt.capi.Struct;
 import shunt.capi.shunt_mesh_desc;
+import shunt.capi.shunt_peer_info;
 
 /** One rank's end of a group. Create the mesh, then its plans and buffers, then connect, then execute. */
 public final class Mesh extends Handle {
@@ -43,6 +44,19 @@ public final class Mesh extends Handle {
     }
   }
 
+  /** How this rank reaches another. It is a class, and not a record, so that it can gain fields. */
+  public static final class Peer {
+    /** The transport in use, which is never AUTO. */
+    public final Transport transport;
+    /** Why AUTO took NCCL. It is empty otherwise. */
+    public final String fallbackReason;
+
+    private Peer(shunt_peer_info struct) {
+      transport = Transport.values()[struct.getTransport()];
+      fallbackReason = Call.string(struct.getFallbackReason());
+    }
+  }
+
   private final Context context;
 
   public Mesh(Context context, Desc desc) {
@@ -64,7 +78,16 @@ public final class Mesh extends Handle {
         new Desc(0, 0), new shunt_mesh_desc(), (call, out) -> Capi.shunt_mesh_get_desc(call.use(this), out));
   }
 
-  /** Collective. A peer-visible buffer, on which collectives skip their staging copy. */
+  /** How this rank reaches {@code rank}, once the ranks have connected. */
+  public Peer peer(int rank) {
+    try (Call call = new Call()) {
+      shunt_peer_info struct = call.own(new shunt_peer_info());
+      Capi.shunt_mesh_get_peer(call.use(this), rank, struct);
+      return new Peer(struct);
+    }
+  }
+
+  /** Collective. Allocates a peer-visible buffer, on which collectives skip their staging copy. */
   public Buffer allocate(long bytes) {
     Call.require(bytes >= 0, "bytes is %d; it must not be negative", bytes);
     try (Call call = new Call()) {
@@ -112,7 +135,7 @@ public final class Mesh extends Handle {
     Call.with(this, mesh -> Capi.shunt_mesh_connect_nccl(mesh, comm));
   }
 
-  /** Throws why the mesh is finished, if it is. */
+  /** Throws the reason, once a time-out or an abort has finished the mesh. */
   public void poll() {
     Call.with(this, Capi::shunt_mesh_poll);
   }

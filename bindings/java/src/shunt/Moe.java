@@ -34,9 +34,9 @@ public final class Moe extends Plan<Moe.Desc> {
     public long receiveCapacity;
     public int numExperts;
     public int topK;
-    /** Of input and output. */
+    /** The type of the input and the output. */
     public DType dtype = DType.BF16;
-    /** Of the weights. */
+    /** The format of the weights. */
     public Format format = Format.BF16;
     public Activation activation = Activation.SWIGLU;
     public float activationLimit;
@@ -54,6 +54,8 @@ public final class Moe extends Plan<Moe.Desc> {
     public int nTrips;
     public Gemm.Config gateUpConfig;
     public Gemm.Config downConfig;
+    /** Gives a token the same bits in a batch of any size. It needs {@link CombineMode#ORDERED}. */
+    public boolean batchInvariant;
 
     int slots() {
       return numSlots != 0 ? numSlots : numExperts;

@@ -33,7 +33,7 @@ public record Partition(long axisSize, long unitNumel, long axisPart, long axisR
     return elements(units, 1, DType.BF16, rank, numRanks);
   }
 
-  /** Executions use this, so it does without reflection. */
+  /** A rank's elements. Executions call this, so it avoids the cost of reflection. */
   static long elements(long axisSize, long unitNumel, DType dtype, int rank, int numRanks) {
     try (Call call = new Call()) {
       shunt_partition_desc desc = call.own(new shunt_partition_desc());

@@ -33,7 +33,7 @@ public abstract class Plan<D extends Fields> extends Handle {
     ranks = ranksOf(mesh);
   }
 
-  /** A copy. */
+  /** Returns a copy of the description. */
   public final D desc() {
     return Fields.copyOf(desc);
   }

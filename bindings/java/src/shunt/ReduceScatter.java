@@ -8,9 +8,9 @@ import shunt.capi.shunt_reduce_scatter_desc;
 /** Sums the group's tensors in F32, in rank order, and leaves each rank its part. */
 public final class ReduceScatter extends Plan<ReduceScatter.Desc> {
   public static final class Desc extends Fields {
-    /** Of each rank's input, at its largest. */
+    /** The largest shape that each rank's input may have. */
     public long[] shape;
-    /** May be negative. Null partitions the tensor flat. */
+    /** The dimension to split; -1 is the last. Null partitions the tensor flat. */
     public Integer dim;
     public long granularity;
     public DType dtype = DType.BF16;

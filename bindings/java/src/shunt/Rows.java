@@ -20,12 +20,12 @@ public final class Rows {
   }
 
   shunt_rows toStruct(Launch launch, boolean written, Format format, long rows, long width) {
-    // With no row stride, a row of scales takes up whole block strides.
+    // With no row stride, the library starts rows of scales blocks * scaleBlockStride apart.
     long blocks = format.blocks(width);
     long scaleWidth = Launch.rowStride(scales) == 0 ? Launch.product(blocks, Math.max(scaleBlockStride, 1))
                                                     : Launch.reach(blocks, scaleBlockStride, 1);
     shunt_rows struct = launch.call.own(new shunt_rows());
-    struct.setData(launch.matrix("the rows' data", data, written, format.codeBits, rows, width));
+    struct.setData(launch.matrix("the rows' data", data, written, format.info().codeBits, rows, width));
     struct.setRowStride(Launch.rowStride(data));
     struct.setScales(launch.matrix("the rows' scales", scales, written, format.scaleBits(), rows, scaleWidth));
     struct.setScaleRowStride(Launch.rowStride(scales));

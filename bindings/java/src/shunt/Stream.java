@@ -8,7 +8,7 @@ import shunt.capi.Capi;
 
 /** Runs work in order. What that work uses lives, even if closed, until {@link #synchronize} or {@link #close}. */
 public final class Stream extends Handle {
-  /** Keeps the collector off the direct buffers of a stream that was dropped without being closed. */
+  /** If a stream is dropped without being closed, this keeps the direct buffers of its work from being collected. */
   private static final Set<InUse> OPEN = ConcurrentHashMap.newKeySet();
 
   final Context context;

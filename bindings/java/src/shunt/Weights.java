@@ -37,7 +37,7 @@ public final class Weights {
     Call.require(matrixBytes > 0 && source.remaining() % matrixBytes == 0,
         "source has %d bytes, which are no whole matrices of %d x %d", source.remaining(), n, k);
     long experts = source.remaining() / matrixBytes;
-    long[] bytes = {dataBytes[0], scaleBytes[0], format == Format.NVFP4 ? 4 : 0};
+    long[] bytes = {dataBytes[0], scaleBytes[0], format.info().hasTensorScale ? Float.BYTES : 0};
     ByteBuffer[] parts =
         Arrays.stream(bytes).mapToObj(size -> Call.allocate(experts * size)).toArray(ByteBuffer[] ::new);
     try (Call call = new Call()) {
@@ -55,10 +55,10 @@ public final class Weights {
   static shunt_weights toStruct(Launch launch, String name, Weights weights, long experts, long n, long k) {
     if (weights == null) return null;
     Format format = weights.format;
-    long scaleRows = format == Format.FP8 ? format.blocks(n) : n;
+    long scaleRows = format.scaleRows(n);
     shunt_weights struct = launch.call.own(new shunt_weights());
     struct.setFormat(format.ordinal());
-    struct.setData(launch.stack(name, weights.data, false, format.codeBits, experts, n, k));
+    struct.setData(launch.stack(name, weights.data, false, format.info().codeBits, experts, n, k));
     struct.setRowStride(Launch.rowStride(weights.data));
     struct.setExpertStride(Launch.expertStride(weights.data));
     struct.setScales(

@@ -40,7 +40,7 @@ record! {
 }
 
 impl PartitionDesc {
-    /// As experts and tokens are placed.
+    /// The partition that places experts, or tokens, on ranks.
     pub fn of_units(units: usize, num_ranks: usize) -> Self {
         Self { axis_size: units, unit_numel: 1, num_ranks, ..Self::default() }
     }
@@ -100,7 +100,7 @@ record! {
         grid: usize,
         band: usize,
     } and {
-        /// Each is M, N, K and L.
+        /// The M, N, K and L of each group.
         problems: Vec<[usize; 4]>,
     }
 }
@@ -130,7 +130,7 @@ impl SchedulerDesc {
         Ok(std::iter::from_fn(move || {
             let item =
                 filled(raw!(shunt_work_item), |item| unsafe { sys::shunt_scheduler_next(scheduler.get(), item) });
-            item.ok().filter(|item| item.valid != 0).as_ref().map(WorkItem::read)
+            item.ok().filter(|sys::shunt_work_item { valid, .. }| *valid != 0).as_ref().map(WorkItem::read)
         }))
     }
 

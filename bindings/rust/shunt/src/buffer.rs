@@ -61,7 +61,7 @@ impl Context {
 }
 
 impl<'c, T: Element> Buffer<'c, T> {
-    /// Takes the memory over.
+    /// Takes ownership of the memory, and zeroes it.
     pub(crate) fn cleared(
         context: &'c Context,
         pointer: *mut c_void,

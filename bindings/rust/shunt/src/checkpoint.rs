@@ -30,7 +30,7 @@ record! {
         rank: usize,
         num_ranks: usize,
     } and {
-        /// Converts the experts while loading.
+        /// The format to convert the experts to while loading. `None` keeps the stored one.
         format: Option<Format>,
         /// The expert in each slot of the whole mesh; empty if expert e is in slot e.
         slot_experts: Vec<usize>,
@@ -51,7 +51,8 @@ impl Checkpoint {
         let handle = Handle::new(sys::shunt_checkpoint_destroy, open)?;
         let get_info = |info| unsafe { sys::shunt_checkpoint_get_info(handle.get(), info) };
         let raw = filled(raw!(shunt_checkpoint_info), get_info)?;
-        let info = CheckpointInfo { model_type: unsafe { owned_string(raw.model_type) }, ..CheckpointInfo::read(&raw) };
+        let sys::shunt_checkpoint_info { model_type, .. } = raw;
+        let info = CheckpointInfo { model_type: unsafe { owned_string(model_type) }, ..CheckpointInfo::read(&raw) };
         Ok(Self { handle, info })
     }
 
@@ -59,7 +60,7 @@ impl Checkpoint {
         &self.info
     }
 
-    /// What the model fixes, with the stored format. Set `max_tokens`.
+    /// Describes a layer of the model, in its stored format. The caller then sets `max_tokens`.
     pub fn describe(&self, layer: usize) -> Result<MoeDesc> {
         MoeDesc::query(|desc| unsafe { sys::shunt_checkpoint_describe(self.handle.get(), layer.to_raw(), desc) })
     }
@@ -145,12 +146,13 @@ pub fn read_tensor<T: Element>(path: impl AsRef<Path>, name: &str) -> Result<(Ve
     let read = |tensor| unsafe { sys::shunt_tensor_read(path.as_ptr(), c_name.as_ptr(), tensor) };
     let tensor = Handle::new(sys::shunt_tensor_destroy, read)?;
     let view = filled(raw!(shunt_tensor_view), |view| unsafe { sys::shunt_tensor_get_view(tensor.get(), view) })?;
-    let stored = Kind::from(DType::from_raw(view.dtype));
+    let sys::shunt_tensor_view { data, shape, num_dims, dtype, .. } = view;
+    let stored = Kind::from(DType::from_raw(dtype));
     require(T::KIND == stored || T::KIND == Kind::Byte, || format!("{name} holds {stored:?}, not {:?}", T::KIND))?;
-    let shape: Vec<_> = (0..view.num_dims as usize).map(|dim| unsafe { *view.shape.add(dim) } as usize).collect();
+    let shape: Vec<_> = (0..num_dims as usize).map(|dim| unsafe { *shape.add(dim) } as usize).collect();
     let mut values = vec![T::default(); shape.iter().product::<usize>() * stored.bits() / T::KIND.bits()];
     if !values.is_empty() {
-        unsafe { values.as_mut_ptr().cast::<u8>().copy_from(view.data.cast(), size_of_val(&values[..])) };
+        unsafe { values.as_mut_ptr().cast::<u8>().copy_from(data.cast(), size_of_val(&values[..])) };
     }
     Ok((values, shape))
 }

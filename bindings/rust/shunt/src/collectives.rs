@@ -32,9 +32,9 @@ record! {
         dtype: DType,
         cluster_axis: ClusterAxis,
     } and {
-        /// Of each rank's input, at its largest.
+        /// The largest shape that each rank's input may have.
         shape: Vec<usize>,
-        /// May be negative. `None` partitions the tensor flat.
+        /// The dimension to split; -1 is the last. `None` partitions the tensor flat.
         dim: Option<i32>,
     }
 }
@@ -42,7 +42,7 @@ record! {
 impl Describe for ReduceScatterDesc {
     type Raw = sys::shunt_reduce_scatter_desc;
     fn describe(&self, _: &MeshDesc, arena: &mut Arena) -> Result<Self::Raw> {
-        Ok(Self::Raw {
+        Ok(sys::shunt_reduce_scatter_desc {
             shape: arena.keep(raw_counts(&self.shape)),
             num_dims: self.shape.len().to_raw(),
             has_dim: self.dim.is_some().into(),
@@ -94,14 +94,14 @@ record! {
     MemoryConfig = shunt_memory_config {
         memory: Memory,
     } and {
-        /// Empty if it is dense.
+        /// The output's stride in each dimension, in elements. Leave it empty for a dense output.
         strides: Vec<usize>,
     }
 }
 
 record! {
     AllGatherDesc = shunt_all_gather_desc {
-        /// May be negative.
+        /// The dimension to concatenate along; -1 is the last.
         dim: i32,
         element_bytes: usize,
         cluster_axis: ClusterAxis,
@@ -110,7 +110,7 @@ record! {
         num_workers: usize,
         num_buffers_per_channel: usize,
     } and {
-        /// Of this rank's input.
+        /// The shape of this rank's input.
         shape: Vec<usize>,
         /// Each rank's extent along `dim`; empty if all are equal.
         shard_lengths: Vec<usize>,
@@ -127,7 +127,7 @@ impl Describe for AllGatherDesc {
         let shard_lengths = optional("shard_lengths", &self.shard_lengths, ranks.group(self.cluster_axis).1)?;
         let strides = optional("memory_config.strides", &self.memory_config.strides, self.shape.len())?;
         require(!self.memory_config.strides.contains(&0), || "memory_config.strides must all be above 0".into())?;
-        Ok(Self::Raw {
+        Ok(sys::shunt_all_gather_desc {
             shape: arena.keep(raw_counts(&self.shape)),
             num_dims: self.shape.len().to_raw(),
             shard_lengths,
@@ -210,7 +210,7 @@ record! {
         config: GemmConfig,
     }
 }
-describe!(GemmReduceScatterDesc = shunt_gemm_reduce_scatter_desc, config);
+describe!(GemmReduceScatterDesc = shunt_gemm_reduce_scatter_desc { config });
 
 /// Sums `A * B^T` over the group, in arrival order, and leaves each rank its partition of the rows.
 pub type GemmReduceScatter<'c> = Plan<'c, GemmReduceScatterDesc>;

@@ -31,7 +31,10 @@ record! {
         sm_count: usize,
         sm_budget: usize,
     } and {
+        /// The name of the card or processor.
         name: String,
+        /// Why `Backend::Auto` took the CPU. It is empty otherwise.
+        fallback_reason: String,
     }
 }
 
@@ -54,7 +57,9 @@ impl Context {
         let create = |context| unsafe { sys::shunt_context_create(&desc.raw(), context) };
         let handle = Handle::new(sys::shunt_context_destroy, create)?;
         let info = filled(raw!(shunt_context_info), |info| unsafe { sys::shunt_context_get_info(handle.get(), info) })?;
-        Ok(Self { handle, info: ContextInfo { name: unsafe { owned_string(info.name) }, ..ContextInfo::read(&info) } })
+        let sys::shunt_context_info { name, fallback_reason, .. } = info;
+        let (name, fallback_reason) = unsafe { (owned_string(name), owned_string(fallback_reason)) };
+        Ok(Self { handle, info: ContextInfo { name, fallback_reason, ..ContextInfo::read(&info) } })
     }
 
     pub fn info(&self) -> &ContextInfo {

@@ -59,6 +59,14 @@ pub(crate) mod kind {
             }
         }
 
+        /// The type that holds a format's codes or scales of this size.
+        pub fn of_bits(bits: usize) -> Kind {
+            let mut kinds = [Kind::Nibble, Kind::Byte, Kind::Bf16, Kind::F32].into_iter();
+            kinds
+                .find(|kind| kind.bits() == bits)
+                .expect("no element type has the size of this format's codes or scales")
+        }
+
         pub fn dtype(self) -> Option<DType> {
             [DType::Bf16, DType::F16, DType::F32].into_iter().find(|&dtype| Kind::from(dtype) == self)
         }

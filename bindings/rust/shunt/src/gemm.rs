@@ -18,7 +18,7 @@ record! {
 
 record! {
     GemmDesc = shunt_gemm_desc {
-        /// Ragged: of all groups together. Masked: of each.
+        /// The most rows of all groups together if the layout is ragged, and of each group if it is masked.
         max_rows: usize,
         n: usize,
         k: usize,
@@ -31,9 +31,9 @@ record! {
         config: GemmConfig,
     }
 }
-describe!(GemmDesc = shunt_gemm_desc, config);
+describe!(GemmDesc = shunt_gemm_desc { config });
 
-/// For the ragged and masked layouts.
+/// The arguments of the ragged and masked layouts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GemmArgs<'s> {
     pub a: Rows<'s>,
@@ -48,7 +48,7 @@ pub struct GemmArgs<'s> {
     pub expected_rows: usize,
 }
 
-/// For the general layout. Each view is an array over the groups; addresses are `i64`.
+/// The arguments of the general layout. Each view is an array over the groups; addresses are `i64`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GeneralGemmArgs<'s> {
     /// `[num_groups, 4]` of `i32`: M, N, K and L.

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{slice, thread};
 
 use crate::error::{check, require};
-use crate::native::{filled, Field, Handle};
+use crate::native::{filled, owned_string, Field, Handle};
 use crate::{sys, Buffer, ClusterAxis, Context, Element, Result, Transport};
 
 pub const TICKET_BYTES: usize = sys::SHUNT_TICKET_BYTES as usize;
@@ -34,6 +34,18 @@ impl MeshDesc {
 
     pub(crate) fn one_rank() -> Self {
         Self { num_ranks: 1, ..Self::default() }
+    }
+}
+
+record! {
+    /// How this rank reaches another.
+    #[non_exhaustive]
+    PeerInfo = shunt_peer_info {
+        /// The transport in use, which is never `Auto`.
+        transport: Transport,
+    } and {
+        /// Why `Transport::Auto` took NCCL. It is empty otherwise.
+        fallback_reason: String,
     }
 }
 
@@ -65,7 +77,15 @@ impl<'c> Mesh<'c> {
         MeshDesc::query(|desc| unsafe { sys::shunt_mesh_get_desc(self.as_raw(), desc) })
     }
 
-    /// Collective. A peer-visible buffer, on which collectives skip their staging copy.
+    /// How this rank reaches `rank`, once the ranks have connected.
+    pub fn peer(&self, rank: usize) -> Result<PeerInfo> {
+        let get_peer = |info| unsafe { sys::shunt_mesh_get_peer(self.as_raw(), rank.to_raw(), info) };
+        let info = filled(raw!(shunt_peer_info), get_peer)?;
+        let sys::shunt_peer_info { fallback_reason, .. } = info;
+        Ok(PeerInfo { fallback_reason: unsafe { owned_string(fallback_reason) }, ..PeerInfo::read(&info) })
+    }
+
+    /// Collective. Allocates a peer-visible buffer, on which collectives skip their staging copy.
     pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<'c, T>> {
         let _turn = self.take_turn();
         let bytes = len.saturating_mul(size_of::<T>());
@@ -99,7 +119,7 @@ impl<'c> Mesh<'c> {
     {
         let meshes: Vec<_> = meshes.into_iter().collect();
         let in_order = meshes.iter().enumerate().all(|(at, mesh)| mesh.desc().map_or(false, |desc| desc.rank == at));
-        require(in_order, || "the meshes must be in rank order".into())?; // and so none is locked twice
+        require(in_order, || "the meshes must be in rank order".into())?; // This also keeps a mesh from being locked twice.
         let _turns: Vec<_> = meshes.iter().map(|mesh| mesh.take_turn()).collect();
         let handles: Vec<_> = meshes.iter().map(|mesh| mesh.as_raw()).collect();
         check(unsafe { sys::shunt_mesh_connect_local(handles.as_ptr(), handles.len().to_raw()) })
@@ -143,7 +163,7 @@ impl<'c> Mesh<'c> {
         check(unsafe { sys::shunt_mesh_connect_nccl(self.as_raw(), comm) })
     }
 
-    /// Why the mesh is finished, if it is.
+    /// Fails with the reason, once a time-out or an abort has finished the mesh.
     pub fn poll(&self) -> Result<()> {
         check(unsafe { sys::shunt_mesh_poll(self.as_raw()) })
     }

@@ -2,9 +2,10 @@ use crate::checkpoint::LayerShape;
 use crate::element::kind::Kind;
 use crate::error::check;
 use crate::exchange::slots;
-use crate::native::{null_if_empty, Field};
+use crate::native::{null_if_empty, Arena, Describe, Field};
 use crate::plan::mesh_plan;
 use crate::{sys, Activation, CombineMode, DType, Format, Scoring, Toggle, TokenMode};
+use crate::{Context, Mesh, MeshDesc, Sizes};
 use crate::{GemmConfig, Layer, Plan, Queue, Result, RoleSplitDesc, Router, View, ViewMut, Weights};
 
 record! {
@@ -16,9 +17,9 @@ record! {
         receive_capacity: usize,
         num_experts: usize,
         top_k: usize,
-        /// Of input and output.
+        /// The type of the input and the output.
         dtype: DType,
-        /// Of the weights.
+        /// The format of the weights.
         format: Format,
         activation: Activation,
         activation_limit: f32,
@@ -39,7 +40,32 @@ record! {
         down_config: GemmConfig,
     }
 }
-describe!(MoeDesc = shunt_moe_desc, gate_up_config, down_config);
+describe!(MoeDesc = shunt_moe_desc { gate_up_config, down_config });
+
+/// The layer's settings that came after version 1.0, for [`Moe::with_options`].
+///
+/// They are not in [`MoeDesc`] because a new field there would break every literal that names all of its fields.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct MoeOptions {
+    /// Gives a token the same bits in a batch of any size. It needs [`CombineMode::Ordered`].
+    pub batch_invariant: bool,
+}
+
+impl MoeOptions {
+    pub fn batch_invariant(mut self, batch_invariant: bool) -> Self {
+        self.batch_invariant = batch_invariant;
+        self
+    }
+}
+
+impl Describe for (&MoeDesc, &MoeOptions) {
+    type Raw = sys::shunt_moe_desc;
+    fn describe(&self, ranks: &MeshDesc, arena: &mut Arena) -> Result<Self::Raw> {
+        let (desc, options) = self;
+        Ok(sys::shunt_moe_desc { batch_invariant: options.batch_invariant.into(), ..desc.describe(ranks, arena)? })
+    }
+}
 
 /// Gated experts: `gate` and `up` are `[experts, intermediate, hidden]`, and `down` `[experts, hidden, intermediate]`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -100,6 +126,21 @@ pub type Moe<'c> = Plan<'c, MoeDesc>;
 
 impl<'c> Moe<'c> {
     mesh_plan!(MoeDesc, shunt_moe_plan, shunt_moe_query_sizes);
+
+    /// Like [`new`](Self::new), with the settings that [`MoeDesc`] lacks.
+    pub fn with_options(
+        context: &'c Context,
+        mesh: Option<&Mesh>,
+        desc: &MoeDesc,
+        options: &MoeOptions,
+    ) -> Result<Self> {
+        Self::create_on_mesh(context, mesh, desc, &(desc, options), sys::shunt_moe_plan)
+    }
+
+    /// Like [`query_sizes`](Self::query_sizes), for a plan that [`with_options`](Self::with_options) makes.
+    pub fn query_sizes_with_options(desc: &MoeDesc, mesh: Option<&MeshDesc>, options: &MoeOptions) -> Result<Sizes> {
+        Sizes::on_mesh(&(desc, options), mesh, sys::shunt_moe_query_sizes)
+    }
 
     /// How many experts, or replicas of them, this rank holds.
     pub fn local_slots(&self) -> Result<usize> {

@@ -1,4 +1,4 @@
-//! From Rust's values to the structs and handles of capi.h, and back.
+//! Converts Rust's values to the structs and handles of capi.h, and back.
 
 use std::ffi::{CStr, CString};
 use std::os::raw::c_char;
@@ -83,7 +83,8 @@ macro_rules! enumeration {
     };
 }
 
-/// A struct of capi.h. The fields after `and` are not plain values there, so their owner sets them.
+/// Declares the Rust form of a struct of capi.h, with conversions both ways. The fields after `and` are pointers or
+/// flags in C, so the code that uses the struct converts those itself.
 macro_rules! record {
     (
         $(#[$doc:meta])* $name:ident = $raw:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? }
@@ -115,6 +116,7 @@ macro_rules! record {
     };
 }
 
+/// Returns what `call` writes over `value` through its output pointer.
 pub(crate) fn filled<T>(mut value: T, call: impl FnOnce(*mut T) -> i32) -> Result<T> {
     check(call(&mut value)).map(|()| value)
 }
@@ -162,8 +164,11 @@ pub(crate) fn c_string(name: &str, text: impl AsRef<Path>) -> Result<CString> {
 }
 
 /// # Safety
-/// `text` is a live C string.
+/// `text` is a live C string, or null: an older library leaves the fields that it does not know at zero.
 pub(crate) unsafe fn owned_string(text: *const c_char) -> String {
+    if text.is_null() {
+        return String::new();
+    }
     unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
 }
 
@@ -172,7 +177,7 @@ pub(crate) unsafe fn owned_string(text: *const c_char) -> String {
 pub(crate) struct Arena(Vec<Box<dyn std::any::Any>>);
 
 impl Arena {
-    /// Null if there are no values.
+    /// Returns the values' address, or null if there are none.
     pub(crate) fn keep<T: 'static>(&mut self, values: Vec<T>) -> *const T {
         let pointer = null_if_empty(&values);
         self.0.push(Box::new(values));
@@ -180,18 +185,19 @@ impl Arena {
     }
 }
 
+/// Converts a plan's description to its C struct.
 pub(crate) trait Describe {
     type Raw;
     fn describe(&self, ranks: &crate::MeshDesc, arena: &mut Arena) -> Result<Self::Raw>;
 }
 
-/// For a description that points to nothing but kernel configurations.
+/// Implements `Describe` for a description whose only pointers, named in the braces, are kernel configurations.
 macro_rules! describe {
-    ($name:ident = $raw:ident $(, $config:ident)*) => {
+    ($name:ident = $raw:ident $({ $($config:ident),* })?) => {
         impl $crate::native::Describe for $name {
             type Raw = shunt_sys::$raw;
             fn describe(&self, _: &$crate::MeshDesc, _arena: &mut $crate::native::Arena) -> Result<Self::Raw> {
-                Ok(shunt_sys::$raw { $($config: _arena.keep(vec![self.$config.raw()]),)* ..self.raw() })
+                Ok(shunt_sys::$raw { $($($config: _arena.keep(vec![self.$config.raw()]),)*)? ..self.raw() })
             }
         }
     };

@@ -5,51 +5,10 @@ use std::ptr::null_mut;
 
 use crate::element::kind::Kind;
 use crate::error::{check, require};
+use crate::format::ceil_div;
 use crate::native::Field;
 use crate::view::{reach, Place};
 use crate::{sys, Element, Format, Result, View, ViewMut};
-
-impl Format {
-    /// The format of the activations that multiply weights of this one.
-    pub fn of_activations(self) -> Format {
-        if self == Format::Fp8 {
-            Format::Fp8
-        } else {
-            Format::Bf16
-        }
-    }
-
-    /// The scales in a row of `width`.
-    pub fn blocks(self, width: usize) -> usize {
-        match self {
-            Format::Bf16 => 0,
-            Format::Fp8 => ceil_div(width, 128),
-            Format::Mxfp8 | Format::Mxfp4 => ceil_div(width, 32),
-            Format::Nvfp4 => ceil_div(width, 16),
-        }
-    }
-
-    /// The dense sizes in bytes of the codes and of the scales of one `[n, k]` weight matrix.
-    pub fn weight_bytes(self, n: usize, k: usize) -> Result<(usize, usize)> {
-        let (mut data, mut scales) = (0, 0);
-        check(unsafe { sys::shunt_weights_query_bytes(self as i32, n.to_raw(), k.to_raw(), &mut data, &mut scales) })?;
-        Ok((data, scales))
-    }
-
-    /// Of a code and of a scale.
-    fn kinds(self) -> (Kind, Kind) {
-        match self {
-            Format::Bf16 => (Kind::Bf16, Kind::Byte),
-            Format::Fp8 => (Kind::Byte, Kind::F32),
-            Format::Mxfp8 => (Kind::Byte, Kind::Byte),
-            Format::Mxfp4 | Format::Nvfp4 => (Kind::Nibble, Kind::Byte),
-        }
-    }
-}
-
-fn ceil_div(value: usize, unit: usize) -> usize {
-    value / unit + usize::from(value % unit != 0)
-}
 
 /// Activations `[rows, width]` and their scales `[rows, blocks]`: [`View`]s where read, and [`ViewMut`]s where written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,7 +26,7 @@ impl<'s, V: Default> Rows<'s, V> {
 }
 
 impl<'s> Rows<'s, ViewMut<'s>> {
-    /// For later work of the same queue to read.
+    /// Lets later work of the same queue read these rows.
     pub fn view(self) -> Rows<'s> {
         let Self { data, scales, scale_block_stride, tensor_scale } = self;
         Rows { data: data.view(), scales: scales.view(), scale_block_stride, tensor_scale }
@@ -76,9 +35,10 @@ impl<'s> Rows<'s, ViewMut<'s>> {
 
 impl Rows<'_> {
     pub(crate) fn raw(&self, place: Place, format: Format, [rows, width]: [usize; 2]) -> Result<sys::shunt_rows> {
-        let (code, scale) = format.kinds();
+        let format = format.geometry();
+        let (code, scale) = (format.code_kind(), format.scale_kind());
         let data = place.matrix("the rows' data", self.data, code, [rows, width])?;
-        // With no row stride, a row of scales takes up whole block strides.
+        // With no row stride, the library starts rows of scales `blocks * scale_block_stride` apart.
         let blocks = format.blocks(width);
         let given =
             place.matrix("the rows' scales", self.scales, scale, [rows, reach(blocks, self.scale_block_stride, 1)])?;
@@ -119,10 +79,14 @@ impl<'s> Weights<'s> {
     }
 
     pub(crate) fn raw(&self, place: Place, name: &str, [experts, n, k]: [usize; 3]) -> Result<sys::shunt_weights> {
-        let (code, scale) = self.format.kinds();
-        let scale_rows = if self.format == Format::Fp8 { ceil_div(n, 128) } else { n };
-        let data = place.stack(name, self.data, code, [experts, n, k])?;
-        let scales = place.stack("scales", self.scales, scale, [experts, scale_rows, self.format.blocks(k)])?;
+        let format = self.format.geometry();
+        let data = place.stack(name, self.data, format.code_kind(), [experts, n, k])?;
+        let scales = place.stack(
+            "scales",
+            self.scales,
+            format.scale_kind(),
+            [experts, format.scale_rows(n), format.blocks(k)],
+        )?;
         let bias = place.matrix("bias", self.bias, Kind::F32, [experts, n])?;
         Ok(raw!(shunt_weights {
             data: data.pointer,
@@ -176,13 +140,13 @@ pub fn convert_weights<T: Element>(source: &[T], n: usize, k: usize, format: For
     require(source.len().checked_rem(n * k) == Some(0), || {
         format!("source holds {} elements, which are no whole matrices of {n} x {k}", source.len())
     })?;
-    // Words, so that the library finds F32 scales aligned.
+    // The buffers hold `u32`, because the library needs F32 scales aligned.
     let (mut data, mut scales) = (vec![0u32; ceil_div(data_bytes, 4)], vec![0u32; ceil_div(scale_bytes, 4)]);
     let bytes =
         |words: &[u32]| unsafe { std::slice::from_raw_parts(words.as_ptr().cast::<u8>(), size_of_val(words)) }.to_vec();
     let mut converted = ConvertedWeights::default();
     for matrix in source.chunks(n * k) {
-        let mut tensor_scale = (format == Format::Nvfp4).then_some(0.0f32);
+        let mut tensor_scale = format.geometry().has_tensor_scale.then_some(0.0f32);
         check(unsafe {
             sys::shunt_weights_convert(
                 matrix.as_ptr().cast(),

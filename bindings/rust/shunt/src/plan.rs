@@ -2,21 +2,39 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use crate::error::check;
-use crate::native::Handle;
+use crate::native::{Arena, Describe, Handle};
 use crate::view::Place;
-use crate::{sys, Buffer, Context, MeshDesc, PartitionDesc, Queue, Result, ViewMut};
+use crate::{sys, Buffer, Context, Mesh, MeshDesc, PartitionDesc, Queue, Result, ViewMut};
 
 record! {
     #[non_exhaustive]
     Sizes = shunt_sizes {
-        /// That the caller lends to each execution.
+        /// The memory that the caller lends to each execution.
         workspace_bytes: usize,
-        /// That the plan allocates, for peers to touch.
+        /// The memory that the plan allocates, which peers read and write.
         peer_bytes: usize,
     }
 }
+
+impl Sizes {
+    /// Calls the `_query_sizes` function of an operation that takes a mesh.
+    pub(crate) fn on_mesh<S: Describe>(
+        settings: &S,
+        mesh: Option<&MeshDesc>,
+        query: unsafe extern "C" fn(*const S::Raw, *const sys::shunt_mesh_desc, *mut sys::shunt_sizes) -> i32,
+    ) -> Result<Self> {
+        let (ranks, mut arena) = (mesh.cloned().unwrap_or_else(MeshDesc::one_rank), Arena::default());
+        let raw = settings.describe(&ranks, &mut arena)?;
+        Self::query(|sizes| unsafe { query(&raw, &ranks.raw(), sizes) })
+    }
+}
+
+/// The `_plan` function of an operation that takes a mesh.
+type CreateOnMesh<Raw> =
+    unsafe extern "C" fn(*mut sys::shunt_context, *mut sys::shunt_mesh, *const Raw, *mut *mut sys::shunt_plan) -> i32;
 
 #[derive(Debug)]
 pub(crate) struct PlanState {
@@ -54,6 +72,21 @@ impl<'c, D: Clone> Plan<'c, D> {
     ) -> Result<Self> {
         let state = PlanState { handle: Handle::new(sys::shunt_plan_destroy, create)?, is_claimed: Cell::new(false) };
         Ok(Self { state, context, desc: desc.clone(), ranks })
+    }
+
+    /// `settings` is `desc`, or `desc` together with options.
+    pub(crate) fn create_on_mesh<S: Describe>(
+        context: &'c Context,
+        mesh: Option<&Mesh>,
+        desc: &D,
+        settings: &S,
+        create: CreateOnMesh<S::Raw>,
+    ) -> Result<Self> {
+        let (ranks, mut arena) = (mesh.map_or_else(|| Ok(MeshDesc::one_rank()), Mesh::desc)?, Arena::default());
+        let raw = settings.describe(&ranks, &mut arena)?;
+        let _turn = mesh.map(Mesh::take_turn);
+        let mesh = mesh.map_or(null_mut(), Mesh::as_raw);
+        Self::create(context, desc, ranks, |plan| unsafe { create(context.as_raw(), mesh, &raw, plan) })
     }
 
     pub fn desc(&self) -> &D {
@@ -107,25 +140,19 @@ impl<'c, D: Clone> Plan<'c, D> {
     }
 }
 
-/// Binds `$raw` to a description's C struct, and keeps what it points to alive for the rest of the block.
-macro_rules! bind_desc {
-    ($raw:ident = $desc:expr, $ranks:expr) => {
-        let mut arena = $crate::native::Arena::default();
-        let $raw = $crate::native::Describe::describe($desc, $ranks, &mut arena)?;
-    };
-}
-
 /// The constructor of a plan that involves no other rank.
 macro_rules! local_plan {
     ($desc:ident, $create:ident $(, $query_sizes:ident)?) => {
         pub fn new(context: &'c $crate::Context, desc: &$desc) -> Result<Self> {
             let ranks = $crate::MeshDesc::one_rank();
-            $crate::plan::bind_desc!(raw = desc, &ranks);
+            let mut arena = $crate::native::Arena::default();
+            let raw = $crate::native::Describe::describe(desc, &ranks, &mut arena)?;
             Self::create(context, desc, ranks, |plan| unsafe { sys::$create(context.as_raw(), &raw, plan) })
         }
 
         $(pub fn query_sizes(desc: &$desc) -> Result<$crate::Sizes> {
-            $crate::plan::bind_desc!(raw = desc, &$crate::MeshDesc::one_rank());
+            let mut arena = $crate::native::Arena::default();
+            let raw = $crate::native::Describe::describe(desc, &$crate::MeshDesc::one_rank(), &mut arena)?;
             $crate::Sizes::query(|sizes| unsafe { sys::$query_sizes(&raw, sizes) })
         })?
     };
@@ -136,19 +163,13 @@ macro_rules! mesh_plan {
     ($desc:ident, $create:ident, $query_sizes:ident) => {
         /// Collective. One rank needs no mesh.
         pub fn new(context: &'c $crate::Context, mesh: Option<&$crate::Mesh>, desc: &$desc) -> Result<Self> {
-            let ranks = mesh.map_or_else(|| Ok($crate::MeshDesc::one_rank()), $crate::Mesh::desc)?;
-            let _turn = mesh.map($crate::Mesh::take_turn);
-            let mesh = mesh.map_or(std::ptr::null_mut(), $crate::Mesh::as_raw);
-            $crate::plan::bind_desc!(raw = desc, &ranks);
-            Self::create(context, desc, ranks, |plan| unsafe { sys::$create(context.as_raw(), mesh, &raw, plan) })
+            Self::create_on_mesh(context, mesh, desc, desc, sys::$create)
         }
 
         pub fn query_sizes(desc: &$desc, mesh: Option<&$crate::MeshDesc>) -> Result<$crate::Sizes> {
-            let ranks = mesh.cloned().unwrap_or_else($crate::MeshDesc::one_rank);
-            $crate::plan::bind_desc!(raw = desc, &ranks);
-            $crate::Sizes::query(|sizes| unsafe { sys::$query_sizes(&raw, &ranks.raw(), sizes) })
+            $crate::Sizes::on_mesh(desc, mesh, sys::$query_sizes)
         }
     };
 }
 
-pub(crate) use {bind_desc, local_plan, mesh_plan};
+pub(crate) use {local_plan, mesh_plan};

@@ -10,7 +10,7 @@ use crate::error::{invalid, require, Result};
 use crate::native::Field;
 use crate::{DType, Element};
 
-/// Who can address some memory.
+/// Where memory lies, or where a context works. Every context can address `Anywhere`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Host,
@@ -27,7 +27,7 @@ pub struct View<'s> {
     row_stride: usize,
     expert_stride: usize,
     place: Option<Place>,
-    // Invariant, and so usable in one scope only: what one stream writes, no other can reach.
+    // `'s` is invariant, which ties a view to one scope. So no stream can reach what another one writes.
     scope: PhantomData<*mut Cell<&'s ()>>,
 }
 
@@ -96,7 +96,7 @@ impl<'s> View<'s> {
         self.bytes
     }
 
-    /// For arguments that may be of any floating-point type.
+    /// The element type of an argument that may be of any floating-point type.
     pub(crate) fn dtype(&self, name: &str) -> Result<DType> {
         let dtype = self.kind.dtype().or_else(|| self.place.is_none().then(DType::default));
         dtype.ok_or_else(|| invalid(format!("{name} holds {:?}; it must hold Bf16, F16 or f32", self.kind)))
@@ -120,7 +120,7 @@ impl<'s> ViewMut<'s> {
         Self::new(pointer, len, Place::Anywhere)
     }
 
-    /// For later work of the same queue to read.
+    /// Lets later work of the same queue read this memory.
     pub fn view(self) -> View<'s> {
         self.0
     }
@@ -140,7 +140,7 @@ impl<'s> From<ViewMut<'s>> for View<'s> {
     }
 }
 
-/// How far `count` things of `inner` elements reach when they start `stride` apart; 0 is dense.
+/// The elements spanned by `count` runs of `inner` elements that start `stride` apart. A stride of 0 means dense.
 pub(crate) fn reach(count: usize, stride: usize, inner: usize) -> usize {
     match (count, stride, inner) {
         (0, _, _) | (_, _, 0) => 0,
@@ -149,7 +149,7 @@ pub(crate) fn reach(count: usize, stride: usize, inner: usize) -> usize {
     }
 }
 
-/// A view that has passed its checks. One that was left out is null, which the library refuses where it must.
+/// A view that has passed its checks. An omitted one is null, and the library refuses it if it is required.
 pub(crate) struct Bound {
     pub pointer: *mut c_void,
     pub row_stride: i64,
@@ -157,6 +157,7 @@ pub(crate) struct Bound {
 }
 
 impl Place {
+    /// Checks that a context here can address `view`, and that it holds `experts` matrices of `kind`.
     pub(crate) fn stack(self, name: &str, view: View, kind: Kind, [experts, rows, width]: [usize; 3]) -> Result<Bound> {
         if let Some(place) = view.place {
             require(place == self || place == Place::Anywhere, || {
@@ -199,7 +200,7 @@ impl Place {
         Ok(bound.pointer.cast())
     }
 
-    /// All of a view, whatever it holds.
+    /// Checks a view of any element type, and returns its address and its size in bytes.
     pub(crate) fn bytes<'s>(
         self,
         name: &str,
@@ -210,7 +211,7 @@ impl Place {
         Ok((self.dense(name, view, Kind::Byte, [1, needed])?, view.bytes))
     }
 
-    /// The side of a copy, which may also be in host memory.
+    /// Checks the source or the destination of a copy, which may also be in host memory.
     pub(crate) fn copied(self, name: &str, view: View, needed: usize) -> Result<*mut c_void> {
         let place = if view.place == Some(Place::Host) { Place::Host } else { self };
         Ok(place.bytes(name, view, needed)?.0)

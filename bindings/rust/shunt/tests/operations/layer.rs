@@ -141,3 +141,14 @@ fn graph_replays_on_new_input() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_plan_takes_batch_invariant() -> Result<()> {
+    with_context(|context, _| {
+        let desc = MoeDesc { max_tokens: 4, ..Checkpoint::open(folder("qwen3_moe"))?.describe(0)? };
+        let options = MoeOptions::default().batch_invariant(true);
+        let moe = Moe::with_options(context, None, &desc, &options)?;
+        assert_eq!(moe.sizes()?, Moe::query_sizes_with_options(&desc, None, &options)?);
+        Ok(())
+    })
+}

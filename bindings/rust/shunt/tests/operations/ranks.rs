@@ -87,6 +87,9 @@ fn one_thread_connects_and_aborts() -> Result<()> {
     Mesh::connect_local(&local)?;
     unsafe { by_ticket[0].connect(&[by_ticket[0].export()?, by_ticket[1].export()?].concat()) }?;
     assert_eq!([local[1].desc()?.transport, by_ticket[0].desc()?.transport], [Transport::Peer; 2]);
+    let peer = local[0].peer(1)?;
+    assert_eq!((peer.transport, peer.fallback_reason.as_str()), (Transport::Peer, ""));
+    assert_eq!(local[0].peer(2).unwrap_err().kind(), ErrorKind::InvalidArgument);
     local[0].abort()?;
     assert_eq!(local[0].poll().unwrap_err().kind(), ErrorKind::Aborted);
     Ok(())

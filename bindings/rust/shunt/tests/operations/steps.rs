@@ -82,6 +82,24 @@ fn general_gemm() -> Result<()> {
 }
 
 #[test]
+fn format_info() {
+    let fp8 = Format::Fp8.info();
+    assert_eq!((fp8.name.as_str(), fp8.has_tensor_scale, fp8.activations), ("fp8", false, Format::Fp8));
+    let sizes = [fp8.code_bits, fp8.width_multiple, fp8.scale_bytes, fp8.block_width, fp8.weight_block_rows];
+    assert_eq!(sizes, [8, 16, 4, 128, 128]);
+}
+
+#[test]
+fn only_a_fallback_has_a_reason() -> Result<()> {
+    with_context(|chosen, _| {
+        assert_eq!(chosen.info().fallback_reason.is_empty(), chosen.info().backend == Backend::Cuda);
+        let asked = Context::new(&ContextDesc { backend: Backend::Cpu, ..Default::default() })?;
+        assert_eq!(asked.info().fallback_reason, "");
+        Ok(())
+    })
+}
+
+#[test]
 fn building_blocks() -> Result<()> {
     assert!(version() >= 10000 && device_count().is_ok());
     assert_eq!(RoleSplitDesc { hidden: 7168, block_size: 1024, n_trips: 0, flag: true }.query_thread(0)?.n_warps, 32);
