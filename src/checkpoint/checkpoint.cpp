@@ -28,9 +28,7 @@ std::string model_folder(const std::string& path) {
 }  // namespace
 
 Checkpoint::Checkpoint(const std::string& path)
-    : folder_(model_folder(path)),
-      config_(read_config(folder_ + "/config.json")),
-      listing_(folder_ + "/model.safetensors") {
+    : folder_(model_folder(path)), config_(read_config(folder_)), listing_(folder_ + "/model.safetensors") {
   if (exists(listing_)) {
     map(listing_);
     return;
@@ -60,11 +58,22 @@ void Checkpoint::read_index() {
   if (shard_of_.empty()) damaged(listing_, "weight_map is empty");
 }
 
+Checkpoint::Index::const_iterator Checkpoint::first_from(std::string_view tensor) const {
+  return std::ranges::lower_bound(shard_of_, tensor, {}, [](const auto& each) { return std::string_view(each.first); });
+}
+
 const std::string* Checkpoint::path_of(std::string_view tensor) const {
   if (!is_sharded()) return &listing_;
-  const auto found =
-      std::ranges::lower_bound(shard_of_, tensor, {}, [](const auto& each) { return std::string_view(each.first); });
+  const auto found = first_from(tensor);
   return found != shard_of_.end() && found->first == tensor ? found->second : nullptr;
+}
+
+std::vector<std::string_view> Checkpoint::names_starting(std::string_view prefix) const {
+  std::vector<std::string_view> names;
+  for (auto at = first_from(prefix); at != shard_of_.end() && at->first.starts_with(prefix); ++at) {
+    names.emplace_back(at->first);
+  }
+  return names;
 }
 
 MappedShard Checkpoint::map(const std::string& path) const {
@@ -86,12 +95,23 @@ bool TensorStore::has(std::string_view name) {
   return path != nullptr && (checkpoint_.is_sharded() || open(*path).header->has(name));
 }
 
-StoredTensor TensorStore::at(std::string_view name) {
+std::vector<std::string_view> TensorStore::names_starting(std::string_view prefix) {
+  if (checkpoint_.is_sharded()) return checkpoint_.names_starting(prefix);
+  return open(checkpoint_.listing()).header->names_starting(prefix);
+}
+
+const std::string& TensorStore::path_of(std::string_view name) {
   if (!has(name)) damaged(checkpoint_.listing(), "has no tensor named {}, which config.json calls for", name);
-  const std::string& path = *checkpoint_.path_of(name);
+  return *checkpoint_.path_of(name);
+}
+
+StoredTensor TensorStore::at(std::string_view name) {
+  const std::string& path = path_of(name);
   if (!shards_.contains(path) && !exists(path)) damaged(path, "is missing; this shard holds {}", name);
   const MappedShard& shard = open(path);
-  return shard.header->at(name, shard.file);
+  StoredTensor tensor = shard.header->at(name, shard.file);
+  read_.insert(tensor.name);
+  return tensor;
 }
 
 StoredTensor TensorStore::at(std::string_view name, const Shape& shape) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,18 +33,23 @@ class Checkpoint {
   bool is_sharded() const { return !shard_of_.empty(); }
   // The path of the only file that can hold `tensor`. Null if the index does not list it.
   const std::string* path_of(std::string_view tensor) const;
+  // Of the tensors that the index lists.
+  std::vector<std::string_view> names_starting(std::string_view prefix) const;
   // Parses the header only if no thread has done so since the file last changed.
   MappedShard map(const std::string& path) const;
 
  private:
+  using Index = std::vector<std::pair<std::string, const std::string*>>;
+
   void read_index();
+  Index::const_iterator first_from(std::string_view tensor) const;
 
   std::string folder_;
   ModelConfig config_;
   std::string listing_;
-  std::map<std::string, std::string, std::less<>> shard_paths_;       // by the shard's name
-  std::vector<std::pair<std::string, const std::string*>> shard_of_;  // each tensor and its shard's path, sorted
-  mutable std::mutex mutex_;                                          // guards `headers_`
+  std::map<std::string, std::string, std::less<>> shard_paths_;  // by the shard's name
+  Index shard_of_;                                               // each tensor and its shard's path, sorted
+  mutable std::mutex mutex_;                                     // guards `headers_`
   mutable std::map<std::string, std::shared_ptr<const Header>> headers_;
 };
 
@@ -53,16 +59,23 @@ class TensorStore {
  public:
   explicit TensorStore(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
 
+  // In a sharded checkpoint, these three ask the index and open no shard.
   bool has(std::string_view name);
+  std::vector<std::string_view> names_starting(std::string_view prefix);
+  const std::string& path_of(std::string_view name);
+
   StoredTensor at(std::string_view name);
   // `shape` is what the config implies.
   StoredTensor at(std::string_view name, const Shape& shape);
+  // Whether `at` has returned the tensor.
+  bool was_read(std::string_view name) const { return read_.contains(name); }
 
  private:
   const MappedShard& open(const std::string& path);
 
   const Checkpoint& checkpoint_;
   std::map<std::string, MappedShard> shards_;
+  std::set<std::string_view> read_;
 };
 
 }  // namespace shunt::checkpoint

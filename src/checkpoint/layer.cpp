@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "checkpoint/storages.h"
 #include "core/base/arguments.h"
 #include "core/base/partition.h"
 #include "core/formats/weight_conversion.h"
@@ -40,6 +41,21 @@ auto from_each(std::span<const StoredExpert> experts, const Pick& pick) {
   return picked;
 }
 
+// A layer has one format, and converting a matrix to it would change the model without the caller having asked.
+void check_same_format(const StoredExpert& expert, const StoredMatrix& first) {
+  for (const StoredMatrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
+    if (matrix->format.id == first.format.id || (matrix->is_lenient && first.is_lenient)) continue;
+    unsupported(*matrix->path,
+                "{} is {}, but {} is {}; a layer has one format, so ask for one (desc.has_format) to convert them",
+                matrix->name, matrix->format.name(), first.name, first.format.name());
+  }
+}
+
+// Such a tensor is copied whole, and gate and up become strided views of it.
+bool can_stay_interleaved(const StoredMatrix& both, Format format) {
+  return both.is_stored_as(format) && both.codes.is_dense() && format.weight_block_rows() == 1;
+}
+
 // The even or the odd rows of dense [2 * n, k] matrices.
 shunt_weights alternate_rows(shunt_weights both, int parity, int64_t n, int64_t k) {
   const Format format{both.format};
@@ -56,17 +72,25 @@ shunt_weights alternate_rows(shunt_weights both, int parity, int64_t n, int64_t 
 
 Layer::Layer(std::shared_ptr<Device> device, const Checkpoint& checkpoint, const shunt_layer_desc& desc)
     : device_(std::move(device)) {
-  check_enum(desc.format, SHUNT_FORMAT_NVFP4, "desc.format");
-  require(desc.has_format != 0 || desc.format == 0, "desc.format is {}, but desc.has_format is 0", desc.format);
+  check_enum(desc.format, kNumFormats - 1, "desc.format");
+  const Format asked{desc.format};
+  require(desc.has_format != 0 || desc.format == 0, "desc.format is {}, but desc.has_format is 0", asked.name());
   const std::vector<int32_t> ids = local_experts(desc, checkpoint.config().moe.num_experts);
 
   StoredLayer stored(checkpoint, desc.layer);
-  const StoredRouter router = stored.router();
-  const std::optional<StoredExpert> shared = stored.shared_experts();
+  const StoredRouter& router = stored.router();
+  const std::optional<StoredExpert>& shared = stored.shared_experts();
   std::vector<StoredExpert> experts;
   experts.reserve(ids.size());
   for (const int32_t id : ids) experts.push_back(stored.expert(id));
-  format_ = desc.has_format != 0 ? Format{desc.format} : stored.format();
+  if (desc.has_format != 0) {
+    format_ = asked;
+  } else {
+    const StoredMatrix first = stored.first_matrix();
+    format_ = first.format;
+    for (const StoredExpert& expert : experts) check_same_format(expert, first);
+    if (shared) check_same_format(*shared, first);
+  }
   check_widths(checkpoint.config(), format_);
 
   router_ = {.struct_size = sizeof router_,
@@ -102,7 +126,7 @@ const void* Layer::upload(const void* source, size_t bytes) {
   return destination;
 }
 
-// One after another, as F32. Null if they are empty.
+// Uploads the grids one after another, as F32. Returns null if they are empty.
 const float* Layer::upload_floats(const std::vector<Grid>& grids) {
   std::vector<float> all;
   for (const Grid& grid : grids) {
@@ -118,7 +142,7 @@ shunt_weights Layer::stack(const std::vector<StoredMatrix>& matrices, std::vecto
   std::byte* data = allocate(matrices.size() * each.data);
   std::byte* scales = allocate(matrices.size() * each.scales);
   auto* tensor_scales =
-      format_.id == SHUNT_FORMAT_NVFP4 ? reinterpret_cast<float*>(allocate(matrices.size() * sizeof(float))) : nullptr;
+      format_.has_tensor_scale() ? reinterpret_cast<float*>(allocate(matrices.size() * sizeof(float))) : nullptr;
   for (size_t slot = 0; slot < matrices.size(); ++slot) {
     transfers.push_back({matrices[slot], data + slot * each.data, scales + slot * each.scales,
                          tensor_scales != nullptr ? tensor_scales + slot : nullptr});
@@ -140,7 +164,7 @@ Layer::Matrices Layer::place(std::span<const StoredExpert> experts, std::vector<
 
   Matrices placed;
   const StoredExpert& first = experts[0];
-  if (first.interleaved && format_.id == SHUNT_FORMAT_MXFP4 && first.interleaved->is_stored_as(format_)) {
+  if (first.interleaved && can_stay_interleaved(*first.interleaved, format_)) {
     const shunt_weights both =
         stack(from_each(experts, [](const StoredExpert& expert) { return *expert.interleaved; }), transfers);
     placed.gate = alternate_rows(both, 0, first.gate.codes.rows, first.gate.codes.columns);

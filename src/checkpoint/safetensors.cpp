@@ -116,9 +116,21 @@ void Header::check_extents(size_t file_size) const {
   }
 }
 
+std::vector<Header::Entry>::const_iterator Header::first_from(std::string_view name) const {
+  return std::ranges::lower_bound(entries_, name, {}, [&](const Entry& entry) { return name_of(entry); });
+}
+
 const Header::Entry* Header::find(std::string_view name) const {
-  const auto found = std::ranges::lower_bound(entries_, name, {}, [&](const Entry& entry) { return name_of(entry); });
+  const auto found = first_from(name);
   return found != entries_.end() && name_of(*found) == name ? &*found : nullptr;
+}
+
+std::vector<std::string_view> Header::names_starting(std::string_view prefix) const {
+  std::vector<std::string_view> names;
+  for (auto at = first_from(prefix); at != entries_.end() && name_of(*at).starts_with(prefix); ++at) {
+    names.push_back(name_of(*at));
+  }
+  return names;
 }
 
 StoredTensor Header::at(std::string_view name, const MappedFile& file) const {

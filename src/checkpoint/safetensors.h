@@ -41,6 +41,7 @@ class Header {
 
   bool describes(const MappedFile& file) const { return file.version() == version_; }
   bool has(std::string_view name) const { return find(name) != nullptr; }
+  std::vector<std::string_view> names_starting(std::string_view prefix) const;
   // `file` is a mapping that this header describes.
   StoredTensor at(std::string_view name, const MappedFile& file) const;
 
@@ -59,6 +60,7 @@ class Header {
   void add(std::string_view name, const Json& description);
   void check_extents(size_t file_size) const;
   std::string_view name_of(const Entry& entry) const { return {&text_[entry.name_start], entry.name_size}; }
+  std::vector<Entry>::const_iterator first_from(std::string_view name) const;
   const Entry* find(std::string_view name) const;
 
   std::string path_;

@@ -15,23 +15,24 @@ namespace shunt::checkpoint {
 namespace {
 
 constexpr int64_t kPieceElements = int64_t{4} << 20;
-constexpr int64_t kMaxThreads = 8;  // enough to saturate a disk, and several ranks may be loading at once
+constexpr int64_t kMaxThreads = 8;  // that many saturate a disk, and several ranks may be loading at once
 
 int64_t code_bytes(Format format, const Transfer& piece) {
   return piece.source.codes.rows * format.code_bytes(piece.source.codes.columns);
 }
 
-// Bands of whole scale blocks. NVFP4's tensor scale needs the whole matrix at once.
+// Each piece is a band of whole scale blocks. Finding a new tensor scale takes the whole matrix at once.
 std::vector<Transfer> cut_into_pieces(Format format, std::span<const Transfer> transfers) {
   std::vector<Transfer> pieces;
   for (const Transfer& whole : transfers) {
     const int64_t n = whole.source.codes.rows;
     const int64_t k = whole.source.codes.columns;
-    const int64_t band = whole.tensor_scale != nullptr ? n : round_up(ceil_div(kPieceElements, k), kFp8Block);
+    const bool stays_whole = format.has_tensor_scale() && !whole.source.is_stored_as(format);
+    const int64_t band = stays_whole ? n : round_up(ceil_div(kPieceElements, k), kFp8Block);
     for (int64_t row = 0; row < n; row += band) {
       const int64_t scale_bytes = row / format.weight_block_rows() * format.blocks(k) * format.scale_bytes();
       pieces.push_back({whole.source.select_rows(row, smaller(band, n - row)), whole.data + row * format.code_bytes(k),
-                        whole.scales + scale_bytes, whole.tensor_scale});
+                        whole.scales + scale_bytes, row == 0 ? whole.tensor_scale : nullptr});
     }
   }
   return pieces;
@@ -40,24 +41,28 @@ std::vector<Transfer> cut_into_pieces(Format format, std::span<const Transfer> t
 void move_piece(Device& device, Format format, const Transfer& piece, std::vector<std::byte>& scratch) {
   const StoredMatrix& source = piece.source;
   const WeightBytes bytes = weight_bytes(format, source.codes.rows, source.codes.columns);
-  if (source.is_stored_as(format)) {
-    device.upload(piece.data, source.codes.data, bytes.data);
-    if (format.id == SHUNT_FORMAT_FP8) {
-      device.upload(piece.scales, source.scales.to_floats().data(), bytes.scales);
-    } else if (format.has_scales()) {
-      device.upload(piece.scales, source.scales.data, bytes.scales);
-    }
+  const bool is_copied = source.is_stored_as(format);
+  const bool goes_directly = is_copied && source.codes.is_dense();  // from the mapped file to the device
+  const size_t staged_code_bytes = goes_directly ? 0 : bytes.data;
+  scratch.resize(staged_code_bytes + bytes.scales);
+  std::byte* codes = scratch.data();
+  std::byte* scales = codes + staged_code_bytes;
+
+  float tensor_scale = source.tensor_scale();
+  if (is_copied) {
+    if (!goes_directly) source.codes.copy_to(codes);
+    source.copy_scales_to(scales);
   } else {
-    scratch.resize(bytes.data + bytes.scales);
-    std::byte* scales = scratch.data() + bytes.data;
-    const float tensor_scale =
-        convert_weights([&](int64_t row, std::span<float> values) { source.read_row(row, values); }, source.codes.rows,
-                        source.codes.columns, format, scratch.data(), scales);
-    device.upload(piece.data, scratch.data(), bytes.data);
-    if (format.has_scales()) device.upload(piece.scales, scales, bytes.scales);
-    if (piece.tensor_scale != nullptr) device.upload(piece.tensor_scale, &tensor_scale, sizeof tensor_scale);
+    tensor_scale = convert_weights([&](int64_t row, std::span<float> values) { source.read_row(row, values); },
+                                   source.codes.rows, source.codes.columns, format, codes, scales);
   }
-  drop_pages(source.codes.extent().data(), source.codes.extent().size());
+  device.upload(piece.data, goes_directly ? source.codes.data : codes, bytes.data);
+  if (format.has_scales()) device.upload(piece.scales, scales, bytes.scales);
+  if (piece.tensor_scale != nullptr) device.upload(piece.tensor_scale, &tensor_scale, sizeof tensor_scale);
+
+  for (const Grid& grid : {source.codes, source.scales}) {
+    if (grid.data != nullptr) drop_pages(grid.extent().data(), grid.extent().size());
+  }
 }
 
 }  // namespace

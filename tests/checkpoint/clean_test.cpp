@@ -8,39 +8,6 @@
 namespace shunt::test {
 namespace {
 
-const std::string kMlp = "model.layers.0.mlp.";
-
-Table result_of(const std::string& sample, const std::string& folder) {
-  return run_checkpoint(SHUNT_BACKEND_CPU, folder, sample_tensor(sample, "input").table().slice(0, 12), 2);
-}
-
-void expect_same(const std::string& sample, const std::function<void(const Folder&)>& change,
-                 const std::string& inside = ".") {
-  const Folder folder(sample);
-  change(folder);
-  EXPECT_TRUE(is_equal(result_of(sample, folder.path(inside)), result_of(sample, sample_folder(sample)))) << sample;
-}
-
-SavedTensors renamed(const SavedTensors& tensors, const std::string& from, const std::string& to) {
-  SavedTensors result;
-  for (const auto& [name, tensor] : tensors) result[replace_all(name, from, to)] = tensor;
-  return result;
-}
-
-// Moves the 8 experts' `parts` into one tensor [experts, rows of all parts, columns].
-void stack(SavedTensors& tensors, const std::string& name, const std::vector<std::string>& parts) {
-  SavedTensor& stacked = tensors[kMlp + "experts." + name];
-  for (int expert = 0; expert < 8; ++expert) {
-    const std::string module = kMlp + "experts." + std::to_string(expert) + ".";
-    for (const std::string& part : parts) {
-      const SavedTensor matrix = tensors.extract(module + part).mapped();
-      stacked.type = matrix.type;
-      stacked.shape = {8, std::ssize(parts) * matrix.shape[0], matrix.shape[1]};
-      stacked.bytes.insert(stacked.bytes.end(), matrix.bytes.begin(), matrix.bytes.end());
-    }
-  }
-}
-
 TEST(CleanCheckpoint, MayBeSharded) {
   for (const Sample& sample : samples()) expect_same(sample.name, [](const Folder& folder) { folder.shard(7); });
 }
@@ -192,14 +159,14 @@ TEST(CleanCheckpoint, MayLackTheModelPrefix) {
 TEST(CleanCheckpoint, MayHaveFusedExperts) {
   expect_same("deepseek_v3", [](const Folder& folder) {
     SavedTensors tensors = folder.tensors();
-    stack(tensors, "gate_up_proj", {"gate_proj.weight", "up_proj.weight"});
-    stack(tensors, "down_proj", {"down_proj.weight"});
+    stack_experts(tensors, "gate_up_proj", {"gate_proj.weight", "up_proj.weight"});
+    stack_experts(tensors, "down_proj", {"down_proj.weight"});
     folder.save(tensors);
   });
   expect_same("mixtral", [](const Folder& folder) {
     SavedTensors tensors = renamed(folder.tensors(), "block_sparse_moe", "mlp");
-    stack(tensors, "gate_up_proj", {"w1.weight", "w3.weight"});
-    stack(tensors, "down_proj", {"w2.weight"});
+    stack_experts(tensors, "gate_up_proj", {"w1.weight", "w3.weight"});
+    stack_experts(tensors, "down_proj", {"w2.weight"});
     folder.save(tensors);
   });
   expect_same("granitemoe", [](const Folder& folder) {
@@ -223,8 +190,8 @@ TEST(CleanCheckpoint, MayHaveFusedFp8Experts) {
   folder.save(tensors);
   const Table apart = result_of("qwen3_moe_fp8", folder.path());
   for (const std::string suffix : {"", "_scale_inv"}) {
-    stack(tensors, "gate_up_proj" + suffix, {"gate_proj.weight" + suffix, "up_proj.weight" + suffix});
-    stack(tensors, "down_proj" + suffix, {"down_proj.weight" + suffix});
+    stack_experts(tensors, "gate_up_proj" + suffix, {"gate_proj.weight" + suffix, "up_proj.weight" + suffix});
+    stack_experts(tensors, "down_proj" + suffix, {"down_proj.weight" + suffix});
   }
   folder.save(tensors);
   EXPECT_TRUE(is_equal(result_of("qwen3_moe_fp8", folder.path()), apart));

@@ -173,7 +173,8 @@ TEST(DamagedCheckpoint, DenseModelOrLayer) {
 }
 
 TEST(DamagedCheckpoint, UnsupportedModel) {
-  expect_key_refused("qwen3_moe", "model_type", "\"qwen2_moe\"", kUnsupported, "\"qwen2_moe\", which is not supported");
+  expect_key_refused("qwen3_moe", "model_type", "\"phimoe\"", kUnsupported,
+                     "\"phimoe\", which is not supported; the supported types are qwen3_moe, ");
   expect_key_refused("mixtral", "hidden_act", "\"relu\"", kUnsupported, "hidden_act is \"relu\"");
   expect_key_refused("deepseek_v3", "scoring_func", "\"softmax\"", kUnsupported, "scoring_func is \"softmax\"");
   expect_key_refused("gpt_oss", "swiglu_alpha", "1.0", kUnsupported, "swiglu_alpha is 1");
@@ -186,7 +187,13 @@ TEST(DamagedCheckpoint, UnsupportedQuantisation) {
   refused(R"({"quant_method": "gptq", "bits": 4})", "quant_method is gptq");
   refused(R"({"load_in_4bit": true})", "quant_method is missing");
   refused(R"({"quant_method": "fp8", "weight_block_size": [64, 64]})", "weight_block_size is [64, 64]");
-  refused(R"({"quant_method": "fp8", "weight_block_size": null})", "FP8 needs [128, 128]");
+  refused(R"({"quant_method": "bitsandbytes"})", "quant_method is bitsandbytes");
+  refused(R"({"quant_method": "fp8", "scale_fmt": "ue4m3"})", "scale_fmt is \"ue4m3\"");
+  refused(R"({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"})", "quant_algo is \"W4A8_AWQ\"");
+  refused(R"({"quant_method": "compressed-tensors", "transform_config": {"config_groups": {}}})", "transform_config");
+  refused(
+      R"({"quant_method": "compressed-tensors", "config_groups": {"a": {"weights": {"block_structure": [96, 96]}}}})",
+      "block_structure is [96, 96]");
   expect_tensors_refused(
       "qwen3_moe_fp8", [](SavedTensors& all) { all[kLastUp].type = "F8_E5M2"; }, kUnsupported, "is F8_E5M2");
   expect_tensors_refused(

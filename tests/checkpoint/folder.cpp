@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
+constexpr std::string_view kNested = "text_config.";
 constexpr std::array kTypes = {"BF16", "F16", "F32"};
 
 std::string with_parents(const std::string& path) {
@@ -35,6 +36,19 @@ Table SavedTensor::table() const {
 }
 
 SavedTensor SavedTensor::as(shunt_dtype dtype) const { return saved(table(), dtype, shape); }
+
+SavedTensor SavedTensor::transposed() const {
+  const int64_t rows = shape[1];
+  const int64_t columns = shape[2];
+  const int64_t size = std::ssize(bytes) / (shape[0] * rows * columns);
+  SavedTensor result{type, {shape[0], columns, rows}, bytes};
+  for (int64_t at = 0; at < shape[0] * rows * columns; ++at) {
+    const int64_t within = at % (rows * columns);
+    const int64_t to = at - within + within % columns * rows + within / columns;
+    std::memcpy(&result.bytes[to * size], &bytes[at * size], size);
+  }
+  return result;
+}
 
 SavedTensor saved(const Table& values, shunt_dtype dtype, const std::vector<int64_t>& shape) {
   return {kTypes[dtype], shape.empty() ? std::vector{values.rows, values.columns} : shape, to_bytes(values, dtype)};
@@ -91,11 +105,32 @@ std::string replace_all(std::string text, const std::string& from, const std::st
   return text;
 }
 
+SavedTensors renamed(const SavedTensors& tensors, const std::string& from, const std::string& to) {
+  SavedTensors result;
+  for (const auto& [name, tensor] : tensors) result[replace_all(name, from, to)] = tensor;
+  return result;
+}
+
+void stack_experts(SavedTensors& tensors, const std::string& name, const std::vector<std::string>& parts) {
+  const std::string experts = "model.layers.0.mlp.experts.";
+  SavedTensor& stacked = tensors[experts + name];
+  for (int64_t expert = 0; tensors.contains(experts + std::to_string(expert) + "." + parts[0]); ++expert) {
+    for (const std::string& part : parts) {
+      const SavedTensor matrix = tensors.extract(experts + std::to_string(expert) + "." + part).mapped();
+      stacked.type = matrix.type;
+      stacked.shape = {expert + 1, std::ssize(parts) * matrix.shape[0], matrix.shape[1]};
+      stacked.bytes.insert(stacked.bytes.end(), matrix.bytes.begin(), matrix.bytes.end());
+    }
+  }
+}
+
 Folder::Folder(const std::string& sample) : path_(fs::canonical(fs::temp_directory_path()) / "shunt-test-XXXXXX") {
   if (::mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
   if (sample.empty()) return;
-  for (const char* name : {"config.json", "model.safetensors"})
-    write(name, read_file(sample_folder(sample) + "/" + name));
+  for (const char* name : {"config.json", "hf_quant_config.json", "model.safetensors"}) {
+    const std::string source = sample_folder(sample) + "/" + name;
+    if (fs::exists(source)) write(name, read_file(source));
+  }
 }
 
 Folder::~Folder() {
@@ -133,8 +168,11 @@ void Folder::replace(const std::string& name, const std::string& from, const std
 
 void Folder::configure(const std::string& key, const std::string& value) const {
   json config = json::parse(read("config.json"));
-  config.erase(key);
-  if (!value.empty()) config[key] = "@";
+  const bool is_nested = key.starts_with(kNested);
+  json& object = is_nested ? config["text_config"] : config;
+  const std::string name = key.substr(is_nested ? kNested.size() : 0);
+  object.erase(name);
+  if (!value.empty()) object[name] = "@";
   write("config.json", replace_all(config.dump(2), "\"@\"", value));
 }
 

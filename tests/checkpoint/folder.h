@@ -18,6 +18,8 @@ struct SavedTensor {
   // Of a BF16, F16 or F32 tensor, whose last dimension gives the columns.
   Table table() const;
   SavedTensor as(shunt_dtype dtype) const;
+  // Swaps the last two of three dimensions.
+  SavedTensor transposed() const;
 };
 
 using SavedTensors = std::map<std::string, SavedTensor>;
@@ -33,8 +35,11 @@ SavedTensors read_tensors(const std::string& path);
 std::string serialize(const SavedTensors& tensors, int misalignment = 0);
 std::string with_header(const std::string& header, const std::string& data = {});
 std::string replace_all(std::string text, const std::string& from, const std::string& to);
+SavedTensors renamed(const SavedTensors& tensors, const std::string& from, const std::string& to);
+// Moves the `parts` of every expert in model.layers.0.mlp into one tensor [experts, rows of all parts, columns].
+void stack_experts(SavedTensors& tensors, const std::string& name, const std::vector<std::string>& parts);
 
-// Removed with all that it holds. Names are relative to it.
+// The folder is removed with all that it holds. Names are relative to it.
 class Folder {
  public:
   // With `sample`, it starts as a copy of that one's config and weights.
@@ -55,7 +60,8 @@ class Folder {
   void remove(const std::string& name) const;
   void replace(const std::string& name, const std::string& from, const std::string& to) const;
 
-  // Sets a key of config.json to `value`, which need not be valid JSON. Empty removes the key.
+  // Sets a key of config.json to `value`, which need not be valid JSON. An empty value removes the key. The key may
+  // start with "text_config.".
   void configure(const std::string& key, const std::string& value) const;
   SavedTensors tensors() const { return read_tensors(path("model.safetensors")); }
   void save(const SavedTensors& tensors) const { write("model.safetensors", serialize(tensors)); }

@@ -67,11 +67,14 @@ bool load(const shunt_checkpoint* checkpoint, shunt_format format) {
     desc.struct_size = sizeof desc;
     desc.layer = info.first_moe_layer;
     shunt_layer* layer = nullptr;
-    const bool is_loaded = is_ok(shunt_layer_load(context, checkpoint, &desc, &layer));
+    const bool succeeded = is_ok(shunt_layer_load(context, checkpoint, &desc, &layer));
     shunt_layer_destroy(layer);
-    return is_loaded;
+    return succeeded;
   };
-  if (loads({}) != is_described) std::abort();
+  // Describing and loading agree, except that loading may refuse to convert a matrix unasked.
+  const bool is_loaded = loads({});
+  const bool is_mixed = !is_loaded && std::string_view(shunt_last_error()).find("has_format") != std::string_view::npos;
+  if (is_loaded != is_described && !is_mixed) std::abort();
   loads({.rank = 1, .num_ranks = 2, .has_format = 1, .format = format});
   shunt_context_destroy(context);
   return is_described;

@@ -5,25 +5,31 @@
 namespace shunt::test {
 namespace {
 
+void expect_known_answer(shunt_backend backend, const Sample& sample, int ranks,
+                         std::optional<shunt_format> format = {}) {
+  const Table result =
+      run_checkpoint(backend, sample_folder(sample.name), sample_tensor(sample.name, "input").table(), ranks, format);
+  EXPECT_TRUE(tokens_are_close(result, sample_tensor(sample.name, "expected").table(), sample.tolerance))
+      << "on " << ranks << " ranks";
+}
+
 BACKEND_CASES(CheckpointRanks, MatchTransformers, samples()) {
-  const Table input = sample_tensor(param.name, "input").table();
-  const Table expected = sample_tensor(param.name, "expected").table();
-  for (const int ranks : {1, 2, 3, 8}) {
-    EXPECT_TRUE(
-        tokens_are_close(run_checkpoint(backend, sample_folder(param.name), input, ranks), expected, param.tolerance))
-        << "on " << ranks << " ranks";
-  }
+  for (const int ranks : {1, 2, 3, 8}) expect_known_answer(backend, param, ranks);
+}
+
+BACKEND_CASES(CheckpointRanks, MatchEachFamily, family_samples()) {
+  for (const int ranks : {1, 3, 8}) expect_known_answer(backend, param, ranks);
+}
+
+BACKEND_CASES(CheckpointRanks, MatchEachStorage, storage_samples()) {
+  for (const int ranks : {1, 3, 8}) expect_known_answer(backend, param, ranks);
+  expect_known_answer(backend, {param.name, kBf16Tolerance}, 1, SHUNT_FORMAT_BF16);
 }
 
 BACKEND_CASES(Checkpoint, MatchesTransformersInOtherFormats, samples()) {
-  const Table input = sample_tensor(param.name, "input").table();
-  const Table expected = sample_tensor(param.name, "expected").table();
-  const auto run_as = [&](shunt_format format) {
-    return run_checkpoint(backend, sample_folder(param.name), input, 3, format);
-  };
-  EXPECT_TRUE(tokens_are_close(run_as(SHUNT_FORMAT_BF16), expected, kBf16Tolerance));
-  EXPECT_TRUE(tokens_are_close(run_as(SHUNT_FORMAT_FP8), expected, kFp8Tolerance));
-  EXPECT_TRUE(tokens_are_close(run_as(SHUNT_FORMAT_MXFP8), expected, kFp8Tolerance));
+  expect_known_answer(backend, {param.name, kBf16Tolerance}, 3, SHUNT_FORMAT_BF16);
+  expect_known_answer(backend, {param.name, kFp8Tolerance}, 3, SHUNT_FORMAT_FP8);
+  expect_known_answer(backend, {param.name, kFp8Tolerance}, 3, SHUNT_FORMAT_MXFP8);
 }
 
 BACKEND_TEST(CheckpointRanks, MayOutnumberTheExperts) {

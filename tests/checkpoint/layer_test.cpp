@@ -15,13 +15,6 @@ namespace {
 
 const std::string kExperts = "model.layers.0.mlp.experts.";
 
-Bytes download(const Rank& rank, const void* source, size_t offset, size_t bytes) {
-  Bytes values(bytes);
-  if (bytes > 0) rank.copy(values.data(), static_cast<const uint8_t*>(source) + offset, bytes);
-  rank.synchronize();
-  return values;
-}
-
 // Slot `slot` of `loaded` must be what shunt_weights_convert makes of `stored`.
 void expect_converted(const Rank& rank, const shunt_weights& loaded, int slot, const SavedTensor& stored) {
   const int64_t n = stored.shape[0];

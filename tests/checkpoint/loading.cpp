@@ -3,6 +3,7 @@
 #include <cmath>
 #include <deque>
 
+#include "support/compare.h"
 #include "support/device_array.h"
 
 namespace shunt::test {
@@ -14,10 +15,34 @@ std::vector<Sample> samples() {
           {"gpt_oss"},    {"gpt_oss_mxfp4"}};
 }
 
+std::vector<Sample> family_samples() {
+  return {{"deepseek_v32"},  {"ernie4_5_moe"},     {"glm4_moe"},      {"glm4_moe_lite"}, {"glm5_next"},
+          {"glm_moe_dsa"},   {"granitemoehybrid"}, {"hy_v3"},         {"laguna"},        {"lfm2_moe"},
+          {"mimo_v2_flash"}, {"minimax_m2"},       {"minimax_m3_vl"}, {"mistral4"},      {"qwen3_vl_moe"}};
+}
+
+std::vector<Sample> storage_samples() {
+  return {{"glm_moe_dsa_fp8", kFp8Tolerance},
+          {"minimax_m2_fp8", kFp8Tolerance},
+          {"minimax_m3_vl_mxfp8"},
+          {"qwen3_moe_ct_fp8_block", kFp8Tolerance},
+          {"qwen3_moe_ct_fp8_tensor", kFp8Tolerance},
+          {"qwen3_moe_ct_mxfp4"},
+          {"qwen3_moe_ct_nvfp4"},
+          {"qwen3_moe_modelopt_fp8", kFp8Tolerance},
+          {"qwen3_moe_modelopt_nvfp4"}};
+}
+
 Checkpoint open_checkpoint(const std::string& folder) {
   shunt_checkpoint* checkpoint = nullptr;
   REQUIRE_OK(shunt_checkpoint_open(folder.c_str(), &checkpoint));
   return Checkpoint(checkpoint);
+}
+
+int first_moe_layer(const std::string& folder) {
+  auto info = sized<shunt_checkpoint_info>();
+  REQUIRE_OK(shunt_checkpoint_get_info(open_checkpoint(folder).get(), &info));
+  return info.first_moe_layer;
 }
 
 shunt_moe_desc describe(const std::string& folder, int layer) {
@@ -37,6 +62,13 @@ const shunt_moe_weights& weights_of(const LoadedLayer& layer) {
   const shunt_moe_weights* weights = nullptr;
   REQUIRE_OK(shunt_layer_get_weights(layer.get(), &weights));
   return *weights;
+}
+
+Bytes download(const Rank& rank, const void* source, size_t offset, size_t bytes) {
+  Bytes values(bytes);
+  if (bytes > 0) rank.copy(values.data(), static_cast<const uint8_t*>(source) + offset, bytes);
+  rank.synchronize();
+  return values;
 }
 
 shunt_status try_loading(const std::string& folder, int layer) {
@@ -60,8 +92,10 @@ SavedTensor sample_tensor(const std::string& sample, const std::string& file) {
 }
 
 Table run_checkpoint(shunt_backend backend, const std::string& folder, const Table& tokens, int num_ranks,
-                     std::optional<shunt_format> format) {
-  shunt_moe_desc desc = describe(folder);
+                     std::optional<shunt_format> format, std::optional<int> layer) {
+  if (!layer) layer = first_moe_layer(folder);
+  const Checkpoint checkpoint = open_checkpoint(folder);
+  shunt_moe_desc desc = describe(folder, *layer);
   desc.max_tokens = tokens.rows;
   desc.format = format.value_or(desc.format);
 
@@ -78,9 +112,12 @@ Table run_checkpoint(shunt_backend backend, const std::string& folder, const Tab
   for (const Rank& rank : ranks) {
     const int64_t first = tokens.rows * rank.index() / num_ranks;
     const Table own = tokens.slice(first, tokens.rows * (rank.index() + 1) / num_ranks - first);
-    const shunt_layer_desc load{
-        .rank = rank.index(), .num_ranks = num_ranks, .has_format = format ? 1 : 0, .format = format.value_or(0)};
-    parts.push_back({load_layer(rank, open_checkpoint(folder), load), own, DeviceMatrix(rank, own, desc.dtype),
+    const shunt_layer_desc load{.layer = *layer,
+                                .rank = rank.index(),
+                                .num_ranks = num_ranks,
+                                .has_format = format ? 1 : 0,
+                                .format = format.value_or(0)};
+    parts.push_back({load_layer(rank, checkpoint, load), own, DeviceMatrix(rank, own, desc.dtype),
                      DeviceMatrix(rank, own.rows, own.columns, desc.dtype),
                      DeviceArray(rank, plans.emplace_back(rank, shunt_moe_plan, desc).sizes().workspace_bytes)});
   }
@@ -98,6 +135,17 @@ Table run_checkpoint(shunt_backend backend, const std::string& folder, const Tab
   Table output(0, tokens.columns);
   for (const Part& part : parts) output.append(part.output.read());
   return output;
+}
+
+Table result_of(const std::string& sample, const std::string& folder, std::optional<int> layer) {
+  return run_checkpoint(SHUNT_BACKEND_CPU, folder, sample_tensor(sample, "input").table().slice(0, 12), 2, {}, layer);
+}
+
+void expect_same(const std::string& sample, const std::function<void(const Folder&)>& change,
+                 const std::string& inside) {
+  const Folder folder(sample);
+  change(folder);
+  EXPECT_TRUE(is_equal(result_of(sample, folder.path(inside)), result_of(sample, sample_folder(sample)))) << sample;
 }
 
 testing::AssertionResult tokens_are_close(const Table& got, const Table& expected, double tolerance) {

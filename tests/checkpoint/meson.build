@@ -3,12 +3,14 @@ test_sources += files(
   'clean_test.cpp',
   'corpus_test.cpp',
   'damaged_test.cpp',
+  'families_test.cpp',
   'folder.cpp',
   'fuzz_reader.cpp',
   'known_answers_test.cpp',
   'layer_test.cpp',
   'loading.cpp',
   'message_test.cpp',
+  'storages_test.cpp',
   'tensor_test.cpp',
 )
 
