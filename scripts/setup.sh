@@ -11,9 +11,11 @@ PATH=$toolchain/bin:$PATH
 
 # Meson compiles through ccache where it finds it. Every build folder lies directly in the checkout, so that commands
 # name the sources by the same relative paths, and all folders and checkouts share their objects.
-export CCACHE_NOHASHDIR=1
-# ccache would otherwise compare the output of "nvcc -E", which leaves out the code that only the host compiles.
-export CCACHE_DEPEND=1
+# Python sets LC_CTYPE for its children, so the locale must not count either.
+export CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=locale
+# ccache would otherwise compare the output of "nvcc -E", which leaves out the code that only the host compiles. The
+# namespace keeps out objects that were cached that way.
+export CCACHE_DEPEND=1 CCACHE_NAMESPACE=shunt
 
 missing_packages=()
 
