@@ -16,7 +16,8 @@
 
 namespace shunt::checkpoint {
 
-// NOLINTBEGIN(readability-identifier-naming): RapidJSON names these functions.
+// RapidJSON names these functions, and calls them on the type that it is given.
+// NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 
 // RapidJSON never checks what malloc returns, so its memory comes from operator new, which throws.
 struct JsonAllocator {
@@ -50,7 +51,7 @@ class Json::Document : public rapidjson::GenericDocument<rapidjson::UTF8<>, Node
   int depth_ = 0;
 };
 
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming,bugprone-derived-method-shadowing-base-method)
 
 namespace {
 
