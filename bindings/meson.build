@@ -28,6 +28,11 @@ subdir('python')
 subdir('rust')
 subdir('tests')
 
+if has_tests
+  two_ranks = executable('two_ranks', '../examples/two_ranks.c', dependencies: shunt_client_dep)
+  test('c-two-ranks', two_ranks, suite: 'bindings', timeout: 120)
+endif
+
 alias_target('installables', installables)
 
 foreach name, is_missing : {

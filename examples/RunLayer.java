@@ -7,9 +7,7 @@ public final class RunLayer {
     try (Context context = new Context(); // a Hopper GPU if there is one, else the CPU
         Checkpoint checkpoint = new Checkpoint(Path.of(arguments[0]))) {
       int index = checkpoint.info().firstMoeLayer();
-      Moe.Desc desc = checkpoint.describe(index);
-      desc.maxTokens = 4;
-      desc.dtype = DType.F32;
+      Moe.Desc desc = checkpoint.describe(index).maxTokens(4).dtype(DType.F32);
       float[] tokens = new float[4 * (int) desc.hidden];
       for (int i = 0; i < tokens.length; ++i) tokens[i] = i % 17 / 8f - 1;
 

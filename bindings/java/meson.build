@@ -33,6 +33,7 @@ java_sources = files(
   'src/module-info.java',
   'src/shunt/AllGather.java',
   'src/shunt/Backend.java',
+  'src/shunt/Bf16.java',
   'src/shunt/Buffer.java',
   'src/shunt/Call.java',
   'src/shunt/Checkpoint.java',
@@ -41,6 +42,7 @@ java_sources = files(
   'src/shunt/Context.java',
   'src/shunt/DType.java',
   'src/shunt/Dispatch.java',
+  'src/shunt/ElementType.java',
   'src/shunt/Event.java',
   'src/shunt/Fields.java',
   'src/shunt/Format.java',
@@ -68,6 +70,7 @@ java_sources = files(
   'src/shunt/Scheduler.java',
   'src/shunt/Shunt.java',
   'src/shunt/ShuntException.java',
+  'src/shunt/SourceArray.java',
   'src/shunt/Stream.java',
   'src/shunt/Toggle.java',
   'src/shunt/Weights.java',
@@ -92,16 +95,31 @@ shunt_jar = custom_target(
   install_dir: get_option('datadir') / 'java',
   install_tag: 'java',
 )
-installables += shunt_jar
+reference_jars = custom_target(
+  input: java_wrapper,
+  output: ['shunt-sources.jar', 'shunt-javadoc.jar'],
+  command: [files('build-reference-jars'), jdk, '@OUTPUT@', java_generated],
+  depend_files: java_sources,
+  install: true,
+  install_dir: get_option('datadir') / 'java',
+  install_tag: 'java',
+)
+installables += [shunt_jar, reference_jars]
 
 if has_tests
-  test('java', find_program('tests/run'), args: [jdk, shunt_jar, checkpoints], suite: 'bindings', timeout: 600)
-  java = find_program(jdk / 'java')
   test(
-    'java-frozen-client',
-    java,
-    args: ['-cp', shunt_jar, frozen_clients / 'Client.java', checkpoints / 'qwen3_moe'],
+    'java',
+    find_program('tests/run'),
+    args: [jdk, shunt_jar, checkpoints],
+    depends: reference_jars,
     suite: 'bindings',
-    timeout: 300,
+    timeout: 600,
   )
+  java = find_program(jdk / 'java')
+  foreach name, program : {
+    'java-frozen-client': [frozen_clients / 'Client.java', checkpoints / 'qwen3_moe'],
+    'java-two-ranks': files('../../examples/TwoRanks.java'),
+  }
+    test(name, java, args: ['-cp', shunt_jar, program], suite: 'bindings', timeout: 300)
+  endforeach
 endif

@@ -12,12 +12,6 @@ cargo_environment = {
 test('rust', find_program('run-tests'), env: cargo_environment, depends: libshunt, suite: 'bindings', timeout: 900)
 
 cargo_run = ['run', '--offline', '--locked', '--manifest-path', files('shunt/Cargo.toml'), '--example']
-test(
-  'rust-frozen-client',
-  cargo,
-  args: [cargo_run, 'frozen', checkpoints / 'qwen3_moe'],
-  env: cargo_environment,
-  depends: libshunt,
-  suite: 'bindings',
-  timeout: 900,
-)
+foreach name, example : {'rust-frozen-client': ['frozen', checkpoints / 'qwen3_moe'], 'rust-two-ranks': 'two_ranks'}
+  test(name, cargo, args: [cargo_run, example], env: cargo_environment, depends: libshunt, suite: 'bindings', timeout: 900)
+endforeach

@@ -6,7 +6,8 @@ public final class Main {
   private Main() {}
 
   public static void main(String[] arguments) {
-    Result result = JUnitCore.runClasses(LayerTest.class, OperationsTest.class, ErrorsTest.class, HeaderTest.class);
+    Result result = JUnitCore.runClasses(
+        LayerTest.class, OperationsTest.class, ErrorsTest.class, ElementTypesTest.class, HeaderTest.class);
     result.getFailures().forEach(failure -> System.out.println(failure.getTestHeader() + "\n" + failure.getTrace()));
     int failed = result.getFailureCount();
     System.out.printf(

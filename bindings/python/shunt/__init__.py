@@ -48,6 +48,8 @@ from .plan import Plan, Sizes
 from .steps import Combine, Dispatch, Ledger, Quantize, Route
 from .streams import AnyStream, Event, Graph, Stream
 
+__version__ = f"{version() // 10000}.{version() // 100 % 100}.{version() % 100}"
+
 __all__ = [
     "Activation",
     "AllGather",

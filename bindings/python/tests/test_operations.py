@@ -1,4 +1,7 @@
 import queue
+import re
+import subprocess
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,7 +11,7 @@ import pytest
 import shunt
 from numpy.testing import assert_allclose, assert_array_equal
 from shunt import DType, Format
-from support import Rank, bf16_bits, integers, make_ranks, run_together, upload_weights
+from support import ROOT, Rank, bf16_bits, integers, make_ranks, run_together, upload_weights
 
 Job = Callable[[], shunt.Array]
 
@@ -171,6 +174,17 @@ def test_connecting_by_tickets_and_by_a_callback(backend: shunt.Backend) -> None
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(connect, make_ranks(backend))) == [shunt.Transport.PEER] * 2
+
+
+def test_version_is_the_projects() -> None:
+    assert re.findall(r"^  version: '(.*)'", (ROOT / "meson.build").read_text(encoding="utf-8"), re.M) == [
+        shunt.__version__
+    ]
+
+
+def test_two_ranks_example() -> None:
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/two_ranks.py"], text=True)
+    assert printed == "rank 0: y = 2.5 2.5 ...\nrank 1: y = 1.5 1.5 ...\n"
 
 
 def test_format_info() -> None:

@@ -20,6 +20,11 @@ public final class AllGather extends Plan<AllGather.Desc> {
     public long[] strides;
     public Memory.Kind memory = Memory.Kind.DEVICE;
 
+    // clang-format off
+    public MemoryConfig strides(long... value) { strides = value; return this; }
+    public MemoryConfig memory(Memory.Kind value) { memory = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_memory_config();
@@ -40,6 +45,19 @@ public final class AllGather extends Plan<AllGather.Desc> {
     public int numLinks;
     public int numWorkers;
     public int numBuffersPerChannel;
+
+    // clang-format off
+    public Desc shape(long... value) { shape = value; return this; }
+    public Desc dim(int value) { dim = value; return this; }
+    public Desc elementBytes(int value) { elementBytes = value; return this; }
+    public Desc shardLengths(long... value) { shardLengths = value; return this; }
+    public Desc memoryConfig(MemoryConfig value) { memoryConfig = value; return this; }
+    public Desc clusterAxis(ClusterAxis value) { clusterAxis = value; return this; }
+    public Desc topology(Topology value) { topology = value; return this; }
+    public Desc numLinks(int value) { numLinks = value; return this; }
+    public Desc numWorkers(int value) { numWorkers = value; return this; }
+    public Desc numBuffersPerChannel(int value) { numBuffersPerChannel = value; return this; }
+    // clang-format on
 
     public Desc(long... shape) {
       this.shape = shape;
@@ -95,8 +113,8 @@ public final class AllGather extends Plan<AllGather.Desc> {
     gathered[axis] = lengths != null ? Arrays.stream(lengths).sum() : size * own[axis];
     try (Launch launch = new Launch(context, stream)) {
       shunt_all_gather_args struct = launch.call.own(new shunt_all_gather_args());
-      struct.setInput(launch.dense("input", input, false, 8, Launch.product(own), desc.elementBytes));
-      struct.setOutput(launch.dense("output", output, true, 8, reach(gathered), desc.elementBytes));
+      struct.setInput(launch.bytes("input", input, false, Launch.product(Launch.product(own), desc.elementBytes)));
+      struct.setOutput(launch.bytes("output", output, true, Launch.product(reach(gathered), desc.elementBytes)));
       if (shardLengths != null) struct.setShardLengths(launch.call.array(shardLengths));
       launch.run(raw -> Capi.shunt_all_gather_execute(launch.call.use(this), struct, raw));
     }

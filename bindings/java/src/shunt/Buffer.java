@@ -2,6 +2,7 @@ package shunt;
 
 import java.nio.ByteBuffer;
 import java.nio.FloatBuffer;
+import java.nio.ShortBuffer;
 import shunt.capi.Capi;
 
 /** A context's memory, not cleared. Its reads and writes wait only for the default stream: synchronise others first. */
@@ -10,8 +11,8 @@ public final class Buffer extends Memory implements AutoCloseable {
   private final long context;
 
   /** The lifetime must keep the context alive. */
-  Buffer(Lifetime lifetime, Context context, long address, long bytes, int place) {
-    super(address, bytes, place, lifetime, 0, 0);
+  Buffer(Lifetime lifetime, Context context, long address, long bytes, int place, ElementType type) {
+    super(address, bytes, place, lifetime, type);
     this.lifetime = lifetime;
     this.context = context.lifetime.address;
   }
@@ -19,6 +20,7 @@ public final class Buffer extends Memory implements AutoCloseable {
   /** Copies the remaining bytes of {@code source} to the start. */
   public Buffer write(ByteBuffer source) {
     Call.require(source.remaining() <= bytes(), "%d bytes exceed the buffer's %d", source.remaining(), bytes());
+    this.source.set(null);
     try (Call call = new Call()) {
       copyNow(call, address, call.bytes(Call.inNativeOrder("source", source)), source.remaining());
     }
@@ -34,11 +36,22 @@ public final class Buffer extends Memory implements AutoCloseable {
     return copy;
   }
 
+  /** Reads the contents as F32. */
   public float[] readFloats() {
+    checkElementType("the buffer", ElementType.F32);
     FloatBuffer floats = read().asFloatBuffer();
     float[] values = new float[floats.remaining()];
     floats.get(values);
     return values;
+  }
+
+  /** Reads the contents as BF16, and widens them. */
+  public float[] readBf16() {
+    checkElementType("the buffer", ElementType.BF16);
+    ShortBuffer shorts = read().asShortBuffer();
+    short[] bits = new short[shorts.remaining()];
+    shorts.get(bits);
+    return Bf16.toFloats(bits);
   }
 
   /** Freeing may wait for all work on the device. */

@@ -17,6 +17,16 @@ public final class Combine extends Plan<Combine.Desc> {
     public DType rowDtype = DType.BF16;
     public DType dtype = DType.BF16;
 
+    // clang-format off
+    public Desc maxTokens(long value) { maxTokens = value; return this; }
+    public Desc hidden(long value) { hidden = value; return this; }
+    public Desc receiveCapacity(long value) { receiveCapacity = value; return this; }
+    public Desc numSlots(int value) { numSlots = value; return this; }
+    public Desc topK(int value) { topK = value; return this; }
+    public Desc rowDtype(DType value) { rowDtype = value; return this; }
+    public Desc dtype(DType value) { dtype = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_combine_desc();
@@ -58,13 +68,14 @@ public final class Combine extends Plan<Combine.Desc> {
     try (Launch launch = new Launch(context, stream)) {
       shunt_combine_args struct = launch.call.own(new shunt_combine_args());
       struct.setNumTokens(tokens);
-      struct.setRows(launch.matrix("rows", args.rows, false, desc.rowDtype.bits(), capacity, desc.hidden));
+      struct.setRows(launch.matrix("rows", args.rows, false, desc.rowDtype.elementType(), capacity, desc.hidden));
       struct.setRowStride(Launch.rowStride(args.rows));
-      struct.setOffsets(launch.dense("offsets", args.ledger.offsets(), false, 32, 1, share(desc.numSlots) + 1));
-      struct.setOrigins(launch.dense("origins", args.ledger.origins(), false, 32, capacity, 3));
-      struct.setRoutes(launch.dense("routes", args.ledger.routes(), false, 32, tokens, desc.topK));
-      struct.setWeights(launch.dense("weights", args.weights, false, 32, tokens, desc.topK));
-      struct.setOutput(launch.matrix("output", args.output, true, desc.dtype.bits(), tokens, desc.hidden));
+      struct.setOffsets(
+          launch.dense("offsets", args.ledger.offsets(), false, ElementType.I32, 1, share(desc.numSlots) + 1));
+      struct.setOrigins(launch.dense("origins", args.ledger.origins(), false, ElementType.I32, capacity, 3));
+      struct.setRoutes(launch.dense("routes", args.ledger.routes(), false, ElementType.I32, tokens, desc.topK));
+      struct.setWeights(launch.dense("weights", args.weights, false, ElementType.F32, tokens, desc.topK));
+      struct.setOutput(launch.matrix("output", args.output, true, desc.dtype.elementType(), tokens, desc.hidden));
       struct.setOutputStride(Launch.rowStride(args.output));
       struct.setPhase(args.phase.ordinal());
       launch.run(raw -> Capi.shunt_combine_execute(launch.call.use(this), struct, raw));

@@ -1,6 +1,7 @@
 package shunt;
 
 import java.nio.ByteBuffer;
+import java.util.stream.IntStream;
 import shunt.capi.Capi;
 import shunt.capi.Struct;
 import shunt.capi.shunt_context_desc;
@@ -14,6 +15,13 @@ public final class Context extends Handle {
     /** Ranks that share a GPU divide its SMs. */
     public int smBudget;
     public int cpuThreads;
+
+    // clang-format off
+    public Desc backend(Backend value) { backend = value; return this; }
+    public Desc device(int value) { device = value; return this; }
+    public Desc smBudget(int value) { smBudget = value; return this; }
+    public Desc cpuThreads(int value) { cpuThreads = value; return this; }
+    // clang-format on
 
     @Override
     Struct newStruct() {
@@ -56,12 +64,21 @@ public final class Context extends Handle {
   }
 
   public Buffer allocate(long bytes, Memory.Kind kind) {
+    return allocate(bytes, kind, ElementType.BYTE);
+  }
+
+  /** Allocates {@code count} elements of {@code type}. Calls refuse the buffer where they need another type. */
+  public Buffer allocate(ElementType type, long count) {
+    return allocate(Launch.product(count, type.bytes()), Memory.Kind.DEVICE, type);
+  }
+
+  private Buffer allocate(long bytes, Memory.Kind kind, ElementType type) {
     Call.require(bytes >= 0, "bytes is %d; it must not be negative", bytes);
     try (Call call = new Call()) {
       long context = call.use(this);
       long address = Call.result(out -> Capi.shunt_memory_allocate(context, kind.ordinal(), bytes, out));
       Lifetime memory = new Lifetime("buffer", address, pointer -> Capi.shunt_memory_free(context, pointer), lifetime);
-      return new Buffer(memory, this, address, bytes, kind == Memory.Kind.DEVICE ? place() : Memory.ANYWHERE);
+      return new Buffer(memory, this, address, bytes, kind == Memory.Kind.DEVICE ? place() : Memory.ANYWHERE, type);
     }
   }
 
@@ -73,26 +90,40 @@ public final class Context extends Handle {
   public Buffer upload(float... values) {
     ByteBuffer bytes = Call.allocate(4L * values.length);
     bytes.asFloatBuffer().put(values);
-    return upload(bytes);
+    return upload(bytes, SourceArray.FLOAT);
   }
 
   public Buffer upload(int... values) {
     ByteBuffer bytes = Call.allocate(4L * values.length);
     bytes.asIntBuffer().put(values);
-    return upload(bytes);
+    return upload(bytes, SourceArray.INT);
   }
 
   public Buffer upload(long... values) {
     ByteBuffer bytes = Call.allocate(8L * values.length);
     bytes.asLongBuffer().put(values);
-    return upload(bytes);
+    return upload(bytes, SourceArray.LONG);
   }
 
-  /** For the bits of BF16 or F16. */
+  /** Uploads the bits of BF16 or F16 values. */
   public Buffer upload(short... values) {
     ByteBuffer bytes = Call.allocate(2L * values.length);
     bytes.asShortBuffer().put(values);
-    return upload(bytes);
+    return upload(bytes, SourceArray.SHORT);
+  }
+
+  /** Rounds the values to BF16, and uploads those. */
+  public Buffer uploadBf16(float... values) {
+    ByteBuffer bytes = Call.allocate(2L * values.length);
+    bytes.asShortBuffer().put(Bf16.fromFloats(values));
+    return allocate(ElementType.BF16, values.length).write(bytes);
+  }
+
+  private Buffer upload(ByteBuffer bytes, SourceArray source) {
+    Buffer buffer = upload(bytes);
+    // Zeros are zeros in every type, so an array of them is a way to clear memory for any use.
+    if (IntStream.range(0, bytes.limit()).anyMatch(index -> bytes.get(index) != 0)) buffer.source.set(source);
+    return buffer;
   }
 
   int place() {

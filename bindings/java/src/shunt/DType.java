@@ -2,15 +2,21 @@ package shunt;
 
 /** The type of tokens and results. */
 public enum DType {
-  BF16,
-  F16,
-  F32;
+  BF16(ElementType.BF16),
+  F16(ElementType.F16),
+  F32(ElementType.F32);
 
-  public int bytes() {
-    return this == F32 ? 4 : 2;
+  private final ElementType elementType;
+
+  DType(ElementType elementType) {
+    this.elementType = elementType;
   }
 
-  int bits() {
-    return 8 * bytes();
+  public int bytes() {
+    return elementType.bytes();
+  }
+
+  public ElementType elementType() {
+    return elementType;
   }
 }

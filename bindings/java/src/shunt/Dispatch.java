@@ -30,6 +30,21 @@ public final class Dispatch extends Plan<Dispatch.Desc> {
     public int blockSize;
     public int nTrips;
 
+    // clang-format off
+    public Desc maxTokens(long value) { maxTokens = value; return this; }
+    public Desc hidden(long value) { hidden = value; return this; }
+    public Desc receiveCapacity(long value) { receiveCapacity = value; return this; }
+    public Desc numExperts(int value) { numExperts = value; return this; }
+    public Desc topK(int value) { topK = value; return this; }
+    public Desc numSlots(int value) { numSlots = value; return this; }
+    public Desc maxReplicas(int value) { maxReplicas = value; return this; }
+    public Desc dtype(DType value) { dtype = value; return this; }
+    public Desc format(Format value) { format = value; return this; }
+    public Desc roleSplit(Toggle value) { roleSplit = value; return this; }
+    public Desc blockSize(int value) { blockSize = value; return this; }
+    public Desc nTrips(int value) { nTrips = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_dispatch_desc();
@@ -88,15 +103,16 @@ public final class Dispatch extends Plan<Dispatch.Desc> {
     try (Launch launch = new Launch(context, stream)) {
       shunt_dispatch_args struct = launch.call.own(new shunt_dispatch_args());
       struct.setNumTokens(tokens);
-      struct.setInput(launch.matrix("input", args.input, false, desc.dtype.bits(), tokens, desc.hidden));
+      struct.setInput(launch.matrix("input", args.input, false, desc.dtype.elementType(), tokens, desc.hidden));
       struct.setInputStride(Launch.rowStride(args.input));
-      struct.setIds(launch.dense("ids", args.ids, false, 32, tokens, desc.topK));
-      struct.setExpertMap(launch.dense("expertMap", args.expertMap, false, 32, desc.numExperts, desc.maxReplicas));
-      struct.setExpertLoad(launch.dense("expertLoad", args.expertLoad, true, 64, desc.numExperts, 1));
+      struct.setIds(launch.dense("ids", args.ids, false, ElementType.I32, tokens, desc.topK));
+      struct.setExpertMap(
+          launch.dense("expertMap", args.expertMap, false, ElementType.I32, desc.numExperts, desc.maxReplicas));
+      struct.setExpertLoad(launch.dense("expertLoad", args.expertLoad, true, ElementType.I64, desc.numExperts, 1));
       struct.setRows(args.rows.toStruct(launch, true, desc.format, capacity(), desc.hidden));
-      struct.setOffsets(launch.dense("offsets", args.ledger.offsets, true, 32, 1, localSlots() + 1));
-      struct.setOrigins(launch.dense("origins", args.ledger.origins, true, 32, capacity(), 3));
-      struct.setRoutes(launch.dense("routes", args.ledger.routes, true, 32, tokens, desc.topK));
+      struct.setOffsets(launch.dense("offsets", args.ledger.offsets, true, ElementType.I32, 1, localSlots() + 1));
+      struct.setOrigins(launch.dense("origins", args.ledger.origins, true, ElementType.I32, capacity(), 3));
+      struct.setRoutes(launch.dense("routes", args.ledger.routes, true, ElementType.I32, tokens, desc.topK));
       struct.setPhase(args.phase.ordinal());
       run(launch, Capi::shunt_dispatch_execute, struct, workspace);
     }

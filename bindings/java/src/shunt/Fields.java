@@ -8,6 +8,9 @@ import shunt.capi.Struct;
 /**
  * A description whose public fields are those of a struct of capi.h, which documents them. As there, 0 is the default.
  *
+ * <p>Each field has a setter of its own name that returns the description, so that a description is its own builder:
+ * {@code new Moe.Desc().maxTokens(64).topK(2)}.
+ *
  * <p>An enum is passed as its ordinal. The descriptions and results are matched to SWIG's accessors by name.
  */
 public abstract class Fields implements Cloneable {

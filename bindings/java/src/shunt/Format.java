@@ -68,8 +68,12 @@ public enum Format {
     return countBlocks(n, info().weightBlockRows);
   }
 
-  int scaleBits() {
-    return 8 * info().scaleBytes;
+  ElementType codeType() {
+    return info().codeBits > 8 ? ElementType.BF16 : ElementType.BYTE;
+  }
+
+  ElementType scaleType() {
+    return info().scaleBytes > 1 ? ElementType.F32 : ElementType.BYTE;
   }
 
   private static long countBlocks(long extent, int block) {

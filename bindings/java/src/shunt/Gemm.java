@@ -25,6 +25,15 @@ public final class Gemm extends Plan<Gemm.Desc> {
     public int band;
     public int grid;
 
+    // clang-format off
+    public Config tileM(int value) { tileM = value; return this; }
+    public Config ctaGroup(int value) { ctaGroup = value; return this; }
+    public Config pipelineStages(int value) { pipelineStages = value; return this; }
+    public Config splitK(int value) { splitK = value; return this; }
+    public Config band(int value) { band = value; return this; }
+    public Config grid(int value) { grid = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_gemm_config();
@@ -42,6 +51,18 @@ public final class Gemm extends Plan<Gemm.Desc> {
     public DType cDtype = DType.BF16;
     public Epilogue epilogue = Epilogue.STORE;
     public Config config;
+
+    // clang-format off
+    public Desc maxRows(long value) { maxRows = value; return this; }
+    public Desc n(long value) { n = value; return this; }
+    public Desc k(long value) { k = value; return this; }
+    public Desc numGroups(int value) { numGroups = value; return this; }
+    public Desc layout(Layout value) { layout = value; return this; }
+    public Desc format(Format value) { format = value; return this; }
+    public Desc cDtype(DType value) { cDtype = value; return this; }
+    public Desc epilogue(Epilogue value) { epilogue = value; return this; }
+    public Desc config(Config value) { config = value; return this; }
+    // clang-format on
 
     @Override
     Struct newStruct() {
@@ -111,10 +132,10 @@ public final class Gemm extends Plan<Gemm.Desc> {
       shunt_gemm_args struct = launch.call.own(new shunt_gemm_args());
       struct.setA(args.a.toStruct(launch, false, desc.format.ofActivations(), rows, desc.k));
       struct.setB(Weights.toStruct(launch, "b", args.b, desc.numGroups, desc.n, desc.k));
-      struct.setC(launch.matrix("c", args.c, true, desc.cDtype.bits(), rows, desc.n));
+      struct.setC(launch.matrix("c", args.c, true, desc.cDtype.elementType(), rows, desc.n));
       struct.setCStride(Launch.rowStride(args.c));
-      struct.setOffsets(launch.dense("offsets", args.offsets, false, 32, 1, desc.numGroups + 1));
-      struct.setCounts(launch.dense("counts", args.counts, false, 32, 1, desc.numGroups));
+      struct.setOffsets(launch.dense("offsets", args.offsets, false, ElementType.I32, 1, desc.numGroups + 1));
+      struct.setCounts(launch.dense("counts", args.counts, false, ElementType.I32, 1, desc.numGroups));
       struct.setNumRows(args.numRows == null ? 0 : args.numRows);
       struct.setHasNumRows(args.numRows == null ? 0 : 1);
       struct.setExpectedRows(args.expectedRows);
@@ -126,13 +147,13 @@ public final class Gemm extends Plan<Gemm.Desc> {
     int groups = desc.numGroups;
     try (Launch launch = new Launch(context, stream)) {
       shunt_gemm_args struct = launch.call.own(new shunt_gemm_args());
-      struct.setProblems(launch.dense("problems", args.problems, false, 32, groups, 4));
-      struct.setAPointers(launch.dense("aPointers", args.aPointers, false, 64, groups, 1));
-      struct.setAScalePointers(launch.dense("aScalePointers", args.aScalePointers, false, 64, groups, 1));
-      struct.setBPointers(launch.dense("bPointers", args.bPointers, false, 64, groups, 1));
-      struct.setBScalePointers(launch.dense("bScalePointers", args.bScalePointers, false, 64, groups, 1));
-      struct.setCPointers(launch.dense("cPointers", args.cPointers, false, 64, groups, 1));
-      struct.setRowStrides(launch.dense("rowStrides", args.rowStrides, false, 64, groups, 3));
+      struct.setProblems(launch.dense("problems", args.problems, false, ElementType.I32, groups, 4));
+      struct.setAPointers(launch.dense("aPointers", args.aPointers, false, ElementType.I64, groups, 1));
+      struct.setAScalePointers(launch.dense("aScalePointers", args.aScalePointers, false, ElementType.I64, groups, 1));
+      struct.setBPointers(launch.dense("bPointers", args.bPointers, false, ElementType.I64, groups, 1));
+      struct.setBScalePointers(launch.dense("bScalePointers", args.bScalePointers, false, ElementType.I64, groups, 1));
+      struct.setCPointers(launch.dense("cPointers", args.cPointers, false, ElementType.I64, groups, 1));
+      struct.setRowStrides(launch.dense("rowStrides", args.rowStrides, false, ElementType.I64, groups, 3));
       struct.setExpectedRows(args.expectedRows);
       run(launch, Capi::shunt_gemm_execute, struct, workspace);
     }

@@ -16,6 +16,16 @@ public final class GemmReduceScatter extends Plan<GemmReduceScatter.Desc> {
     public ClusterAxis clusterAxis = ClusterAxis.NONE;
     public Gemm.Config config;
 
+    // clang-format off
+    public Desc maxRows(long value) { maxRows = value; return this; }
+    public Desc n(long value) { n = value; return this; }
+    public Desc k(long value) { k = value; return this; }
+    public Desc format(Format value) { format = value; return this; }
+    public Desc cDtype(DType value) { cDtype = value; return this; }
+    public Desc clusterAxis(ClusterAxis value) { clusterAxis = value; return this; }
+    public Desc config(Gemm.Config value) { config = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_gemm_reduce_scatter_desc();
@@ -42,7 +52,7 @@ public final class GemmReduceScatter extends Plan<GemmReduceScatter.Desc> {
       struct.setNumRows(numRows);
       struct.setA(a.toStruct(launch, false, desc.format.ofActivations(), numRows, desc.k));
       struct.setB(Weights.toStruct(launch, "b", b, 1, desc.n, desc.k));
-      struct.setOutput(launch.dense("output", output, true, desc.cDtype.bits(), outputRows(numRows), desc.n));
+      struct.setOutput(launch.dense("output", output, true, desc.cDtype.elementType(), outputRows(numRows), desc.n));
       launch.run(raw -> Capi.shunt_gemm_reduce_scatter_execute(launch.call.use(this), struct, raw));
     }
   }

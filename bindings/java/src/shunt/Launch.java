@@ -3,7 +3,7 @@ package shunt;
 import java.nio.ByteBuffer;
 import java.util.function.LongConsumer;
 
-/** One call that queues work. It checks that each argument's memory is in reach and long enough. */
+/** One call that queues work. It checks that each argument's memory is in reach, long enough and of the right type. */
 final class Launch implements AutoCloseable {
   final Call call = new Call();
   private final Stream stream;
@@ -40,31 +40,38 @@ final class Launch implements AutoCloseable {
     return memory == null ? 0 : memory.expertStride;
   }
 
-  /** Memory that is left out is null, which the library refuses where it must. */
-  long stack(String name, Memory memory, boolean written, int bits, long experts, long rows, long width) {
-    if (memory == null) return 0;
-    boolean isInReach = memory.place == place || memory.place == Memory.ANYWHERE;
-    Call.require(isInReach, "%s is on another device than the context", name);
-    long step = memory.expertStride != 0 ? memory.expertStride : product(Math.max(rows, 0), memory.rowStride);
-    long elements = reach(experts, step, reach(rows, memory.rowStride, width));
-    return whole(name, memory, written, bits == 4 ? elements - elements / 2 : product(elements, bits / 8));
+  /** Checks one matrix for each expert, and returns their address. */
+  long stack(String name, Memory memory, boolean written, ElementType type, long experts, long rows, long width) {
+    checkType(name, memory, written, type);
+    return extent(name, memory, written, 8 * type.bytes(), experts, rows, width);
   }
 
-  long matrix(String name, Memory memory, boolean written, int bits, long rows, long width) {
+  long matrix(String name, Memory memory, boolean written, ElementType type, long rows, long width) {
     Call.require(expertStride(memory) == 0, "%s takes no expert stride", name);
-    return stack(name, memory, written, bits, 1, rows, width);
+    return stack(name, memory, written, type, 1, rows, width);
   }
 
-  long dense(String name, Memory memory, boolean written, int bits, long rows, long width) {
+  long dense(String name, Memory memory, boolean written, ElementType type, long rows, long width) {
     Call.require(rowStride(memory) == 0, "%s takes no row stride", name);
-    return matrix(name, memory, written, bits, rows, width);
+    return matrix(name, memory, written, type, rows, width);
+  }
+
+  /** Like {@link #stack}, for a format's codes, which may be narrower than a byte. */
+  long codes(String name, Memory memory, boolean written, Format format, long experts, long rows, long width) {
+    checkType(name, memory, written, format.codeType());
+    return extent(name, memory, written, format.info().codeBits, experts, rows, width);
+  }
+
+  /** Checks dense memory that may hold any type. */
+  long bytes(String name, Memory memory, boolean written, long bytes) {
+    Call.require(rowStride(memory) == 0 && expertStride(memory) == 0, "%s takes no stride", name);
+    return extent(name, memory, written, 8, 1, 1, bytes);
   }
 
   /** Checks the source or the destination of a copy, which may also be in host memory. */
   long copied(String name, Memory memory, boolean written, long bytes) {
     Call.require(memory.rowStride == 0 && memory.expertStride == 0, "%s takes no stride", name);
-    return memory.place == Memory.HOST ? whole(name, memory, written, bytes)
-                                       : dense(name, memory, written, 8, 1, bytes);
+    return memory.place == Memory.HOST ? whole(name, memory, written, bytes) : bytes(name, memory, written, bytes);
   }
 
   /** Calls {@code function} with the raw stream. The stream then keeps alive whatever this launch used. */
@@ -83,6 +90,22 @@ final class Launch implements AutoCloseable {
     call.close();
   }
 
+  private static void checkType(String name, Memory memory, boolean written, ElementType type) {
+    if (memory == null) return;
+    memory.checkElementType(name, type);
+    if (!written) memory.checkSource(name, type);
+  }
+
+  /** Memory that is left out has the address 0, which the library refuses if the argument is required. */
+  private long extent(String name, Memory memory, boolean written, int bits, long experts, long rows, long width) {
+    if (memory == null) return 0;
+    boolean isInReach = memory.place == place || memory.place == Memory.ANYWHERE;
+    Call.require(isInReach, "%s is on another device than the context", name);
+    long step = memory.expertStride != 0 ? memory.expertStride : product(Math.max(rows, 0), memory.rowStride);
+    long elements = reach(experts, step, reach(rows, memory.rowStride, width));
+    return whole(name, memory, written, bits == 4 ? elements - elements / 2 : product(elements, bits / 8));
+  }
+
   private long whole(String name, Memory memory, boolean written, long bytes) {
     Call.require(bytes <= memory.bytes(), "%s has %d bytes, but %d are needed", name, memory.bytes(), bytes);
     if (memory.owner instanceof Lifetime lifetime) call.use(lifetime);
@@ -90,6 +113,7 @@ final class Launch implements AutoCloseable {
       Call.require(!written || !buffer.isReadOnly(), "%s is read-only", name);
       call.used.add(buffer);
     }
+    if (written) memory.source.set(null);
     return memory.address;
   }
 }

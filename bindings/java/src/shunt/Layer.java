@@ -19,6 +19,15 @@ public final class Layer extends Handle {
     /** The expert in each slot of the whole mesh; null if expert e is in slot e. */
     public int[] slotExperts;
     public Progress progress;
+
+    // clang-format off
+    public Desc layer(int value) { layer = value; return this; }
+    public Desc rank(int value) { rank = value; return this; }
+    public Desc numRanks(int value) { numRanks = value; return this; }
+    public Desc format(Format value) { format = value; return this; }
+    public Desc slotExperts(int... value) { slotExperts = value; return this; }
+    public Desc progress(Progress value) { progress = value; return this; }
+    // clang-format on
   }
 
   /** What a plan and a layer must agree on. */

@@ -20,6 +20,14 @@ public final class Mesh extends Handle {
     public Transport transport = Transport.AUTO;
     public long timeoutMs;
 
+    // clang-format off
+    public Desc rank(int value) { rank = value; return this; }
+    public Desc numRanks(int value) { numRanks = value; return this; }
+    public Desc columns(int value) { columns = value; return this; }
+    public Desc transport(Transport value) { transport = value; return this; }
+    public Desc timeoutMs(long value) { timeoutMs = value; return this; }
+    // clang-format on
+
     public Desc(int rank, int numRanks) {
       this.rank = rank;
       this.numRanks = numRanks;
@@ -93,8 +101,8 @@ public final class Mesh extends Handle {
     try (Call call = new Call()) {
       long handle = Call.result(out -> Capi.shunt_buffer_create(call.use(this), bytes, out));
       Lifetime buffer = new Lifetime("buffer", handle, Capi::shunt_buffer_destroy, context.lifetime);
-      return new Buffer(
-          buffer, context, Call.result(out -> Capi.shunt_buffer_get_pointer(handle, out)), bytes, context.place());
+      return new Buffer(buffer, context, Call.result(out -> Capi.shunt_buffer_get_pointer(handle, out)), bytes,
+          context.place(), ElementType.BYTE);
     }
   }
 

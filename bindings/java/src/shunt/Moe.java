@@ -57,6 +57,35 @@ public final class Moe extends Plan<Moe.Desc> {
     /** Gives a token the same bits in a batch of any size. It needs {@link CombineMode#ORDERED}. */
     public boolean batchInvariant;
 
+    // clang-format off
+    public Desc maxTokens(long value) { maxTokens = value; return this; }
+    public Desc hidden(long value) { hidden = value; return this; }
+    public Desc intermediate(long value) { intermediate = value; return this; }
+    public Desc sharedIntermediate(long value) { sharedIntermediate = value; return this; }
+    public Desc receiveCapacity(long value) { receiveCapacity = value; return this; }
+    public Desc numExperts(int value) { numExperts = value; return this; }
+    public Desc topK(int value) { topK = value; return this; }
+    public Desc dtype(DType value) { dtype = value; return this; }
+    public Desc format(Format value) { format = value; return this; }
+    public Desc activation(Activation value) { activation = value; return this; }
+    public Desc activationLimit(float value) { activationLimit = value; return this; }
+    public Desc combine(CombineMode value) { combine = value; return this; }
+    public Desc tokenMode(TokenMode value) { tokenMode = value; return this; }
+    public Desc scoring(Route.Scoring value) { scoring = value; return this; }
+    public Desc renormalize(boolean value) { renormalize = value; return this; }
+    public Desc numGroups(int value) { numGroups = value; return this; }
+    public Desc topGroups(int value) { topGroups = value; return this; }
+    public Desc routedScale(float value) { routedScale = value; return this; }
+    public Desc numSlots(int value) { numSlots = value; return this; }
+    public Desc maxReplicas(int value) { maxReplicas = value; return this; }
+    public Desc roleSplit(Toggle value) { roleSplit = value; return this; }
+    public Desc blockSize(int value) { blockSize = value; return this; }
+    public Desc nTrips(int value) { nTrips = value; return this; }
+    public Desc gateUpConfig(Gemm.Config value) { gateUpConfig = value; return this; }
+    public Desc downConfig(Gemm.Config value) { downConfig = value; return this; }
+    public Desc batchInvariant(boolean value) { batchInvariant = value; return this; }
+    // clang-format on
+
     int slots() {
       return numSlots != 0 ? numSlots : numExperts;
     }
@@ -160,19 +189,20 @@ public final class Moe extends Plan<Moe.Desc> {
     long rows = desc.tokenMode == TokenMode.REPLICATED_SCATTER ? share(tokens) : tokens;
     shunt_moe_args struct = launch.call.own(new shunt_moe_args());
     struct.setNumTokens(tokens);
-    struct.setInput(launch.matrix("input", args.input, false, desc.dtype.bits(), tokens, desc.hidden));
+    struct.setInput(launch.matrix("input", args.input, false, desc.dtype.elementType(), tokens, desc.hidden));
     struct.setInputStride(Launch.rowStride(args.input));
-    struct.setOutput(launch.matrix("output", args.output, true, desc.dtype.bits(), rows, desc.hidden));
+    struct.setOutput(launch.matrix("output", args.output, true, desc.dtype.elementType(), rows, desc.hidden));
     struct.setOutputStride(Launch.rowStride(args.output));
     struct.setWeights(weights);
-    struct.setIds(launch.dense("ids", args.ids, false, 32, tokens, desc.topK));
-    struct.setRouteWeights(launch.dense("routeWeights", args.routeWeights, false, 32, tokens, desc.topK));
+    struct.setIds(launch.dense("ids", args.ids, false, ElementType.I32, tokens, desc.topK));
+    struct.setRouteWeights(launch.dense("routeWeights", args.routeWeights, false, ElementType.F32, tokens, desc.topK));
     DType logitsDtype = Route.checkedLogitsDtype(args.logits, args.logitsDtype);
-    struct.setLogits(launch.matrix("logits", args.logits, false, logitsDtype.bits(), tokens, desc.numExperts));
+    struct.setLogits(launch.matrix("logits", args.logits, false, logitsDtype.elementType(), tokens, desc.numExperts));
     struct.setLogitsStride(Launch.rowStride(args.logits));
     struct.setLogitsDtype(logitsDtype.ordinal());
-    struct.setExpertMap(launch.dense("expertMap", args.expertMap, false, 32, desc.numExperts, desc.maxReplicas));
-    struct.setExpertLoad(launch.dense("expertLoad", args.expertLoad, true, 64, desc.numExperts, 1));
+    struct.setExpertMap(
+        launch.dense("expertMap", args.expertMap, false, ElementType.I32, desc.numExperts, desc.maxReplicas));
+    struct.setExpertLoad(launch.dense("expertLoad", args.expertLoad, true, ElementType.I64, desc.numExperts, 1));
     run(launch, Capi::shunt_moe_execute, struct, workspace);
   }
 }

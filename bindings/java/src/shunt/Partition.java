@@ -17,6 +17,14 @@ public record Partition(long axisSize, long unitNumel, long axisPart, long axisR
     public int numRanks;
     public DType dtype = DType.BF16;
 
+    // clang-format off
+    public Desc axisSize(long value) { axisSize = value; return this; }
+    public Desc unitNumel(long value) { unitNumel = value; return this; }
+    public Desc threadsPerGpu(long value) { threadsPerGpu = value; return this; }
+    public Desc numRanks(int value) { numRanks = value; return this; }
+    public Desc dtype(DType value) { dtype = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_partition_desc();

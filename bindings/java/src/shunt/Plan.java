@@ -67,7 +67,7 @@ public abstract class Plan<D extends Fields> extends Handle {
 
   final <S extends Struct> void run(Launch launch, Execute<S> execute, S args, Memory workspace) {
     long bytes = workspace == null ? 0 : workspace.bytes();
-    long address = launch.dense("workspace", workspace, true, 8, 1, bytes);
+    long address = launch.bytes("workspace", workspace, true, bytes);
     launch.run(stream -> execute.call(launch.call.use(this), args, address, bytes, stream));
   }
 

@@ -13,6 +13,13 @@ public final class Quantize extends Plan<Quantize.Desc> {
     public DType dtype = DType.BF16;
     public Format format = Format.BF16;
 
+    // clang-format off
+    public Desc maxRows(long value) { maxRows = value; return this; }
+    public Desc width(long value) { width = value; return this; }
+    public Desc dtype(DType value) { dtype = value; return this; }
+    public Desc format(Format value) { format = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_quantize_desc();
@@ -28,7 +35,7 @@ public final class Quantize extends Plan<Quantize.Desc> {
     try (Launch launch = new Launch(context, stream)) {
       shunt_quantize_args struct = launch.call.own(new shunt_quantize_args());
       struct.setNumRows(numRows);
-      struct.setInput(launch.matrix("input", input, false, desc.dtype.bits(), numRows, desc.width));
+      struct.setInput(launch.matrix("input", input, false, desc.dtype.elementType(), numRows, desc.width));
       struct.setInputStride(Launch.rowStride(input));
       struct.setOutput(output.toStruct(launch, true, desc.format, numRows, desc.width));
       launch.run(raw -> Capi.shunt_quantize_execute(launch.call.use(this), struct, raw));

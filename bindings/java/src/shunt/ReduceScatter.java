@@ -16,6 +16,14 @@ public final class ReduceScatter extends Plan<ReduceScatter.Desc> {
     public DType dtype = DType.BF16;
     public ClusterAxis clusterAxis = ClusterAxis.NONE;
 
+    // clang-format off
+    public Desc shape(long... value) { shape = value; return this; }
+    public Desc dim(int value) { dim = value; return this; }
+    public Desc granularity(long value) { granularity = value; return this; }
+    public Desc dtype(DType value) { dtype = value; return this; }
+    public Desc clusterAxis(ClusterAxis value) { clusterAxis = value; return this; }
+    // clang-format on
+
     public Desc(long... shape) {
       this.shape = shape;
     }
@@ -60,8 +68,9 @@ public final class ReduceScatter extends Plan<ReduceScatter.Desc> {
   public void execute(long[] shape, Memory input, Memory output, Stream stream) {
     try (Launch launch = new Launch(context, stream)) {
       shunt_reduce_scatter_args struct = launch.call.own(new shunt_reduce_scatter_args());
-      struct.setInput(launch.dense("input", input, false, desc.dtype.bits(), 1, Launch.product(shape)));
-      struct.setOutput(launch.dense("output", output, true, desc.dtype.bits(), 1, Launch.product(outputShape(shape))));
+      struct.setInput(launch.dense("input", input, false, desc.dtype.elementType(), 1, Launch.product(shape)));
+      struct.setOutput(
+          launch.dense("output", output, true, desc.dtype.elementType(), 1, Launch.product(outputShape(shape))));
       if (shape != desc.shape) struct.setShape(launch.call.array(shape));
       launch.run(raw -> Capi.shunt_reduce_scatter_execute(launch.call.use(this), struct, raw));
     }

@@ -15,6 +15,13 @@ public final class RoleSplit extends Fields {
   public int nTrips;
   public boolean flag;
 
+  // clang-format off
+  public RoleSplit hidden(long value) { hidden = value; return this; }
+  public RoleSplit blockSize(int value) { blockSize = value; return this; }
+  public RoleSplit nTrips(int value) { nTrips = value; return this; }
+  public RoleSplit flag(boolean value) { flag = value; return this; }
+  // clang-format on
+
   public Info query(int thread) {
     return Call.query(Info.class, new shunt_role_split_info(),
         (call, out) -> Capi.shunt_role_split_query(toStruct(call), thread, out));

@@ -21,6 +21,19 @@ public final class Route extends Plan<Route.Desc> {
     public int topGroups;
     public float routedScale;
 
+    // clang-format off
+    public Desc maxTokens(long value) { maxTokens = value; return this; }
+    public Desc hidden(long value) { hidden = value; return this; }
+    public Desc numExperts(int value) { numExperts = value; return this; }
+    public Desc topK(int value) { topK = value; return this; }
+    public Desc dtype(DType value) { dtype = value; return this; }
+    public Desc scoring(Scoring value) { scoring = value; return this; }
+    public Desc renormalize(boolean value) { renormalize = value; return this; }
+    public Desc numGroups(int value) { numGroups = value; return this; }
+    public Desc topGroups(int value) { topGroups = value; return this; }
+    public Desc routedScale(float value) { routedScale = value; return this; }
+    // clang-format on
+
     @Override
     Struct newStruct() {
       return new shunt_route_desc();
@@ -62,19 +75,19 @@ public final class Route extends Plan<Route.Desc> {
       shunt_route_args struct = launch.call.own(new shunt_route_args());
       struct.setNumTokens(tokens);
       DType logitsDtype = checkedLogitsDtype(args.logits, args.logitsDtype);
-      struct.setLogits(launch.matrix("logits", args.logits, false, logitsDtype.bits(), tokens, desc.numExperts));
+      struct.setLogits(launch.matrix("logits", args.logits, false, logitsDtype.elementType(), tokens, desc.numExperts));
       struct.setLogitsStride(Launch.rowStride(args.logits));
       struct.setLogitsDtype(logitsDtype.ordinal());
-      struct.setInput(launch.matrix("input", args.input, false, desc.dtype.bits(), tokens, desc.hidden));
+      struct.setInput(launch.matrix("input", args.input, false, desc.dtype.elementType(), tokens, desc.hidden));
       struct.setInputStride(Launch.rowStride(args.input));
       struct.setRouter(Router.toStruct(launch, args.router, desc.numExperts, desc.hidden));
-      struct.setIds(launch.dense("ids", args.ids, true, 32, tokens, desc.topK));
-      struct.setWeights(launch.dense("weights", args.weights, true, 32, tokens, desc.topK));
+      struct.setIds(launch.dense("ids", args.ids, true, ElementType.I32, tokens, desc.topK));
+      struct.setWeights(launch.dense("weights", args.weights, true, ElementType.F32, tokens, desc.topK));
       run(launch, Capi::shunt_route_execute, struct, workspace);
     }
   }
 
-  /** Memory has no element type, so a default would misread F32 logits in silence. */
+  /** Memory need not know its element type, so a default could misread F32 logits in silence. */
   static DType checkedLogitsDtype(Memory logits, DType dtype) {
     Call.require(logits == null || dtype != null, "logits is set, but logitsDtype is not");
     return dtype != null ? dtype : DType.BF16;

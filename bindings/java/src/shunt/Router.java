@@ -17,11 +17,11 @@ public final class Router {
   static shunt_router toStruct(Launch launch, Router router, int experts, long hidden) {
     if (router == null) return null;
     shunt_router struct = launch.call.own(new shunt_router());
-    struct.setMatrix(launch.matrix("router.matrix", router.matrix, false, router.dtype.bits(), experts, hidden));
+    struct.setMatrix(launch.matrix("router.matrix", router.matrix, false, router.dtype.elementType(), experts, hidden));
     struct.setRowStride(Launch.rowStride(router.matrix));
     struct.setDtype(router.dtype.ordinal());
-    struct.setLogitBias(launch.dense("router.logitBias", router.logitBias, false, 32, 1, experts));
-    struct.setChoiceBias(launch.dense("router.choiceBias", router.choiceBias, false, 32, 1, experts));
+    struct.setLogitBias(launch.dense("router.logitBias", router.logitBias, false, ElementType.F32, 1, experts));
+    struct.setChoiceBias(launch.dense("router.choiceBias", router.choiceBias, false, ElementType.F32, 1, experts));
     return struct;
   }
 }

@@ -24,13 +24,14 @@ public final class Rows {
     long blocks = format.blocks(width);
     long scaleWidth = Launch.rowStride(scales) == 0 ? Launch.product(blocks, Math.max(scaleBlockStride, 1))
                                                     : Launch.reach(blocks, scaleBlockStride, 1);
+    Call.require(Launch.expertStride(data) == 0, "the rows' data takes no expert stride");
     shunt_rows struct = launch.call.own(new shunt_rows());
-    struct.setData(launch.matrix("the rows' data", data, written, format.info().codeBits, rows, width));
+    struct.setData(launch.codes("the rows' data", data, written, format, 1, rows, width));
     struct.setRowStride(Launch.rowStride(data));
-    struct.setScales(launch.matrix("the rows' scales", scales, written, format.scaleBits(), rows, scaleWidth));
+    struct.setScales(launch.matrix("the rows' scales", scales, written, format.scaleType(), rows, scaleWidth));
     struct.setScaleRowStride(Launch.rowStride(scales));
     struct.setScaleBlockStride(scaleBlockStride);
-    struct.setTensorScale(launch.dense("tensorScale", tensorScale, false, 32, 1, 1));
+    struct.setTensorScale(launch.dense("tensorScale", tensorScale, false, ElementType.F32, 1, 1));
     return struct;
   }
 }

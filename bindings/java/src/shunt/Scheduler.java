@@ -23,6 +23,17 @@ public final class Scheduler extends Fields {
   public int grid;
   public int band;
 
+  // clang-format off
+  public Scheduler maxGroups(int value) { maxGroups = value; return this; }
+  public Scheduler tileM(int value) { tileM = value; return this; }
+  public Scheduler tileN(int value) { tileN = value; return this; }
+  public Scheduler tileK(int value) { tileK = value; return this; }
+  public Scheduler ctaGroup(int value) { ctaGroup = value; return this; }
+  public Scheduler numStages(int value) { numStages = value; return this; }
+  public Scheduler grid(int value) { grid = value; return this; }
+  public Scheduler band(int value) { band = value; return this; }
+  // clang-format on
+
   public long countTiles(List<Problem> problems) {
     try (Call call = new Call()) {
       return Call.result(out -> Capi.shunt_scheduler_count_tiles(describe(call, problems), out));

@@ -55,7 +55,7 @@ public final class Stream extends Handle {
   public void fill(Memory destination, byte value) {
     try (Launch launch = new Launch(context, this)) {
       long bytes = destination.bytes();
-      long to = launch.dense("destination", destination, true, 8, 1, bytes);
+      long to = launch.bytes("destination", destination, true, bytes);
       launch.run(stream -> Capi.shunt_memory_fill(context.lifetime.address, to, value & 0xff, bytes, stream));
     }
   }

@@ -58,15 +58,15 @@ public final class Weights {
     long scaleRows = format.scaleRows(n);
     shunt_weights struct = launch.call.own(new shunt_weights());
     struct.setFormat(format.ordinal());
-    struct.setData(launch.stack(name, weights.data, false, format.info().codeBits, experts, n, k));
+    struct.setData(launch.codes(name, weights.data, false, format, experts, n, k));
     struct.setRowStride(Launch.rowStride(weights.data));
     struct.setExpertStride(Launch.expertStride(weights.data));
     struct.setScales(
-        launch.stack("scales", weights.scales, false, format.scaleBits(), experts, scaleRows, format.blocks(k)));
+        launch.stack("scales", weights.scales, false, format.scaleType(), experts, scaleRows, format.blocks(k)));
     struct.setScaleRowStride(Launch.rowStride(weights.scales));
     struct.setScaleExpertStride(Launch.expertStride(weights.scales));
-    struct.setTensorScales(launch.dense("tensorScales", weights.tensorScales, false, 32, 1, experts));
-    struct.setBias(launch.matrix("bias", weights.bias, false, 32, experts, n));
+    struct.setTensorScales(launch.dense("tensorScales", weights.tensorScales, false, ElementType.F32, 1, experts));
+    struct.setBias(launch.matrix("bias", weights.bias, false, ElementType.F32, experts, n));
     struct.setBiasExpertStride(Launch.rowStride(weights.bias));
     return struct;
   }

@@ -3,6 +3,7 @@ use std::marker::PhantomData;
 use std::mem::{size_of, size_of_val};
 use std::ptr::null_mut;
 
+use crate::context::SharedContext;
 use crate::error::{check, require};
 use crate::native::{filled, Handle};
 use crate::view::Place;
@@ -17,7 +18,7 @@ use crate::{sys, Context, Element, Memory, Result, View, ViewMut};
 /// ```
 #[derive(Debug)]
 pub struct Buffer<'c, T: Element> {
-    context: &'c Context,
+    context: SharedContext<'c>,
     address: usize,
     len: usize,
     place: Place,
@@ -26,11 +27,11 @@ pub struct Buffer<'c, T: Element> {
 }
 
 impl Context {
-    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<'_, T>> {
+    pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<'static, T>> {
         self.zeros_in(Memory::Device, len)
     }
 
-    pub fn zeros_in<T: Element>(&self, memory: Memory, len: usize) -> Result<Buffer<'_, T>> {
+    pub fn zeros_in<T: Element>(&self, memory: Memory, len: usize) -> Result<Buffer<'static, T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         let allocate = |pointer| unsafe { sys::shunt_memory_allocate(self.as_raw(), memory as i32, bytes, pointer) };
         let mut buffer = Buffer::cleared(self, filled(null_mut(), allocate)?, len, None)?;
@@ -40,7 +41,7 @@ impl Context {
         Ok(buffer)
     }
 
-    pub fn upload<T: Element>(&self, values: &[T]) -> Result<Buffer<'_, T>> {
+    pub fn upload<T: Element>(&self, values: &[T]) -> Result<Buffer<'static, T>> {
         let mut buffer = self.zeros(values.len())?;
         buffer.copy_from_slice(values)?;
         Ok(buffer)
@@ -60,16 +61,23 @@ impl Context {
     }
 }
 
-impl<'c, T: Element> Buffer<'c, T> {
+impl<T: Element> Buffer<'_, T> {
     /// Takes ownership of the memory, and zeroes it.
     pub(crate) fn cleared(
-        context: &'c Context,
+        context: &Context,
         pointer: *mut c_void,
         len: usize,
         peer_visible: Option<Handle<sys::shunt_buffer>>,
     ) -> Result<Self> {
         let place = context.place();
-        let buffer = Self { context, address: pointer as usize, len, place, peer_visible, element: PhantomData };
+        let buffer = Self {
+            context: context.share(),
+            address: pointer as usize,
+            len,
+            place,
+            peer_visible,
+            element: PhantomData,
+        };
         check(unsafe { sys::shunt_memory_fill(context.as_raw(), pointer, 0, len * size_of::<T>(), null_mut()) })?;
         check(unsafe { sys::shunt_stream_synchronize(context.as_raw(), null_mut()) })?;
         Ok(buffer)

@@ -1,12 +1,12 @@
 //! Hugging Face folders and safetensors files.
 
 use std::ffi::c_void;
-use std::marker::PhantomData;
 use std::mem::size_of_val;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::path::Path;
 use std::{ptr, thread};
 
+use crate::context::SharedContext;
 use crate::element::kind::Kind;
 use crate::error::{check, require};
 use crate::exchange::slots;
@@ -66,17 +66,17 @@ impl Checkpoint {
     }
 
     /// Reads only this rank's experts.
-    pub fn load<'c>(&self, context: &'c Context, desc: &LayerDesc) -> Result<Layer<'c>> {
+    pub fn load(&self, context: &Context, desc: &LayerDesc) -> Result<Layer<'static>> {
         self.load_with_progress(context, desc, |_, _| {})
     }
 
     /// `progress` gets the bytes done and their total.
-    pub fn load_with_progress<'c>(
+    pub fn load_with_progress(
         &self,
-        context: &'c Context,
+        context: &Context,
         desc: &LayerDesc,
         mut progress: impl FnMut(usize, usize),
-    ) -> Result<Layer<'c>> {
+    ) -> Result<Layer<'static>> {
         type Call<'a> = (&'a mut dyn FnMut(usize, usize), thread::Result<()>);
         unsafe extern "C" fn report(call: *mut c_void, done: i64, total: i64) {
             let (progress, outcome) = unsafe { &mut *call.cast::<Call>() };
@@ -101,7 +101,7 @@ impl Checkpoint {
         let handle = handle?;
         let model = MoeDesc { num_slots: slot_experts.len(), ..self.describe(desc.layer)? };
         let shape = LayerShape::of(&model, desc.rank, desc.num_ranks.max(1), context.place())?;
-        Ok(Layer { handle, shape, context: PhantomData })
+        Ok(Layer { handle, shape, _context: context.share() })
     }
 }
 
@@ -129,7 +129,7 @@ impl LayerShape {
 pub struct Layer<'c> {
     handle: Handle<sys::shunt_layer>,
     shape: LayerShape,
-    context: PhantomData<&'c Context>,
+    _context: SharedContext<'c>,
 }
 
 impl Layer<'_> {

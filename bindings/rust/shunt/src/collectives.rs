@@ -55,7 +55,7 @@ impl Describe for ReduceScatterDesc {
 /// Sums the group's tensors in F32, in rank order, and leaves each rank its part.
 pub type ReduceScatter<'c> = Plan<'c, ReduceScatterDesc>;
 
-impl<'c> ReduceScatter<'c> {
+impl ReduceScatter<'_> {
     mesh_plan!(ReduceScatterDesc, shunt_reduce_scatter_plan, shunt_reduce_scatter_query_sizes);
 
     /// This rank's part of an input of `shape`.
@@ -154,7 +154,7 @@ record! {
 /// Concatenates the group's tensors along `dim`, in rank order, bit for bit.
 pub type AllGather<'c> = Plan<'c, AllGatherDesc>;
 
-impl<'c> AllGather<'c> {
+impl AllGather<'_> {
     mesh_plan!(AllGatherDesc, shunt_all_gather_plan, shunt_all_gather_query_sizes);
 
     pub fn schedule(&self) -> Result<AllGatherSchedule> {
@@ -215,7 +215,7 @@ describe!(GemmReduceScatterDesc = shunt_gemm_reduce_scatter_desc { config });
 /// Sums `A * B^T` over the group, in arrival order, and leaves each rank its partition of the rows.
 pub type GemmReduceScatter<'c> = Plan<'c, GemmReduceScatterDesc>;
 
-impl<'c> GemmReduceScatter<'c> {
+impl GemmReduceScatter<'_> {
     mesh_plan!(GemmReduceScatterDesc, shunt_gemm_reduce_scatter_plan, shunt_gemm_reduce_scatter_query_sizes);
 
     /// This rank's share of `num_rows`.

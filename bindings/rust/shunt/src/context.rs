@@ -1,3 +1,7 @@
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+
 use crate::native::{filled, owned_string, Field, Handle};
 use crate::view::Place;
 use crate::{sys, Backend, Result};
@@ -38,16 +42,20 @@ record! {
     }
 }
 
-/// One rank's share of a GPU or of the CPU. What is made from it borrows it:
+/// One rank's share of a GPU or of the CPU. What is made from it keeps it alive, and does not borrow it:
 ///
-/// ```compile_fail,E0505
+/// ```
 /// let context = shunt::Context::new(&Default::default())?;
-/// let stream = shunt::Stream::new(&context)?;
+/// let buffer = context.upload(&[1, 2, 3])?;
 /// drop(context);
+/// assert_eq!(buffer.to_vec()?, [1, 2, 3]);
 /// # Ok::<(), shunt::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Context {
+pub struct Context(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
     handle: Handle<sys::shunt_context>,
     info: ContextInfo,
 }
@@ -59,21 +67,38 @@ impl Context {
         let info = filled(raw!(shunt_context_info), |info| unsafe { sys::shunt_context_get_info(handle.get(), info) })?;
         let sys::shunt_context_info { name, fallback_reason, .. } = info;
         let (name, fallback_reason) = unsafe { (owned_string(name), owned_string(fallback_reason)) };
-        Ok(Self { handle, info: ContextInfo { name, fallback_reason, ..ContextInfo::read(&info) } })
+        let info = ContextInfo { name, fallback_reason, ..ContextInfo::read(&info) };
+        Ok(Self(Arc::new(Shared { handle, info })))
     }
 
     pub fn info(&self) -> &ContextInfo {
-        &self.info
+        &self.0.info
     }
 
     pub fn as_raw(&self) -> *mut sys::shunt_context {
-        self.handle.get()
+        self.0.handle.get()
+    }
+
+    pub(crate) fn share(&self) -> SharedContext<'static> {
+        SharedContext(Self(Arc::clone(&self.0)), PhantomData)
     }
 
     pub(crate) fn place(&self) -> Place {
-        match self.info.backend {
-            Backend::Cuda => Place::Gpu(self.info.device),
+        match self.0.info.backend {
+            Backend::Cuda => Place::Gpu(self.0.info.device),
             _ => Place::Host,
         }
+    }
+}
+
+/// Keeps a context alive for an object that was made from it. `'c` constrains nothing: it is there because programs
+/// written for version 1.0, whose objects borrowed their context, name it in their types.
+#[derive(Debug)]
+pub(crate) struct SharedContext<'c>(Context, PhantomData<&'c ()>);
+
+impl Deref for SharedContext<'_> {
+    type Target = Context;
+    fn deref(&self) -> &Context {
+        &self.0
     }
 }

@@ -22,15 +22,65 @@ impl Bf16 {
         let rounded = if value.is_nan() { bits | 0x0040_0000 } else { bits + 0x7fff + (bits >> 16 & 1) };
         Self((rounded >> 16) as u16)
     }
+
+    pub fn to_f32(self) -> f32 {
+        f32::from_bits(u32::from(self.0) << 16)
+    }
+}
+
+impl F16 {
+    const SIGN: u16 = 0x8000;
+    const INFINITY: u16 = 0x7c00;
+    const SMALLEST_NORMAL: u16 = 0x0400;
+    /// Subnormals are the multiples of this, 2^-24.
+    const STEP: f32 = 1.0 / 16_777_216.0;
+    /// The difference between the exponent biases of `f32` and `F16`, in the place of an `f32`'s exponent.
+    const REBIAS: u32 = (127 - 15) << 23;
+
+    /// Rounds to the nearest, and ties to even. What is too large becomes infinite.
+    ///
+    /// ```
+    /// assert_eq!(shunt::F16::from_f32(2049.0).to_f32(), 2048.0);
+    /// assert_eq!(shunt::F16::from_f32(65520.0).to_f32(), f32::INFINITY);
+    /// ```
+    pub fn from_f32(value: f32) -> Self {
+        let magnitude = if value.is_nan() {
+            Self::INFINITY | 0x0200
+        } else if value.abs() < f32::from(Self::SMALLEST_NORMAL) * Self::STEP {
+            // An f32 of 2^23 or more has no fraction, so the addition rounds, and leaves the integer in the low bits.
+            (value.abs() / Self::STEP + 8_388_608.0).to_bits() as u16
+        } else {
+            let bits = value.abs().to_bits() - Self::REBIAS;
+            ((bits + 0xfff + (bits >> 13 & 1)) >> 13).min(Self::INFINITY.into()) as u16
+        };
+        Self(if value.is_sign_negative() { magnitude | Self::SIGN } else { magnitude })
+    }
+
+    pub fn to_f32(self) -> f32 {
+        let magnitude = match self.0 & !Self::SIGN {
+            bits if bits < Self::SMALLEST_NORMAL => f32::from(bits) * Self::STEP,
+            bits if bits < Self::INFINITY => f32::from_bits((u32::from(bits) << 13) + Self::REBIAS),
+            Self::INFINITY => f32::INFINITY,
+            _ => f32::NAN,
+        };
+        magnitude.copysign(if self.0 & Self::SIGN == 0 { 1.0 } else { -1.0 })
+    }
 }
 
 impl From<Bf16> for f32 {
     fn from(value: Bf16) -> f32 {
-        f32::from_bits(u32::from(value.0) << 16)
+        value.to_f32()
+    }
+}
+
+impl From<F16> for f32 {
+    fn from(value: F16) -> f32 {
+        value.to_f32()
     }
 }
 
 /// What buffers hold. `u8` is for quantised codes and scales, and may stand for any other type's bytes.
+/// `u32` may stand for `i32`, as expert ids often do; `u32::MAX` is then the unused id, -1.
 pub trait Element: kind::HasKind + Copy + Default + Send + Sync + 'static {}
 
 pub(crate) mod kind {
@@ -42,6 +92,7 @@ pub(crate) mod kind {
         F16,
         F32,
         I32,
+        U32,
         I64,
         #[default]
         Byte,
@@ -54,7 +105,7 @@ pub(crate) mod kind {
                 Kind::Nibble => 4,
                 Kind::Byte => 8,
                 Kind::Bf16 | Kind::F16 => 16,
-                Kind::F32 | Kind::I32 => 32,
+                Kind::F32 | Kind::I32 | Kind::U32 => 32,
                 Kind::I64 => 64,
             }
         }
@@ -65,6 +116,11 @@ pub(crate) mod kind {
             kinds
                 .find(|kind| kind.bits() == bits)
                 .expect("no element type has the size of this format's codes or scales")
+        }
+
+        /// Whether memory of this kind may be passed where `wanted` is needed.
+        pub fn stands_for(self, wanted: Kind) -> bool {
+            self == wanted || self == Kind::Byte || (self, wanted) == (Kind::U32, Kind::I32)
         }
 
         pub fn dtype(self) -> Option<DType> {
@@ -95,5 +151,5 @@ pub(crate) mod kind {
             impl Element for $type {}
         )*};
     }
-    elements!(Bf16: Bf16, F16: F16, f32: F32, i32: I32, i64: I64, u8: Byte);
+    elements!(Bf16: Bf16, F16: F16, f32: F32, i32: I32, u32: U32, i64: I64, u8: Byte);
 }

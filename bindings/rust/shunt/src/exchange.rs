@@ -79,7 +79,7 @@ pub(crate) fn slots(num_slots: usize, num_experts: usize) -> usize {
 
 pub type Dispatch<'c> = Plan<'c, DispatchDesc>;
 
-impl<'c> Dispatch<'c> {
+impl Dispatch<'_> {
     mesh_plan!(DispatchDesc, shunt_dispatch_plan, shunt_dispatch_query_sizes);
 
     /// How many experts, or replicas of them, this rank holds.
@@ -161,7 +161,7 @@ pub struct CombineArgs<'s> {
 
 pub type Combine<'c> = Plan<'c, CombineDesc>;
 
-impl<'c> Combine<'c> {
+impl Combine<'_> {
     mesh_plan!(CombineDesc, shunt_combine_plan, shunt_combine_query_sizes);
 
     /// Collective.

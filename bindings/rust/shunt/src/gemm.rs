@@ -66,7 +66,7 @@ pub struct GeneralGemmArgs<'s> {
 /// The grouped GEMM: `C[g] = A[g] * B[g]^T`, accumulated in F32.
 pub type Gemm<'c> = Plan<'c, GemmDesc>;
 
-impl<'c> Gemm<'c> {
+impl Gemm<'_> {
     local_plan!(GemmDesc, shunt_gemm_plan, shunt_gemm_query_sizes);
 
     pub fn config(&self, expected_rows: usize) -> Result<GemmConfig> {

@@ -2,6 +2,7 @@
 //!
 //! Work is queued inside [`Stream::scope`], which borrows plans and buffers until the work has run. Every call checks
 //! its buffers' lengths and element types. `<shunt/capi.h>` documents each field; as there, 0 is the default.
+//! To keep plans, layers and meshes in a struct, or to share them between threads, see [`owned`].
 //!
 //! ```
 //! use shunt::{Checkpoint, Context, DType, LayerDesc, Moe, MoeArgs, MoeDesc, Stream};
@@ -41,6 +42,7 @@ mod gemm;
 mod mesh;
 mod moe;
 mod operands;
+pub mod owned;
 mod plan;
 mod steps;
 mod stream;

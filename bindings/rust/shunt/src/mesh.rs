@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{slice, thread};
 
+use crate::context::SharedContext;
 use crate::error::{check, require};
 use crate::native::{filled, owned_string, Field, Handle};
 use crate::{sys, Buffer, ClusterAxis, Context, Element, Result, Transport};
@@ -53,14 +54,18 @@ record! {
 #[derive(Debug)]
 pub struct Mesh<'c> {
     handle: Handle<sys::shunt_mesh>,
-    context: &'c Context,
+    context: SharedContext<'c>,
     turn: Mutex<()>,
 }
 
 impl<'c> Mesh<'c> {
-    pub fn new(context: &'c Context, desc: &MeshDesc) -> Result<Self> {
+    pub fn new(context: &Context, desc: &MeshDesc) -> Result<Self> {
         let create = |mesh| unsafe { sys::shunt_mesh_create(context.as_raw(), &desc.raw(), mesh) };
-        Ok(Self { handle: Handle::new(sys::shunt_mesh_destroy, create)?, context, turn: Mutex::new(()) })
+        Ok(Self {
+            handle: Handle::new(sys::shunt_mesh_destroy, create)?,
+            context: context.share(),
+            turn: Mutex::new(()),
+        })
     }
 
     /// One thread plans and connects at a time, while any may poll or abort.
@@ -92,7 +97,7 @@ impl<'c> Mesh<'c> {
         let create = |buffer| unsafe { sys::shunt_buffer_create(self.as_raw(), bytes, buffer) };
         let handle = Handle::new(sys::shunt_buffer_destroy, create)?;
         let pointer = filled(null_mut(), |pointer| unsafe { sys::shunt_buffer_get_pointer(handle.get(), pointer) })?;
-        Buffer::cleared(self.context, pointer, len, Some(handle))
+        Buffer::cleared(&self.context, pointer, len, Some(handle))
     }
 
     /// This rank's ticket, for every rank's [`connect`](Self::connect).

@@ -124,16 +124,11 @@ pub struct MoeArgs<'s> {
 /// The whole layer. One plan serves every layer of a model, and any number of tokens up to `max_tokens`.
 pub type Moe<'c> = Plan<'c, MoeDesc>;
 
-impl<'c> Moe<'c> {
+impl Moe<'_> {
     mesh_plan!(MoeDesc, shunt_moe_plan, shunt_moe_query_sizes);
 
     /// Like [`new`](Self::new), with the settings that [`MoeDesc`] lacks.
-    pub fn with_options(
-        context: &'c Context,
-        mesh: Option<&Mesh>,
-        desc: &MoeDesc,
-        options: &MoeOptions,
-    ) -> Result<Self> {
+    pub fn with_options(context: &Context, mesh: Option<&Mesh>, desc: &MoeDesc, options: &MoeOptions) -> Result<Self> {
         Self::create_on_mesh(context, mesh, desc, &(desc, options), sys::shunt_moe_plan)
     }
 

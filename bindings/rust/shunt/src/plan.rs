@@ -1,10 +1,12 @@
 //! What all plans share.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 
-use crate::error::check;
+use crate::context::SharedContext;
+use crate::error::{check, require};
 use crate::native::{Arena, Describe, Handle};
 use crate::view::Place;
 use crate::{sys, Buffer, Context, Mesh, MeshDesc, PartitionDesc, Queue, Result, ViewMut};
@@ -39,44 +41,68 @@ type CreateOnMesh<Raw> =
 #[derive(Debug)]
 pub(crate) struct PlanState {
     handle: Handle<sys::shunt_plan>,
-    pub is_claimed: Cell<bool>,
+    /// The thread whose scope is using the plan.
+    user: Mutex<Option<ThreadId>>,
+    released: Condvar,
 }
 
 impl PlanState {
+    /// Reserves the plan for one scope of this thread, until `release`.
+    pub fn claim(&self) -> Result<()> {
+        let mut user = self.wait_for_other_threads();
+        require(user.is_none(), || "the plan is in use in another stream's scope".into())?;
+        *user = Some(thread::current().id());
+        Ok(())
+    }
+
+    pub fn release(&self) {
+        *self.user.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.released.notify_all();
+    }
+
+    /// A poll forgets the fault that it returns, so it must not take the fault of another thread's scope.
     pub fn poll(&self) -> Result<()> {
+        let _user = self.wait_for_other_threads();
         check(unsafe { sys::shunt_plan_poll(self.handle.get()) })
+    }
+
+    fn wait_for_other_threads(&self) -> MutexGuard<'_, Option<ThreadId>> {
+        let is_another = |user: &mut Option<ThreadId>| matches!(*user, Some(id) if id != thread::current().id());
+        let user = self.user.lock().unwrap_or_else(PoisonError::into_inner);
+        self.released.wait_while(user, is_another).unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A checked and configured operation, described by a `D`. Its executions must be in order, so a plan can move to
-/// another thread, but not be shared with one:
+/// A checked and configured operation, described by a `D`.
 ///
-/// ```compile_fail,E0277
-/// fn share(_: &impl Sync) {}
-/// fn refused(plan: shunt::Moe) { share(&plan) }
-/// ```
+/// Threads can share a plan. Its executions must be in order, so a scope that executes it holds it, like a lock, until
+/// the scope ends, and other threads wait. Threads that share several plans must therefore take them in the same order.
 #[derive(Debug)]
 pub struct Plan<'c, D> {
     state: PlanState,
-    context: &'c Context,
+    context: SharedContext<'c>,
     pub(crate) desc: D,
     pub(crate) ranks: MeshDesc,
 }
 
 impl<'c, D: Clone> Plan<'c, D> {
     pub(crate) fn create(
-        context: &'c Context,
+        context: &Context,
         desc: &D,
         ranks: MeshDesc,
         create: impl FnOnce(*mut *mut sys::shunt_plan) -> i32,
     ) -> Result<Self> {
-        let state = PlanState { handle: Handle::new(sys::shunt_plan_destroy, create)?, is_claimed: Cell::new(false) };
-        Ok(Self { state, context, desc: desc.clone(), ranks })
+        let state = PlanState {
+            handle: Handle::new(sys::shunt_plan_destroy, create)?,
+            user: Mutex::new(None),
+            released: Condvar::new(),
+        };
+        Ok(Self { state, context: context.share(), desc: desc.clone(), ranks })
     }
 
     /// `settings` is `desc`, or `desc` together with options.
     pub(crate) fn create_on_mesh<S: Describe>(
-        context: &'c Context,
+        context: &Context,
         mesh: Option<&Mesh>,
         desc: &D,
         settings: &S,
@@ -116,7 +142,7 @@ impl<'c, D: Clone> Plan<'c, D> {
     }
 
     pub(crate) fn stream<'s>(&'s self, queue: &Queue<'s, '_>) -> Result<*mut c_void> {
-        queue.claim(self.context, &self.state)
+        queue.claim(&self.context, &self.state)
     }
 
     /// Calls the `_execute` function of an operation that takes a workspace.
@@ -143,7 +169,7 @@ impl<'c, D: Clone> Plan<'c, D> {
 /// The constructor of a plan that involves no other rank.
 macro_rules! local_plan {
     ($desc:ident, $create:ident $(, $query_sizes:ident)?) => {
-        pub fn new(context: &'c $crate::Context, desc: &$desc) -> Result<Self> {
+        pub fn new(context: &$crate::Context, desc: &$desc) -> Result<Self> {
             let ranks = $crate::MeshDesc::one_rank();
             let mut arena = $crate::native::Arena::default();
             let raw = $crate::native::Describe::describe(desc, &ranks, &mut arena)?;
@@ -162,7 +188,7 @@ macro_rules! local_plan {
 macro_rules! mesh_plan {
     ($desc:ident, $create:ident, $query_sizes:ident) => {
         /// Collective. One rank needs no mesh.
-        pub fn new(context: &'c $crate::Context, mesh: Option<&$crate::Mesh>, desc: &$desc) -> Result<Self> {
+        pub fn new(context: &$crate::Context, mesh: Option<&$crate::Mesh>, desc: &$desc) -> Result<Self> {
             Self::create_on_mesh(context, mesh, desc, desc, sys::$create)
         }
 

@@ -37,7 +37,7 @@ pub struct RouteArgs<'s> {
 
 pub type Route<'c> = Plan<'c, RouteDesc>;
 
-impl<'c> Route<'c> {
+impl Route<'_> {
     local_plan!(RouteDesc, shunt_route_plan, shunt_route_query_sizes);
 
     pub fn execute<'s>(&'s self, queue: &Queue<'s, '_>, args: &RouteArgs<'s>, workspace: ViewMut<'s>) -> Result<()> {
@@ -73,7 +73,7 @@ describe!(QuantizeDesc = shunt_quantize_desc);
 
 pub type Quantize<'c> = Plan<'c, QuantizeDesc>;
 
-impl<'c> Quantize<'c> {
+impl Quantize<'_> {
     local_plan!(QuantizeDesc, shunt_quantize_plan);
 
     pub fn execute<'s>(

@@ -5,9 +5,10 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::mem::{size_of, size_of_val};
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
-use std::ptr::{self, null_mut};
+use std::ptr::null_mut;
 use std::time::Duration;
 
+use crate::context::SharedContext;
 use crate::error::{check, require};
 use crate::native::{filled, Handle};
 use crate::plan::PlanState;
@@ -15,7 +16,7 @@ use crate::{sys, Context, Element, Result, View, ViewMut};
 
 #[derive(Debug)]
 pub struct Stream<'c> {
-    context: &'c Context,
+    context: SharedContext<'c>,
     raw: *mut c_void,
     is_owned: bool,
 }
@@ -23,10 +24,10 @@ pub struct Stream<'c> {
 // SAFETY: a stream is not tied to a thread.
 unsafe impl Send for Stream<'_> {}
 
-impl<'c> Stream<'c> {
-    pub fn new(context: &'c Context) -> Result<Self> {
+impl Stream<'_> {
+    pub fn new(context: &Context) -> Result<Self> {
         let raw = filled(null_mut(), |stream| unsafe { sys::shunt_stream_create(context.as_raw(), stream) })?;
-        Ok(Self { context, raw, is_owned: true })
+        Ok(Self { context: context.share(), raw, is_owned: true })
     }
 
     /// Borrows a `cudaStream_t`, such as cudarc's. Null is the default stream.
@@ -34,8 +35,8 @@ impl<'c> Stream<'c> {
     /// # Safety
     /// The stream is of the context's device and outlives the result. While it is being captured, only
     /// [`enqueue`](Self::enqueue) is used.
-    pub unsafe fn from_raw(context: &'c Context, raw: *mut c_void) -> Self {
-        Self { context, raw, is_owned: false }
+    pub unsafe fn from_raw(context: &Context, raw: *mut c_void) -> Self {
+        Self { context: context.share(), raw, is_owned: false }
     }
 
     pub fn as_raw(&self) -> *mut c_void {
@@ -107,7 +108,7 @@ struct Claims(RefCell<Vec<*const PlanState>>);
 impl Drop for Claims {
     fn drop(&mut self) {
         for &plan in self.0.get_mut().iter() {
-            unsafe { &*plan }.is_claimed.set(false);
+            unsafe { &*plan }.release();
         }
     }
 }
@@ -128,14 +129,14 @@ impl<'s, 'env> Queue<'s, 'env> {
 
     /// Copies all of `source` to the start of `destination`. Either may be in host memory.
     pub fn copy(&self, destination: ViewMut<'s>, source: View<'s>) -> Result<()> {
-        let (context, bytes) = (self.stream.context, source.bytes());
+        let (context, bytes) = (&self.stream.context, source.bytes());
         let destination = context.place().copied("destination", destination.view(), bytes)?;
         let source = context.place().copied("source", source, bytes)?;
         check(unsafe { sys::shunt_memory_copy(context.as_raw(), destination, source, bytes, self.stream.raw) })
     }
 
     pub fn fill(&self, destination: ViewMut<'s>, byte: u8) -> Result<()> {
-        let context = self.stream.context;
+        let context = &self.stream.context;
         let (pointer, bytes) = context.place().bytes("destination", destination, 0)?;
         check(unsafe { sys::shunt_memory_fill(context.as_raw(), pointer, byte.into(), bytes, self.stream.raw) })
     }
@@ -143,7 +144,7 @@ impl<'s, 'env> Queue<'s, 'env> {
     /// Copies `values` to the start of `destination`, and waits.
     pub fn write<T: Element>(&self, destination: ViewMut<'s>, values: &[T]) -> Result<()> {
         self.check_not_capturing()?;
-        let (context, bytes) = (self.stream.context, size_of_val(values));
+        let (context, bytes) = (&self.stream.context, size_of_val(values));
         let destination = context.place().copied("destination", destination.view(), bytes)?;
         unsafe { context.copy_now(destination, values.as_ptr().cast(), bytes, self.stream.raw) }
     }
@@ -152,7 +153,7 @@ impl<'s, 'env> Queue<'s, 'env> {
     pub fn read<T: Element>(&self, source: View<'s>) -> Result<Vec<T>> {
         self.check_not_capturing()?;
         let mut values = vec![T::default(); source.bytes() / size_of::<T>()];
-        let (context, bytes) = (self.stream.context, size_of_val(&values[..]));
+        let (context, bytes) = (&self.stream.context, size_of_val(&values[..]));
         let source = context.place().copied("source", source, bytes)?;
         unsafe { context.copy_now(values.as_mut_ptr().cast(), source, bytes, self.stream.raw) }?;
         Ok(values)
@@ -213,10 +214,12 @@ impl<'s, 'env> Queue<'s, 'env> {
 
     /// Reserves a plan for this queue, since its executions must be in order, and returns the raw stream.
     pub(crate) fn claim(&self, context: &Context, plan: &'s PlanState) -> Result<*mut c_void> {
-        require(ptr::eq(context, self.stream.context), || "the plan and the stream are of two contexts".into())?;
+        require(context.as_raw() == self.stream.context.as_raw(), || {
+            "the plan and the stream are of two contexts".into()
+        })?;
         let mut claims = self.claims.0.borrow_mut();
         if !claims.contains(&(plan as *const PlanState)) {
-            require(!plan.is_claimed.replace(true), || "the plan is in use in another stream's scope".into())?;
+            plan.claim()?;
             claims.push(plan);
         }
         Ok(self.stream.raw)
@@ -241,14 +244,18 @@ impl Graph<'_> {
 #[derive(Debug)]
 pub struct Event<'c> {
     handle: Handle<sys::shunt_event>,
-    context: &'c Context,
+    context: SharedContext<'c>,
     unshared: PhantomData<Cell<()>>,
 }
 
-impl<'c> Event<'c> {
-    pub fn new(context: &'c Context) -> Result<Self> {
+impl Event<'_> {
+    pub fn new(context: &Context) -> Result<Self> {
         let create = |event| unsafe { sys::shunt_event_create(context.as_raw(), event) };
-        Ok(Self { handle: Handle::new(sys::shunt_event_destroy, create)?, context, unshared: PhantomData })
+        Ok(Self {
+            handle: Handle::new(sys::shunt_event_destroy, create)?,
+            context: context.share(),
+            unshared: PhantomData,
+        })
     }
 
     pub fn record(&mut self, queue: &Queue) -> Result<()> {

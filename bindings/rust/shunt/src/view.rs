@@ -163,9 +163,7 @@ impl Place {
             require(place == self || place == Place::Anywhere, || {
                 format!("{name} is in {place:?} memory, but the context works in {self:?} memory")
             })?;
-            require(view.kind == kind || view.kind == Kind::Byte, || {
-                format!("{name} holds {:?}; it must hold {kind:?}", view.kind)
-            })?;
+            require(view.kind.stands_for(kind), || format!("{name} holds {:?}; it must hold {kind:?}", view.kind))?;
             let matrix = reach(rows, view.row_stride, width);
             let dense_step = rows.saturating_mul(view.row_stride);
             let step = if view.expert_stride == 0 { dense_step } else { view.expert_stride };

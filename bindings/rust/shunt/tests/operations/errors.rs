@@ -89,6 +89,6 @@ fn scope_waits_even_when_it_unwinds() -> Result<()> {
 fn what_can_cross_threads() {
     fn shared<T: Send + Sync>() {}
     fn moved<T: Send>() {}
-    shared::<(Context, Mesh, Buffer<f32>, Checkpoint, Layer, Error)>();
-    moved::<(Moe, Gemm, AllGather, Stream, Event)>();
+    shared::<(Context, Mesh, Buffer<f32>, Checkpoint, Layer, Error, Moe, Gemm, AllGather)>();
+    moved::<(Stream, Event)>();
 }
