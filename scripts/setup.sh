@@ -122,7 +122,6 @@ prepare_library() {
   want_command pkg-config pkg-config
   want_header fmt/core.h libfmt-dev
   want_header rapidjson/document.h rapidjson-dev
-  want_header nlohmann/json.hpp nlohmann-json3-dev
   want_header CLI/CLI.hpp libcli11-dev
   ((${#missing_packages[@]} == 0)) || want_command ccache ccache # welcome, but no reason to ask for root
   install_packages
@@ -169,6 +168,7 @@ prepare_abi_guards() {
 prepare_tests() {
   want_command ccache ccache
   want_header gtest/gtest.h libgtest-dev
+  want_header nlohmann/json.hpp nlohmann-json3-dev
   want_header rapidcheck.h librapidcheck-dev
   install_packages
   if_possible prepare_abi_guards

@@ -3,8 +3,9 @@ subdir('abi')
 # Without these the library still builds, but its tests must not seem to pass.
 gtest = dependency('gtest', required: wanted['tests'])
 rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck', has_headers: 'rapidcheck.h', required: wanted['tests'])
-if not (gtest.found() and rapidcheck.found())
-  complaint = 'The C++ suite needs GoogleTest and RapidCheck. Install them, or configure with -Dtests=disabled.'
+nlohmann_json = dependency('nlohmann_json', include_type: 'system', required: wanted['tests'])
+if not (gtest.found() and rapidcheck.found() and nlohmann_json.found())
+  complaint = 'The C++ suite needs GoogleTest, RapidCheck and nlohmann/json. Install them, or configure with -Dtests=disabled.'
   warning(complaint)
   test('suite', find_program('sh'), args: ['-c', 'echo "$0"; exit 1', complaint], verbose: true)
   subdir_done()

@@ -32,7 +32,7 @@ def test_the_suite_fails_without_rapidcheck(tmp_path: Path) -> None:
     without = [f"-D{part}=disabled" for part in ("cuda", "tool", "java", "python", "rust")]
     run(tmp_path, "meson", "setup", "build", ROOT, *without, CXX=compiler)
     suite = attempt(tmp_path, "meson", "test", "-C", "build", "--no-rebuild", "suite")
-    assert suite.returncode == 1 and "needs GoogleTest and RapidCheck" in suite.stdout
+    assert suite.returncode == 1 and "needs GoogleTest, RapidCheck" in suite.stdout
     required = attempt(tmp_path, "meson", "setup", "--reconfigure", "build", ROOT, "-Dtests=enabled")
     assert required.returncode == 1 and re.search("ERROR.*rapidcheck", required.stdout)
 

@@ -1,4 +1,4 @@
-test_dependencies += dependency('nlohmann_json', include_type: 'system')
+test_dependencies += nlohmann_json
 test_sources += files(
   'clean_test.cpp',
   'corpus_test.cpp',
