@@ -32,6 +32,13 @@ constexpr auto kStorages = std::to_array<Storage>({
     {Element::kE2m1, Element::kE4m3, 1, 16, SHUNT_FORMAT_NVFP4, "NVFP4"},
 });
 
+Element code_element(const StoredTensor& codes) {
+  if (codes.type == "F8_E4M3") return Element::kE4m3;
+  if (codes.type == "U8" || codes.type == "I8") return Element::kE2m1;
+  unsupported(codes.path, "unsupported quantisation: {} is {}, not BF16, F16, F32, F8_E4M3 or bytes of E2M1",
+              codes.name, codes.type);
+}
+
 Element scale_element(const StoredTensor& scales) {
   if (scales.type == "F8_E8M0" || scales.type == "U8") return Element::kE8m0;
   return scales.type == "F8_E4M3" ? Element::kE4m3 : static_cast<Element>(scales.dtype());
@@ -116,7 +123,7 @@ Grid MatrixFinder::number(const StoredTensor& tensor, Element element) const {
 
 // If the types fit some rows and the shape none, it returns the first of them, whose shape is then refused.
 const Storage& MatrixFinder::storage_of(const StoredTensor& codes, const StoredTensor& scales) const {
-  const Element code = codes.type == "F8_E4M3" ? Element::kE4m3 : Element::kE2m1;
+  const Element code = code_element(codes);
   const Element scale = scale_element(scales);
   const Storage* nearest = nullptr;
   for (const Storage& storage : kStorages) {
@@ -134,11 +141,7 @@ const Storage& MatrixFinder::storage_of(const StoredTensor& codes, const StoredT
 }
 
 void MatrixFinder::find_quantized(const StoredTensor& codes, StoredMatrix& matrix) {
-  const bool is_packed = codes.type == "U8" || codes.type == "I8";
-  if (!is_packed && codes.type != "F8_E4M3") {
-    unsupported(codes.path, "unsupported quantisation: {} is {}, not BF16, F16, F32, F8_E4M3 or bytes of E2M1",
-                codes.name, codes.type);
-  }
+  const bool is_packed = code_element(codes) == Element::kE2m1;
   const std::optional<std::string> scale_name =
       first_of({"weight_scale_inv", "weight_scale", "weight_scales", "scale"});
   if (!scale_name) {
