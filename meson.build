@@ -29,6 +29,7 @@ has_tests = wanted['tests'].allowed()
 
 public_include = include_directories('include')
 
+subdir('tests/reference')
 subdir('src')
 subdir('pkgconfig')
 subdir('bindings')

@@ -16,12 +16,11 @@ test_include = include_directories('.')
 # Each folder adds to these.
 test_sources = []  # unoptimised, so that they compile quickly
 test_bulk_sources = []  # optimised: whatever loops over whole tensors
-test_dependencies = [shunt_dep, gtest, dependency('threads')]
+test_dependencies = [shunt_dep, reference_dep, gtest, dependency('threads')]
 test_programs = []  # targets that the suite runs
 test_environment = environment()
 
 subdir('support')
-subdir('reference')
 subdir('operands')
 subdir('gemm')
 subdir('route')

@@ -11,11 +11,19 @@
 #include "moe/models.h"
 #include "support/errors.h"
 #include "support/library.h"
+#include "support/spelling.h"
 
 namespace shunt::cli {
 namespace {
 
 constexpr int64_t kMaxElements = int64_t{1} << 40;
+
+std::vector<std::string> format_names() {
+  std::vector<std::string> names;
+  auto info = sized<shunt_format_info>();
+  for (shunt_format format = 0; shunt_format_query(format, &info) == SHUNT_OK; ++format) names.emplace_back(info.name);
+  return names;
+}
 
 // `target` receives the position of the name, which is the C API's constant.
 template <class Target, class Names>
@@ -27,7 +35,7 @@ CLI::Option* add_choice(CLI::App& app, const char* flag, Target& target, const N
   return app.add_option_function<std::string>(flag, store, help)->transform(CLI::IsMember(choices, CLI::ignore_case));
 }
 
-// Decimal only: CLI11's own conversion would read 010 as octal, and lets NaN through a range.
+// This reads decimal only. CLI11's own conversion would read 010 as octal, and lets NaN through a range.
 template <class Number>
 Number parse_number(const char* flag, std::string_view digits, Number low, Number high) {
   Number value{};
@@ -43,7 +51,7 @@ CLI::Option* add_number(CLI::App& app, const char* flag, Target& target, Number 
   return app.add_option_function<std::string>(flag, store, help)->type_name("N");
 }
 
-// "2x4", with `fewest` to `most` extents.
+// Reads a list such as "2x4", which must have `fewest` to `most` extents.
 std::vector<int64_t> parse_extents(const char* flag, const std::string& given, size_t fewest, size_t most) {
   std::vector<int64_t> extents;
   int64_t product = 1;
@@ -76,9 +84,24 @@ CLI::Option* add_tokens(CLI::App& app, Options& options, const char* help) {
   return app.add_option_function<std::vector<std::string>>("--tokens", store, help)->type_name("N")->delimiter(',');
 }
 
-void add_file(CLI::App& app, const char* flag, std::string& path, const char* help) {
+CLI::Option* add_file(CLI::App& app, const char* flag, std::string& path, const char* help) {
   const auto refuse_empty = [](const std::string& given) { return given.empty() ? "the path is empty" : ""; };
-  app.add_option(flag, path, help)->type_name("PATH")->check(refuse_empty);
+  return app.add_option(flag, path, help)->type_name("PATH")->check(refuse_empty);
+}
+
+void add_json(CLI::App& app, Options& options) {
+  const auto store = [&options](const std::string& path) {
+    if (path.empty()) fail<UsageError>("--json: the path is empty");
+    options.json = path;
+  };
+  app.add_option_function<std::string>("--json", store, "Also write the results here; - or no path prints only JSON")
+      ->type_name("PATH")
+      ->expected(0, 1)
+      ->default_str(Report::kStandardOutput);
+}
+
+CLI::Option* add_one_batch(CLI::App& app, Options& options, const char* help) {
+  return add_tokens(app, options, help)->expected(1)->allow_extra_args(false);
 }
 
 void add_team_options(CLI::App& app, Options& options) {
@@ -110,7 +133,7 @@ void add_mesh(CLI::App& app, Options& options) {
   add_transport(app, options);
 }
 
-// Returns them, for options that they do not go with.
+// Returns the options, so that the caller can make others exclude them.
 std::vector<CLI::Option*> add_model_options(CLI::App& app, ModelOptions& model) {
   return {app.add_option("--model", model.name, "The shape of a random layer")
               ->transform(CLI::IsMember(model_names(), CLI::ignore_case)),
@@ -128,14 +151,14 @@ void add_role_split(CLI::App& app, Options& options) {
   add_choice(app, "--role-split", options.layer.role_split, kToggleNames, "Copy and publisher warps in dispatch");
 }
 
-// Returns those that describe a random layer.
+// Returns the options that describe a random layer.
 std::vector<CLI::Option*> add_layer_options(CLI::App& app, Options& options) {
   LayerOptions& layer = options.layer;
   std::vector<CLI::Option*> random = add_model_options(app, options.model);
   random.push_back(add_width(app, options.model));
   random.push_back(add_number(app, "--shared-intermediate", options.model.shared_intermediate, 0, SHUNT_MAX_WIDTH,
                               "Width of the shared experts (0)"));
-  add_choice(app, "--format", options.format, kFormatNames, "Of the weights (the model's own)");
+  add_choice(app, "--format", options.format, format_names(), "Of the weights (the model's own)");
   add_choice(app, "--dtype", options.dtype, kDtypeNames, "Of the tokens (the input's, or bf16)");
   add_choice(app, "--combine", layer.combine, kCombineNames, "ordered gives the same bits on every run");
   add_choice(app, "--activation", layer.activation, kActivationNames, "In place of the model's");
@@ -154,7 +177,7 @@ std::vector<CLI::Option*> add_routing_options(CLI::App& app, Options& options) {
 }
 
 void add_gemm_options(CLI::App& app, Options& options) {
-  add_choice(app, "--format", options.format, kFormatNames, "Of the weights (the model's own, or fp8)");
+  add_choice(app, "--format", options.format, format_names(), "Of the weights (the model's own, or fp8)");
   add_choice(app, "--dtype", options.dtype, kDtypeNames, "Of the result (bf16)");
   add_number(app, "--tile-m", options.tile_m, 16, 128, "Rows of a tile, in place of the planner's choice");
   add_number(app, "--cta-group", options.cta_group, 1, 2, "Blocks that share a tile, likewise");
@@ -178,18 +201,30 @@ void exclude(CLI::Option* option, const std::vector<CLI::Option*>& others) {
   for (CLI::Option* other : others) option->excludes(other);
 }
 
+// The layer is a checkpoint's, or a random one.
+void add_layer(CLI::App& app, Options& options) {
+  CLI::Option* folder =
+      add_file(app, "MODEL_DIR", options.folder, "A Hugging Face folder; with none, the layer is random");
+  add_number(app, "--layer", options.layer_index, 0, INT32_MAX, "Which layer (the first with experts)")->needs(folder);
+  exclude(folder, add_layer_options(app, options));
+}
+
 void define_run(CLI::App& app, Options& options) {
-  add_file(app, "MODEL_DIR", options.folder, "A Hugging Face folder; with none, the layer is random");
-  add_number(app, "--layer", options.layer_index, 0, INT32_MAX, "Which layer (the first with experts)")
-      ->needs("MODEL_DIR");
   add_file(app, "--input", options.input, "Safetensors file that holds hidden_states [..., hidden]");
   add_file(app, "--output", options.output, "Safetensors file to write, in the input's shape and dtype");
-  add_tokens(app, options, "Random tokens, of all ranks together (64)")
-      ->expected(1)
-      ->allow_extra_args(false)
-      ->excludes("--input");
+  add_one_batch(app, options, "Random tokens, of all ranks together (64)")->excludes("--input");
+  app.add_flag("--check", options.check, "Compare the result with that of one rank of the CPU backend");
+  add_json(app, options);
   add_team_options(app, options);
-  exclude(app.get_option("MODEL_DIR"), add_layer_options(app, options));
+  add_layer(app, options);
+}
+
+void define_info(CLI::App& app, Options& options) {
+  CLI::Option* folder =
+      add_file(app, "MODEL_DIR", options.folder, "A Hugging Face folder to describe, in place of this machine");
+  add_number(app, "--ranks", options.team.ranks, 1, SHUNT_MAX_RANKS, "Ranks that share the experts (1)")->needs(folder);
+  add_one_batch(app, options, "The largest batch, of all ranks together (8192)")->needs(folder);
+  add_json(app, options);
 }
 
 void define_gemm(CLI::App& app, Options& options) {
@@ -207,7 +242,7 @@ void define_dispatch(CLI::App& app, Options& options) {
   add_model_options(app, options.model);
   add_routing_options(app, options);
   add_shape(app, options, 2, SHUNT_MAX_DIMS, "TxH", "Each rank's tokens")->excludes("--tokens")->excludes("--hidden");
-  add_choice(app, "--format", options.format, kFormatNames, "Of the rows (that of the model's activations)");
+  add_choice(app, "--format", options.format, format_names(), "Of the rows (that of the model's activations)");
   add_choice(app, "--dtype", options.dtype, kDtypeNames, "Of the tokens (bf16)");
   add_role_split(app, options);
   app.add_flag("--halves", options.halves, "Call the send and receive halves apart");
@@ -224,6 +259,18 @@ void define_all_gather(CLI::App& app, Options& options) {
   add_choice(app, "--memory", collective.memory, kMemoryNames, "Where the output lives");
 }
 
+[[noreturn]] void refuse_unknown_word(const CLI::App& app) {
+  const std::string word = app.remaining(true).at(0);
+  const CLI::App* command = &app;
+  while (!command->get_subcommands().empty()) command = command->get_subcommands()[0];
+  std::vector<std::string> known;
+  for (const CLI::App* below : command->get_subcommands(nullptr)) known.push_back(below->get_name());
+  for (const CLI::Option* option : command->get_options()) known.push_back(option->get_name());
+  const std::string guess = closest_word(word.substr(0, word.find('=')), known);
+  fail<UsageError>("this command does not take {}{}\nAdd --help to see the options.", word,
+                   guess.empty() ? "" : text("; did you mean {}?", guess));
+}
+
 }  // namespace
 
 Command parse_command_line(int argc, char** argv, Options& options) {
@@ -235,18 +282,18 @@ Command parse_command_line(int argc, char** argv, Options& options) {
   app.set_version_flag("--version", "shunt " + library_version());
   app.require_subcommand(0, 1);
   define_run(add_command(app, "run", run, "Run one MoE layer, from a checkpoint or random"), options);
-  add_command(app, "info", info, "Say what this machine can run");
+  define_info(add_command(app, "info", info, "Say what this machine can run, or what a model needs"), options);
 
   CLI::App& bench = *app.add_subcommand("bench", "Check an operation's result, then time it")->require_subcommand(0, 1);
   const auto add_bench = [&](const char* name, Command command, const char* help) -> CLI::App& {
     CLI::App& added = add_command(bench, name, command, help);
-    add_file(added, "--json", options.json, "Also write the results here");
+    add_json(added, options);
     add_team_options(added, options);
     return added;
   };
   CLI::App& moe = add_bench("moe", bench_moe, "The whole layer, from tokens and logits to output");
   add_routing_options(moe, options);
-  add_layer_options(moe, options);
+  add_layer(moe, options);
   define_gemm(add_bench("gemm", bench_gemm, "The grouped GEMM"), options);
   define_dispatch(add_bench("dispatch", bench_dispatch, "Dispatch, and the combine that answers it"), options);
   add_tensor_options(add_bench("reduce-scatter", bench_reduce_scatter, "Reduce-scatter, beside a plain copy"), options,
@@ -257,19 +304,28 @@ Command parse_command_line(int argc, char** argv, Options& options) {
   add_collective_options(fused, options);
   add_shape(fused, options, 3, 3, "MxNxK", "Each rank's GEMM");
   add_gemm_options(fused, options);
+  app.add_subcommand("help", "Describe a command");
+  app.add_subcommand("version", "Print the version")->callback([&app] { throw CLI::CallForVersion(app.version(), 0); });
 
+  // `help bench moe` becomes `bench moe --help`. CLI11 takes the arguments in reverse.
+  const bool is_help = argc > 1 && std::string_view(argv[1]) == "help";
+  std::vector<std::string> arguments;
+  if (is_help) arguments.emplace_back("--help");
+  for (int at = argc - 1; at > (is_help ? 1 : 0); --at) arguments.emplace_back(argv[at]);
   try {
-    app.parse(argc, argv);
+    app.parse(arguments);
   } catch (const CLI::Success& request) {
+    if (is_help && !app.remaining(true).empty()) refuse_unknown_word(app);
     app.exit(request);
     return nullptr;
   } catch (const CLI::ExtrasError&) {
-    fail<UsageError>("this command does not take {}\nAdd --help to see the options.", app.remaining(true).at(0));
+    refuse_unknown_word(app);
   } catch (const CLI::ParseError& error) {
     fail<UsageError>("{}\nAdd --help to see the options.", error.what());
   }
   if (chosen == nullptr) fail<UsageError>("name a {}\n\n{}", bench.parsed() ? "benchmark" : "command", app.help());
-  if (chosen == run && options.tokens.size() > 1) fail<UsageError>("--tokens takes one number here");
+  if ((chosen == run || chosen == info) && options.tokens.size() > 1)
+    fail<UsageError>("--tokens takes one number here");
   return chosen;
 }
 

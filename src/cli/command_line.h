@@ -7,7 +7,7 @@ namespace shunt::cli {
 
 using Command = void (*)(const Options&);
 
-// Null if the arguments ask for help or the version, which has then been printed. Throws UsageError.
+// Returns null if the arguments ask for help or the version, which it has then printed. Throws UsageError.
 Command parse_command_line(int argc, char** argv, Options& options);
 
 }  // namespace shunt::cli

@@ -1,6 +1,4 @@
 // The benchmarks. Each checks its own result, so exiting with 0 says that it was right.
-#include <unistd.h>
-
 #include "cli/tool.h"
 #include "support/backend.h"
 #include "support/exemptions.h"
@@ -32,6 +30,10 @@ std::vector<Bench> benches() {
        R"("rows": 111)"},
       {"gemm_settings", "gemm --shape 8x8x16 --tile-m 32 --seed 5", 1, R"("tile_m": 32, "seed": "5")"},
       {"dispatch", "dispatch --tokens 1 50 --ranks 3 --format fp8" + kSmall, 2, R"("calls": "whole")"},
+      {"dispatch_mxfp8", "dispatch --tokens 9 --ranks 2 --format mxfp8 --dtype f16" + kSmall, 1,
+       R"("format": "mxfp8")"},
+      {"dispatch_nvfp4", "dispatch --tokens 9 --ranks 2 --format nvfp4 --dtype f32" + kSmall, 1,
+       R"("format": "nvfp4")"},
       {"dispatch_halves", "dispatch --shape 9x2048 --mesh 2x2 --format mxfp4 --halves --role-split on", 1,
        R"("role_split": "on")"},
       {"reduce_scatter_flat", "reduce-scatter --shape 8219 --ranks 3 --dtype f16", 1, R"("dim": "flat")"},
@@ -58,6 +60,7 @@ BACKEND_CASES(Tool, Benchmarks, benches()) {
   const Folder folder;
   ASSERT_TRUE(succeeded(run_tool(on(backend, words("bench " + param.line, {"--json", folder.path("out.json")})))));
   const std::string json = folder.read("out.json");
+  EXPECT_TRUE(is_json(json));
   EXPECT_NE(json.find(param.saved), std::string::npos) << json;
   const std::vector<double> times = numbers_after(json, "\"us\":");
   EXPECT_EQ(times.size(), param.rows);
@@ -65,12 +68,22 @@ BACKEND_CASES(Tool, Benchmarks, benches()) {
   EXPECT_EQ(numbers_after(json, "\"host_us\":").size(), param.line.starts_with("moe") ? param.rows : 0);
 }
 
+BACKEND_TEST(Tool, BenchmarksACheckpointsLayer) {
+  for (const std::string sample : {"deepseek_v3", "gpt_oss_mxfp4", "qwen3_moe_fp8"}) {
+    const Outcome outcome =
+        run_tool(on(backend, words("bench moe --tokens 1 21 --ranks 3 --json --layer 0", {sample_folder(sample)})));
+    ASSERT_TRUE(succeeded(outcome, ", layer 0 of 1"));
+    const std::vector<double> times = numbers_after(outcome.output, "\"us\":");
+    EXPECT_EQ(times.size(), 2U);
+    for (const double time : times) EXPECT_GT(time, 0);
+  }
+}
+
 TEST(Tool, BenchmarksNoticeWrongResults) {
-  if (::access(idle_library().c_str(), R_OK) != 0) GTEST_SKIP() << "the suite has been moved from its build folder";
-  const Words environment = {"LD_PRELOAD=" + idle_library(), "ASAN_OPTIONS=verify_asan_link_order=0"};
+  SKIP_WITHOUT_PRELOADS();
   for (const char* name : {"moe", "gemm", "dispatch", "reduce-scatter", "all-gather", "gemm-reduce-scatter"}) {
     const Words arguments = words("bench", {name, "--ranks=2", "--backend=cpu"});
-    EXPECT_TRUE(failed(run_tool(arguments, environment), 1, "wrong result")) << name;
+    EXPECT_TRUE(failed(run_tool(arguments, preloading("idle")), 1, "wrong result")) << name;
   }
 }
 

@@ -1,11 +1,14 @@
 // The tool as one process per rank, given the variables that launchers set.
 #include <chrono>
+#include <csignal>
 #include <deque>
+#include <future>
 #include <thread>
 
 #include "checkpoint/loading.h"
 #include "cli/tool.h"
 #include "support/backend.h"
+#include "support/environment.h"
 #include "support/exemptions.h"
 
 namespace shunt::test {
@@ -120,6 +123,48 @@ TEST(ToolProcesses, AllStopWhenOneFails) {
   };
   expect_failure(folder.path("nowhere"), "rank 1 has stopped", "nowhere");
   expect_failure(sample_folder("qwen3_moe_fp8"), "rank 1", "rank 0");
+}
+
+// Runs three processes, of which `victim` gets `signal` at `moment` (see preloads/killer.cpp).
+void expect_survivors_to_name(int victim, int signal, const Words& command, const std::string& moment) {
+  SCOPED_TRACE(command[0] + ", with rank " + std::to_string(victim) + " lost at " + moment);
+  const int timeout = 5 * slowdown();
+  const Folder meeting;
+  Words arguments = on(SHUNT_BACKEND_CPU, command);
+  arguments.push_back("--timeout=" + std::to_string(timeout));
+  std::deque<ToolProcess> processes;
+  for (int rank = 0; rank < 3; ++rank) {
+    Words environment = torchrun(rank, 3, meeting);
+    environment.insert(environment.end(), {"KILL_AT=" + moment, "KILL_WITH=" + std::to_string(signal)});
+    processes.emplace_back(arguments, rank == victim ? preloading("killer", environment) : environment);
+  }
+  ASSERT_EQ(processes[victim].wait().status, 128 + signal);
+  const auto lost = std::chrono::steady_clock::now();
+  for (int rank = 0; rank < 3; ++rank) {
+    if (rank == victim) continue;
+    EXPECT_TRUE(failed(processes[rank].wait(), 1, "rank " + std::to_string(victim) + " did not answer")) << rank;
+  }
+  // The limit is loose, and only rules out waiting for the lost rank twice.
+  EXPECT_LT(std::chrono::duration<double>(std::chrono::steady_clock::now() - lost).count(), 1.9 * timeout);
+}
+
+TEST(ToolProcesses, NameALostRankAfterOneTimeOut) {
+  SKIP_WITHOUT_PRELOADS();
+  // Both commands compute very little, so that a loaded machine adds little to the wait.
+  const Words run = words("run --tokens 6", {sample_folder("olmoe")});
+  const Words chain = words("bench all-gather --shape 64 --topology linear --staged");  // rank 0 waits only for rank 1
+  std::vector<std::future<void>> jobs;  // they mostly sleep, so they run together
+  const auto start = [&](int victim, int signal, const Words& command, const std::string& moment) {
+    jobs.push_back(std::async(std::launch::async, expect_survivors_to_name, victim, signal, command, moment));
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  };
+  for (const char* moment : {"write:1", "write:2", "written:5", "write:7", "execute:1", "replay:1", "replay:3"}) {
+    start(2, SIGKILL, run, moment);
+  }
+  start(2, SIGKILL, chain, "replay:1");
+  start(0, SIGKILL, run, "replay:1");
+  start(2, SIGSTOP, run, "write:3");
+  for (std::future<void>& job : jobs) job.get();
 }
 
 TEST(ToolProcesses, RefuseToRunDifferentJobs) {

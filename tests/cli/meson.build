@@ -5,26 +5,26 @@ if not is_variable('shunt_tool')
   subdir_done()
 endif
 
-idle_library = shared_module('idle', 'idle_library.cpp', include_directories: public_include)
-full_gpu_library = shared_module(
-  'full_gpu',
-  'full_gpu_library.cpp',
-  include_directories: public_include,
-  dependencies: dependency('dl'),
-)
-test_programs += [shunt_tool, idle_library, full_gpu_library]
+# Libraries that the tests preload into the tool, to stand for faults and for other machines.
+foreach name : ['distant_gpus', 'fake_driver', 'full_gpu', 'idle', 'killer', 'open_log', 'swapped_weights']
+  test_programs += shared_module(
+    name,
+    'preloads' / name + '.cpp',
+    include_directories: public_include,
+    dependencies: dependency('dl'),
+    link_args: name == 'fake_driver' ? ['-Wl,-soname,libcuda.so.1'] : [],
+    override_options: ['optimization=0', 'b_sanitize=none'],
+  )
+endforeach
+test_programs += shunt_tool
 test_dependencies += declare_dependency(
   link_with: static_library(
     'tool_process',
     'tool.cpp',
-    cpp_args: [
-      '-DSHUNT_DEFAULT_TOOL="@0@"'.format(shunt_tool.full_path()),
-      '-DSHUNT_IDLE_LIBRARY="@0@"'.format(idle_library.full_path()),
-      '-DSHUNT_FULL_GPU_LIBRARY="@0@"'.format(full_gpu_library.full_path()),
-    ],
+    cpp_args: '-DSHUNT_DEFAULT_TOOL="@0@"'.format(shunt_tool.full_path()),
     include_directories: [test_include, public_include],
-    dependencies: gtest,
+    dependencies: [gtest, dependency('RapidJSON', include_type: 'system')],
     override_options: ['optimization=0'],
   ),
 )
-test_sources += files('bench_test.cpp', 'launcher_test.cpp', 'run_test.cpp')
+test_sources += files('bench_test.cpp', 'info_test.cpp', 'launcher_test.cpp', 'run_test.cpp')

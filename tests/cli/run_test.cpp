@@ -1,7 +1,6 @@
-// shunt run and shunt info, end to end.
+// shunt run and the command line, end to end.
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <numeric>
 
 #include "checkpoint/loading.h"
@@ -54,6 +53,14 @@ BACKEND_CASES(Tool, RunsInMode, modes()) {
   expect_sample_result(folder.path("y"), "deepseek_v3", param.tolerance);
 }
 
+TEST(Tool, OpensACheckpointOnceForAllRanks) {
+  SKIP_WITHOUT_PRELOADS();
+  const Outcome outcome =
+      run_tool(words("run --ranks 8 --replicas 2", {sample_folder("olmoe")}), preloading("open_log"));
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_EQ(numbers_after(outcome.errors, "checkpoints opened:"), std::vector<double>{1});
+}
+
 TEST(Tool, AnswersInTheInputsShapeAndDtype) {
   const Folder folder;
   const std::string file = folder.path("entrée 1.safetensors");  // also the output
@@ -102,8 +109,8 @@ TEST(Tool, WarnsOfTokensThatChooseNoExpert) {
   Table tokens = sample_tensor("olmoe", "input").table().slice(0, 3);
   tokens[1][5] = NAN;
   folder.write("x", serialize({{"hidden_states", saved(tokens, SHUNT_DTYPE_F32, {3, 128})}}));
-  EXPECT_TRUE(
-      succeeded(run_tool({"run", sample_folder("olmoe"), "--input", folder.path("x")}), "2 choices went to no expert"));
+  const Outcome outcome = run_tool({"run", sample_folder("olmoe"), "--input", folder.path("x"), "--check"});
+  EXPECT_TRUE(succeeded(outcome, "2 choices went to no expert"));
 }
 
 TEST(Tool, FailedRunLeavesTheOutputAsItWas) {
@@ -139,6 +146,9 @@ TEST(Tool, RefusesBadUsage) {
       {"run folder --model mixtral", "excludes"},
       {"run --activation-limit nan", "--activation-limit"},
       {"run --experts 2 --top-k 3", "only 2 experts"},
+      {"info --ranks 2", "MODEL_DIR"},
+      {"info folder --tokens 1,2", "--tokens"},
+      {"bench moe folder --hidden 64", "excludes"},
       {"bench moe --model gpt2", "qwen3-30b"},
       {"bench moe --tokens 1 -4", "-4"},
       {"bench gemm --shape 4x4", "3 extents"},
@@ -149,31 +159,64 @@ TEST(Tool, RefusesBadUsage) {
       {"bench reduce-scatter --shape 99999999x99999999x99999999", "--shape"},
   };
   for (const auto& [line, cause] : cases) EXPECT_TRUE(failed(run_tool(words(line)), 2, cause)) << line;
+  EXPECT_TRUE(failed(run_tool({"bench", "moe", "--json", ""}), 2, "the path is empty"));
   EXPECT_TRUE(succeeded(run_tool({"run", "--help"}), "--token-mode"));
 }
 
-TEST(Tool, SaysWhatTheMachineCanRun) {
-  EXPECT_TRUE(succeeded(run_tool({"info"}), hopper_sm_count() > 0 ? "the cuda backend" : "the cpu backend"));
-  const Words no_gpu = {"CUDA_VISIBLE_DEVICES="};
-  EXPECT_TRUE(succeeded(run_tool({"info"}, no_gpu), "cuda     not available: "));
-  EXPECT_TRUE(succeeded(run_tool({"run"}, no_gpu), "no Hopper GPU was found"));
-  EXPECT_TRUE(failed(run_tool(words("run --backend cuda"), no_gpu), 1, "CUDA"));
-}
-
-TEST(Tool, DoesNotTakeAFullGpuForAMissingOne) {
-  if (!std::filesystem::exists(full_gpu_library())) GTEST_SKIP() << "the suite has been moved from its build folder";
-  const Words full = {"LD_PRELOAD=" + full_gpu_library(), "ASAN_OPTIONS=verify_asan_link_order=0"};
-  for (const char* line : {"run", "run --backend cuda", "run --ranks 2", "bench moe"}) {
-    EXPECT_TRUE(failed(run_tool(words(line), full), 1, "GPU 0 cannot be used: the GPU is full")) << line;
+TEST(Tool, SuggestsWhatWasMeant) {
+  for (const auto& [line, meant] : {std::pair{"rnu", "run"},
+                                    {"benhc moe", "bench"},
+                                    {"bench allgather", "all-gather"},
+                                    {"help bnech", "bench"},
+                                    {"run --rank=2", "--ranks"},
+                                    {"bench gemm --shpae 8x8x16", "--shape"}}) {
+    EXPECT_TRUE(failed(run_tool(words(line)), 2, std::string("did you mean ") + meant + "?")) << line;
   }
-  EXPECT_TRUE(succeeded(run_tool(words("run --backend cpu"), full)));
-  EXPECT_TRUE(succeeded(run_tool({"info"}, full), "default  none"));
+  EXPECT_TRUE(failed(run_tool({"walk"}), 2, "does not take walk\n"));
 }
 
-// The driver reserves several gigabytes of addresses as it starts.
-CUDA_TEST(Tool, SaysWhenCudaCannotStart) {
-  const Words cramped = {"/bin/sh", "-c", R"(ulimit -v 1500000 && exec "$@")", "sh"};
-  EXPECT_TRUE(failed(ToolProcess({"run"}, {}, cramped).wait(), 1, "starting CUDA failed: out of memory"));
+TEST(Tool, HasHelpAndVersionCommands) {
+  for (const auto& [command, flag] :
+       {std::pair{"help", "--help"}, {"help bench gemm", "bench gemm --help"}, {"version", "--version"}}) {
+    const Outcome expected = run_tool(words(flag));
+    ASSERT_TRUE(succeeded(expected, "shunt"));
+    EXPECT_TRUE(succeeded(run_tool(words(command)), expected.output)) << command;
+  }
+}
+
+BACKEND_TEST(Tool, RunWritesJson) {
+  const Folder folder;
+  Words arguments = on(backend, run_sample("olmoe", folder.path("y"), "--ranks 3 --replicas 1"));
+  arguments.emplace_back("--json");
+  const Outcome outcome = run_tool(arguments);
+  ASSERT_TRUE(succeeded(outcome, R"("model": "olmoe, layer 0 of 1")"));
+  EXPECT_TRUE(is_json(outcome.output));
+  EXPECT_EQ(numbers_after(outcome.output, "\"tokens\":"), (std::vector<double>{37, 13, 12, 12}));
+  EXPECT_EQ(numbers_after(outcome.output, "\"us\":").size(), 1U);
+
+  arguments.push_back(folder.path("out.json"));
+  EXPECT_TRUE(succeeded(run_tool(arguments), "rank 2   12 tokens"));
+  EXPECT_TRUE(is_json(folder.read("out.json")));
+}
+
+BACKEND_CASES(Tool, ChecksTheSampleAgainstTheCpu, samples()) {
+  const Folder folder;
+  const Words arguments = run_sample(param.name, folder.path("y"), "--check --ranks 3 --combine reduce");
+  const Outcome outcome = run_tool(on(backend, arguments));
+  ASSERT_TRUE(succeeded(outcome, "against one rank of the CPU backend, on 37 tokens"));
+  EXPECT_LT(numbers_after(outcome.output, "check").at(0), param.tolerance);
+}
+
+TEST(Tool, NoticesAFiniteButWrongLayer) {
+  SKIP_WITHOUT_PRELOADS();
+  const Folder folder;
+  const std::string sample = sample_folder("deepseek_v3");
+  for (const Words& arguments :
+       {words("run"), words("run --format fp8"), words("bench moe --tokens 1 --format mxfp4"),
+        words("run --check", {sample, "--output", folder.path("y")}), words("bench moe", {sample, "--tokens", "4"})}) {
+    EXPECT_TRUE(failed(run_tool(arguments, preloading("swapped_weights")), 1, "wrong result: token 0"));
+  }
+  EXPECT_EQ(folder.list(), Words{});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "cli/tool.h"
 
 #include <fcntl.h>
+#include <rapidjson/reader.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <sstream>
 #include <string_view>
 
@@ -17,6 +19,11 @@ namespace {
 
 constexpr std::array kLauncherPrefixes = {"RANK=",         "WORLD_SIZE=",      "OMPI_", "PMI", "SLURM_",
                                           "SHUNT_JOB_ID=", "SHUNT_RENDEZVOUS="};
+
+std::filesystem::path tool_path() {
+  const char* chosen = std::getenv("SHUNT_TEST_TOOL");
+  return chosen != nullptr ? chosen : SHUNT_DEFAULT_TOOL;
+}
 
 std::vector<char*> pointers_to(Words& strings) {
   std::vector<char*> pointers;
@@ -49,9 +56,8 @@ Words on(shunt_backend backend, Words arguments) {
 }
 
 ToolProcess::ToolProcess(const Words& arguments, const Words& environment, const Words& wrapper) {
-  const char* chosen = std::getenv("SHUNT_TEST_TOOL");
   Words command = arguments;
-  command.insert(command.begin(), chosen != nullptr ? chosen : SHUNT_DEFAULT_TOOL);
+  command.insert(command.begin(), tool_path());
   command.insert(command.begin(), wrapper.begin(), wrapper.end());
   Words variables = environment;
   for (char** variable = environ; *variable != nullptr; ++variable) {
@@ -77,14 +83,19 @@ ToolProcess::~ToolProcess() {
 
 Outcome ToolProcess::wait() {
   int status = 0;
-  ::waitpid(id_, &status, 0);
+  ::waitpid(id_, &status, WUNTRACED);
+  if (WIFSTOPPED(status)) return {.status = 128 + WSTOPSIG(status)};
   id_ = 0;
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), streams_.read("output"),
           streams_.read("errors")};
 }
 
-std::string idle_library() { return SHUNT_IDLE_LIBRARY; }
-std::string full_gpu_library() { return SHUNT_FULL_GPU_LIBRARY; }
+Words preloading(const std::string& name, Words environment) {
+  const std::filesystem::path library = tool_path().parent_path() / "../../tests/cli" / ("lib" + name + ".so");
+  if (!std::filesystem::exists(library)) return {};
+  environment.insert(environment.end(), {"LD_PRELOAD=" + library.string(), "ASAN_OPTIONS=verify_asan_link_order=0"});
+  return environment;
+}
 
 testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fragment) {
   return ended(outcome, 0, outcome.output, fragment);
@@ -92,6 +103,13 @@ testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fr
 
 testing::AssertionResult failed(const Outcome& outcome, int status, const std::string& fragment) {
   return ended(outcome, status, outcome.errors, fragment);
+}
+
+testing::AssertionResult is_json(const std::string& text) {
+  rapidjson::StringStream stream(text.c_str());
+  rapidjson::BaseReaderHandler<> ignore;
+  if (!rapidjson::Reader().Parse(stream, ignore).IsError()) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "this is not JSON:\n" << text;
 }
 
 std::vector<double> numbers_after(const std::string& text, const std::string& label) {

@@ -19,7 +19,7 @@ Words words(const std::string& line, const Words& more = {});
 Words on(shunt_backend backend, Words arguments);
 
 struct Outcome {
-  int status = 0;  // 128 plus the signal, if one ended it
+  int status = 0;  // 128 plus the signal, if one ended or stopped it
   std::string output;
   std::string errors;
 };
@@ -45,13 +45,17 @@ inline Outcome run_tool(const Words& arguments, const Words& environment = {}) {
   return ToolProcess(arguments, environment).wait();
 }
 
-// The paths of idle_library.cpp and full_gpu_library.cpp, as built.
-std::string idle_library();
-std::string full_gpu_library();
+// Adds to `environment` what preloads preloads/NAME.cpp into the tool. Empty if the tool has left its build folder.
+Words preloading(const std::string& name, Words environment = {});
+
+#define SKIP_WITHOUT_PRELOADS() \
+  if (preloading("idle").empty()) GTEST_SKIP() << "the tool has been moved from its build folder"
 
 // `fragment` must be in standard output on success, and in standard error otherwise.
 testing::AssertionResult succeeded(const Outcome& outcome, const std::string& fragment = {});
 testing::AssertionResult failed(const Outcome& outcome, int status, const std::string& fragment);
+
+testing::AssertionResult is_json(const std::string& text);
 
 // The numbers that follow `label` in `text`.
 std::vector<double> numbers_after(const std::string& text, const std::string& label);

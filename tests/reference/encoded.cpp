@@ -11,6 +11,28 @@ namespace {
 
 constexpr int kE8m0Bias = 127;
 
+enum class ScaleType : uint8_t { kNone, kF32, kE8m0, kE4m3 };
+
+// The formats are restated here on purpose, so that a mistake in the library's table cannot check itself.
+struct Definition {
+  FloatType code;
+  ScaleType scale;
+  int64_t block;
+  int64_t weight_block_rows = 1;
+  shunt_format activations = SHUNT_FORMAT_BF16;
+};
+
+const Definition& definition(shunt_format format) {
+  static constexpr std::array<Definition, std::size(kFormats)> kDefinitions = {{
+      {kBf16, ScaleType::kNone, 128},  // the block only divides up loops
+      {kE4m3, ScaleType::kF32, 128, 128, SHUNT_FORMAT_FP8},
+      {kE4m3, ScaleType::kE8m0, 32},
+      {kE2m1, ScaleType::kE8m0, 32},
+      {kE2m1, ScaleType::kE4m3, 16},
+  }};
+  return kDefinitions.at(format);
+}
+
 struct CodeBook {
   std::vector<double> values;            // of every code
   std::array<uint16_t, 4096> bell = {};  // a sample of codes that spans most of the type's range
@@ -31,10 +53,10 @@ struct CodeBook {
 
 const CodeBook& code_book(shunt_format format) {
   static const std::vector<CodeBook> books(std::begin(kFormats), std::end(kFormats));
-  return books[format];
+  return books.at(format);
 }
 
-// In F32, as the formats define it.
+// The formats define a scale by F32 arithmetic.
 double scale_for(shunt_format format, float largest, float tensor_scale) {
   if (format == SHUNT_FORMAT_FP8) largest = std::max(largest, 1e-4F);
   return largest / static_cast<float>(code_type(format).largest()) / tensor_scale;
@@ -47,25 +69,26 @@ bool is_power_of_two(double value) {
 
 }  // namespace
 
-FloatType code_type(shunt_format format) {
-  static constexpr FloatType kTypes[] = {kBf16, kE4m3, kE4m3, kE2m1, kE2m1};
-  return kTypes[format];
-}
+FloatType code_type(shunt_format format) { return definition(format).code; }
 
-shunt_format activation_format(shunt_format format) { return format == SHUNT_FORMAT_FP8 ? format : SHUNT_FORMAT_BF16; }
+shunt_format activation_format(shunt_format format) { return definition(format).activations; }
 
 Encoded::Encoded(shunt_format format, int64_t rows, int64_t width, Role role)
     : format(format),
       rows(rows),
       width(width),
-      block_rows(role == Role::kWeights && format == SHUNT_FORMAT_FP8 ? 128 : 1) {
+      block_rows(role == Role::kWeights ? definition(format).weight_block_rows : 1) {
   codes.resize(rows * row_bytes());
   scales.resize(scale_rows() * scale_row_bytes());
 }
 
-int64_t Encoded::block() const { return std::array{128, 128, 32, 32, 16}[format]; }
+int64_t Encoded::block() const { return definition(format).block; }
 
-int64_t Encoded::blocks() const { return format == SHUNT_FORMAT_BF16 ? 0 : (width + block() - 1) / block(); }
+int64_t Encoded::blocks() const {
+  return definition(format).scale == ScaleType::kNone ? 0 : (width + block() - 1) / block();
+}
+
+int64_t Encoded::scale_bytes() const { return definition(format).scale == ScaleType::kF32 ? 4 : 1; }
 
 uint32_t Encoded::code(int64_t row, int64_t column) const {
   const int64_t at = row * width + column;
@@ -86,25 +109,27 @@ void Encoded::set_code(int64_t row, int64_t column, uint32_t code) {
 }
 
 double Encoded::scale(int64_t row, int64_t block) const {
-  if (format == SHUNT_FORMAT_BF16) return 1.0;
-  const uint8_t* stored = &scales[(row / block_rows * blocks() + block) * scale_bytes()];
-  if (format == SHUNT_FORMAT_NVFP4) return kE4m3.decode(*stored);
-  if (format != SHUNT_FORMAT_FP8) return *stored == 0xFF ? NAN : std::ldexp(1.0, *stored - kE8m0Bias);
-  float value = 0;
-  std::memcpy(&value, stored, sizeof value);
+  const size_t at = (row / block_rows * blocks() + block) * scale_bytes();
+  float value = 1;
+  switch (definition(format).scale) {
+    case ScaleType::kNone: break;
+    case ScaleType::kF32: std::memcpy(&value, &scales[at], sizeof value); break;
+    case ScaleType::kE8m0: return scales[at] == 0xFF ? NAN : std::ldexp(1.0, scales[at] - kE8m0Bias);
+    case ScaleType::kE4m3: return kE4m3.decode(scales[at]);
+  }
   return value;
 }
 
 void Encoded::set_scale(int64_t row, int64_t block, double scale) {
-  if (format == SHUNT_FORMAT_BF16) return;
-  uint8_t* stored = &scales[(row / block_rows * blocks() + block) * scale_bytes()];
-  if (format == SHUNT_FORMAT_FP8) {
-    const auto value = static_cast<float>(scale);
-    std::memcpy(stored, &value, sizeof value);
-  } else if (format == SHUNT_FORMAT_NVFP4) {
-    *stored = kE4m3.encode(scale);
-  } else {
-    *stored = static_cast<uint8_t>(std::clamp(std::ceil(std::log2(scale)) + kE8m0Bias, 0.0, 254.0));
+  const size_t at = (row / block_rows * blocks() + block) * scale_bytes();
+  const auto value = static_cast<float>(scale);
+  switch (definition(format).scale) {
+    case ScaleType::kNone: break;
+    case ScaleType::kF32: std::memcpy(&scales[at], &value, sizeof value); break;
+    case ScaleType::kE8m0:
+      scales[at] = static_cast<uint8_t>(std::clamp(std::ceil(std::log2(scale)) + kE8m0Bias, 0.0, 254.0));
+      break;
+    case ScaleType::kE4m3: scales[at] = kE4m3.encode(scale); break;
   }
 }
 

@@ -30,14 +30,14 @@ struct Encoded {
 
   int64_t block() const;
   int64_t blocks() const;
-  int64_t scale_bytes() const { return format == SHUNT_FORMAT_FP8 ? 4 : 1; }
+  int64_t scale_bytes() const;
   int64_t scale_rows() const { return (rows + block_rows - 1) / block_rows; }
   int64_t scale_row_bytes() const { return blocks() * scale_bytes(); }
   int64_t row_bytes() const { return width * code_type(format).bits() / 8; }
 
   uint32_t code(int64_t row, int64_t column) const;
   void set_code(int64_t row, int64_t column, uint32_t code);
-  // Without the tensor's scale. Setting rounds E8M0 up, and the others to nearest.
+  // A block's scale leaves out the tensor's. Setting one rounds E8M0 up, and the others to nearest.
   double scale(int64_t row, int64_t block) const;
   void set_scale(int64_t row, int64_t block, double scale);
 
@@ -47,7 +47,7 @@ struct Encoded {
   Table scale_table() const;
 };
 
-// Which way a quotient goes that F32 arithmetic cannot tell from a tie.
+// A quotient may lie so near a tie that F32 arithmetic can round it either way. This chooses the way.
 enum class Lean : int8_t { kDown = -1, kNone = 0, kUp = 1 };
 
 Encoded quantize(const Table& values, shunt_format format, float tensor_scale = 1.0F, Lean lean = Lean::kNone);

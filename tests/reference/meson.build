@@ -1,1 +1,19 @@
-test_bulk_sources += files('encoded.cpp', 'moe.cpp', 'product.cpp', 'route.cpp')
+# The tool checks its results against this too, so it needs no test framework and is defined even without the tests.
+reference_include = include_directories('..')
+reference_options = sanitizers.contains('thread') ? [] : ['b_sanitize=none']  # as for the tests
+reference_dep = declare_dependency(
+  link_with: static_library(
+    'reference',
+    '../support/numbers.cpp',
+    '../support/random.cpp',
+    'encoded.cpp',
+    'moe.cpp',
+    'product.cpp',
+    'route.cpp',
+    include_directories: [reference_include, public_include],
+    dependencies: dependency('threads'),
+    override_options: ['optimization=2'] + reference_options,
+    build_by_default: false,
+  ),
+  include_directories: reference_include,
+)

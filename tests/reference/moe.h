@@ -24,7 +24,8 @@ using ExpertSource = std::function<Expert(int32_t id)>;
 // the bottom of its binade, and so overstates a deviation by about 1.4.
 constexpr double kMoeDeviations = 5.0;
 
-// The weighted rows of each token's experts, added up by sign, and the variance of their errors.
+// The sums of a token's weighted expert rows, [tokens, hidden]. Positive terms go to `gains` and negative ones to
+// `losses`, since together they bound every partial sum. `variance` is that of the terms' errors.
 struct MoeTerms {
   Table gains;
   Table losses;

@@ -7,8 +7,8 @@
 namespace shunt::test {
 namespace {
 
-// Of a score, relative to it: exp's argument, below 32, is rounded to 2^-19; and a sum of up to 4,096 terms gathers
-// 6 * sqrt(4096 / 3) roundings of 2^-24.
+// This bounds the relative error of a score in F32. The argument of exp is below 32, so it is rounded to 2^-19. A sum
+// of up to 4,096 terms gathers at most 6 * sqrt(4096 / 3) = 222 roundings of 2^-24.
 constexpr double kScoreError = 0x1p-19 * 2 + 222 * 0x1p-24;
 
 // An expert or a group, and how uncertain its key is in F32.
@@ -59,9 +59,10 @@ std::vector<double> scores_of(const double* logits, const shunt_route_desc& rule
   return scores;
 }
 
-// Fills in one token of `routing`, unless its choice is not clear.
-bool route_token(const Estimate& logits, const shunt_route_desc& rule, const std::vector<float>& choice_bias,
-                 int64_t token, Routing& routing) {
+}  // namespace
+
+std::optional<Routing> route_token(const Estimate& logits, const shunt_route_desc& rule,
+                                   const std::vector<float>& choice_bias) {
   const std::vector<double> scores = scores_of(logits.value[0], rule);
   const double logit_error = std::ranges::max(logits.tolerance.values);
   const double score_error = kScoreError + 2 * logit_error;
@@ -75,22 +76,21 @@ bool route_token(const Estimate& logits, const shunt_route_desc& rule, const std
       experts.push_back({id, key, scores[id] * (kScoreError + 2 * logit_error * slope) + std::abs(key) * 0x1p-23});
     }
   }
-  if (rule.num_groups > 1 && !keep_best_groups(experts, rule)) return false;
-  if (!keep_best(experts, rule.top_k, true)) return false;
+  if (rule.num_groups > 1 && !keep_best_groups(experts, rule)) return std::nullopt;
+  if (!keep_best(experts, rule.top_k, true)) return std::nullopt;
 
   double sum = 1e-20;
   for (const Candidate& expert : experts) sum += scores[expert.index];
   const double factor = (rule.routed_scale != 0 ? rule.routed_scale : 1.0) / (rule.renormalize != 0 ? sum : 1.0);
+  Routing routing{{}, {Table(1, rule.top_k), Table(1, rule.top_k)}};
   for (int choice = 0; choice < rule.top_k; ++choice) {
     const int32_t id = experts.at(choice).index;
-    routing.ids[token * rule.top_k + choice] = id;
-    routing.weights.value[token][choice] = scores[id] * factor;
-    routing.weights.tolerance[token][choice] = std::abs(scores[id] * factor) * 2 * score_error;
+    routing.ids.push_back(id);
+    routing.weights.value[0][choice] = scores[id] * factor;
+    routing.weights.tolerance[0][choice] = std::abs(scores[id] * factor) * 2 * score_error;
   }
-  return true;
+  return routing;
 }
-
-}  // namespace
 
 RoutedRows random_routed_rows(Random& random, const shunt_route_desc& rule, const Router& router, int64_t count,
                               shunt_dtype dtype) {
@@ -100,13 +100,17 @@ RoutedRows random_routed_rows(Random& random, const shunt_route_desc& rule, cons
   const uint64_t seed = random.next();
   parallel_for(count, [&](int64_t token) {
     Random own(seed + token);
-    for (bool is_clear = false; !is_clear;) {
+    std::optional<Routing> routing;
+    while (!routing) {
       const Table row = own.table(1, result.rows.columns, dtype);
       const Estimate logits =
           has_matrix ? expected_logits(row, router.matrix, router.logit_bias) : Estimate{row, Table(1, row.columns)};
-      is_clear = route_token(logits, rule, router.choice_bias, token, result.routing);
+      routing = route_token(logits, rule, router.choice_bias);
       result.rows.paste(token, row);
     }
+    std::ranges::copy(routing->ids, result.routing.ids.begin() + token * rule.top_k);
+    result.routing.weights.value.paste(token, routing->weights.value);
+    result.routing.weights.tolerance.paste(token, routing->weights.tolerance);
   });
   return result;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "reference/product.h"
@@ -21,6 +22,10 @@ struct Routing {
   Ids ids;
   Estimate weights;
 };
+
+// Routes one token, whose logits are [1, experts]. Returns nothing if F32 might rank the experts otherwise.
+std::optional<Routing> route_token(const Estimate& logits, const shunt_route_desc& rule,
+                                   const std::vector<float>& choice_bias);
 
 // What a router is given, and what it must choose.
 struct RoutedRows {

@@ -4,4 +4,4 @@ configure_file(
 )
 
 test_sources += files('backend.cpp', 'environment.cpp', 'exemptions.cpp', 'main.cpp', 'ranks.cpp', 'status.cpp')
-test_bulk_sources += files('allocations.cpp', 'compare.cpp', 'device_array.cpp', 'numbers.cpp', 'random.cpp')
+test_bulk_sources += files('allocations.cpp', 'compare.cpp', 'device_array.cpp')

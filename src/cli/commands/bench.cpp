@@ -7,24 +7,22 @@
 namespace shunt::cli {
 
 Report start_report(const Team& team, const Options& options, const char* benchmark, const Fields& settings) {
-  const shunt_context_info info = team.local_ranks()[0].info();
-  Fields all = {{"benchmark", benchmark},
-                {"backend", kBackendNames[info.backend]},
-                {"device", info.name},
-                {"ranks", team.size()}};
-  if (team.on_gpu()) all.emplace_back("sms_per_rank", info.sm_budget);
+  Fields all = team.fields();
+  all.insert(all.begin(), Field("benchmark", benchmark));
   all.insert(all.end(), settings.begin(), settings.end());
   if (options.tile_m != 0) all.emplace_back("tile_m", options.tile_m);
   if (options.cta_group != 0) all.emplace_back("cta_group", options.cta_group);
   if (options.layer.activation_limit) all.emplace_back("activation_limit", *options.layer.activation_limit, 3);
   if (options.seed != 0) all.emplace_back("seed", std::to_string(options.seed));
-  return {team.is_root(), options.json, all};
+  Report report(team.is_root(), options.json);
+  report.add_settings(all);
+  return report;
 }
 
 Fields model_fields(const Model& model, const Options& options) {
   Fields fields = {{"model", model.name},
                    {"shape", describe(model.desc)},
-                   {"format", kFormatNames[model.desc.format]},
+                   {"format", Format(model.desc.format).name},
                    {"dtype", kDtypeNames[model.desc.dtype]}};
   if (options.skew != 0) fields.emplace_back("skew", options.skew, 2);
   return fields;

@@ -10,8 +10,8 @@
 
 namespace shunt::cli {
 
-// Of a GEMM's row, given the very operands: BF16 output rounds by up to 0.2%, once per adding rank, and FP8 tensor
-// cores accumulate to about 0.1%.
+// Limits the relative error of a GEMM's row. BF16 output rounds by up to 0.2%, once for each rank that adds to it, and
+// FP8 tensor cores accumulate with an error of about 0.1%.
 constexpr double kProductTolerance = 0.015;
 
 // Call it once the ranks have connected. `settings` follow the benchmark's name and the team's description.
@@ -19,7 +19,7 @@ Report start_report(const Team& team, const Options& options, const char* benchm
 
 Fields model_fields(const Model& model, const Options& options);
 
-// Enough calls that launching their graph costs nothing, for calls that move about `bytes` a rank.
+// Returns enough calls to hide the cost of launching their graph, if each call moves about `bytes` a rank.
 int calls_per_graph(const Team& team, double bytes);
 
 // The ranks that work with `rank` under --cluster-axis.
@@ -33,7 +33,7 @@ struct Group {
 };
 
 shunt_cluster_axis cluster_axis_of(const CollectiveOptions& options);
-// Peer-visible, or under --staged ordinary memory. Collective, so `bytes` is the same on all ranks.
+// Collective, so `bytes` is the same on all ranks. The memory is peer-visible, except under --staged.
 Array allocate_tensor(const Rank& rank, const CollectiveOptions& options, int64_t bytes);
 Fields mesh_fields(const Team& team, const Options& options, const std::vector<int64_t>& shape);
 

@@ -49,12 +49,12 @@ struct Part {
   Array output;
 };
 
-// Walks a rank's output in order, a piece at a time.
+// Compares a rank's output from start to end. It downloads a piece at a time, which keeps host memory small.
 class Comparison {
  public:
   Comparison(const Rank& rank, const Array& output, shunt_dtype dtype) : rank_(rank), output_(output), dtype_(dtype) {}
 
-  // The next elements should be expected(range), for `range` in the inputs.
+  // Checks the output's next range.count elements. `expected` computes them from any piece of `range` in the inputs.
   void next(Range range, const std::function<Bytes(Range)>& expected) {
     for (int64_t first = range.first; first < range.end(); first += kPiece) {
       compare(expected({first, std::min(kPiece, range.end() - first)}));
@@ -63,6 +63,10 @@ class Comparison {
 
  private:
   static constexpr int64_t kPiece = 1 << 20;
+
+  float value_at(const uint8_t* bytes, int64_t index) const {
+    return static_cast<float>(from_bytes(bytes + index * bytes_of(dtype_), 1, 1, dtype_)[0][0]);
+  }
 
   void compare(const Bytes& expected) {
     if (position_ + std::ssize(expected) > window_.end()) {
@@ -73,7 +77,7 @@ class Comparison {
     if (!std::ranges::equal(got, expected)) {
       const int64_t at = (std::ranges::mismatch(got, expected).in1 - got.begin()) / bytes_of(dtype_);
       fail("wrong result: element {} of rank {} is {} and should be {}", position_ / bytes_of(dtype_) + at,
-           rank_.index(), widen(got, dtype_)[at], widen(expected, dtype_)[at]);
+           rank_.index(), value_at(got.data(), at), value_at(expected.data(), at));
     }
     position_ += std::ssize(expected);
   }
@@ -129,7 +133,7 @@ void bench_reduce_scatter(const Options& options) {
                                                       .dim = collective.dim.value_or(0),
                                                       .dtype = input.dtype,
                                                       .cluster_axis = cluster_axis_of(collective)});
-  // Of each of the `outer` runs.
+  // A rank owns this part of each of the `outer` runs.
   const auto own_part = [&](const Group& group) {
     return share_of(input.length, group.position, group.size(), collective.dim ? input.inner : 0, input.dtype);
   };
@@ -152,10 +156,11 @@ void bench_reduce_scatter(const Options& options) {
     const Range own = own_part(group);
     for (int64_t run = 0; run < input.outer; ++run) {
       comparison.next({run * input.length * input.inner + own.first, own.count}, [&](Range range) {
-        Floats sum(range.count, -0.0F);
-        for (const int source : group.ranks)
-          std::ranges::transform(sum, input.values.values(source, range), sum.begin(), std::plus());
-        return narrow(sum, input.dtype);
+        Table sum(1, range.count, -0.0);  // summed in F32 and in rank order, as the library must
+        for (const int source : group.ranks) {
+          std::ranges::transform(sum.values, input.values.row(source, range).values, sum[0], std::plus<float>());
+        }
+        return to_bytes(sum, input.dtype);
       });
     }
   };
@@ -165,7 +170,7 @@ void bench_reduce_scatter(const Options& options) {
   Report report = start_report(team, options, "reduce-scatter", settings);
   const double traffic =
       static_cast<double>(input.bytes()) * team.size() * (1 + 1.0 / Group(team, collective, 0).size());
-  report.add(measure(team, parts, input, traffic, queue, compare));
+  report.add_row(measure(team, parts, input, traffic, queue, compare));
   report.save();
 }
 
@@ -211,7 +216,7 @@ void bench_all_gather(const Options& options) {
     }
   };
 
-  const Plan& plan = parts[team.local_ranks()[0].index()].plan;
+  const Plan& plan = parts[team.first().index()].plan;
   const auto schedule = query<shunt_all_gather_schedule>(shunt_all_gather_get_schedule, plan.get());
   Fields settings = mesh_fields(team, options, input.shape);
   settings.insert(settings.end(), {{"dim", std::to_string(dim)},
@@ -221,7 +226,7 @@ void bench_all_gather(const Options& options) {
                                    {"num_workers", schedule.num_workers},
                                    {"num_buffers_per_channel", schedule.num_buffers_per_channel}});
   Report report = start_report(team, options, "all-gather", settings);
-  report.add(measure(team, parts, input, 2.0 * static_cast<double>(output_bytes) * team.size(), queue, compare));
+  report.add_row(measure(team, parts, input, 2.0 * static_cast<double>(output_bytes) * team.size(), queue, compare));
   report.save();
 }
 

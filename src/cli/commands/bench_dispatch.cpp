@@ -22,9 +22,9 @@ Options with_shape_applied(Options options, int num_ranks) {
 void bench_dispatch(const Options& options) {
   Team team(options.team, 8);
   const Options shaped = with_shape_applied(options, team.size());
-  Model model = bench_model(shaped, team.on_gpu());
+  Model model = choose_model(shaped, bench_model_name(team.on_gpu()));
   shunt_moe_desc& moe = model.desc;
-  moe.format = shaped.format.value_or(moe.format == SHUNT_FORMAT_FP8 ? SHUNT_FORMAT_FP8 : SHUNT_FORMAT_BF16);
+  moe.format = shaped.format.value_or(Format(moe.format).activations);
   const std::vector<int64_t> token_counts = bench_tokens(shaped, team.on_gpu());
   const auto desc =
       sized<shunt_dispatch_desc>({.max_tokens = share_of(std::ranges::max(token_counts), 0, team.size()).count,
@@ -43,8 +43,7 @@ void bench_dispatch(const Options& options) {
   });
   team.connect();
 
-  const auto split =
-      query<shunt_role_split_desc>(shunt_plan_get_role_split, parts[team.local_ranks()[0].index()]->plan().get());
+  const auto split = query<shunt_role_split_desc>(shunt_plan_get_role_split, parts[team.first().index()]->plan().get());
   const bool is_split = query<shunt_role_split_info>(shunt_role_split_query, &split, 0).enabled != 0;
   const double copy = copy_rate(team);
   Fields settings = model_fields(model, shaped);
@@ -54,8 +53,8 @@ void bench_dispatch(const Options& options) {
                                    {"copy_gb_per_s", copy / 1e3, 1}});
   Report report = start_report(team, shaped, "dispatch", settings);
 
-  const Encoding encoding{moe.format};
-  const int64_t row_bytes = encoding.code_bytes(moe.hidden) + encoding.blocks(moe.hidden) * encoding.scale_bytes();
+  const Format format(moe.format);
+  const int64_t row_bytes = format.code_bytes(moe.hidden) + format.scale_row_bytes(moe.hidden);
   for (const int64_t tokens : token_counts) {
     const std::vector<Routing> routings = random_routings(tokens, moe.num_experts, moe.top_k, shaped.skew, shaped.seed);
     const PerRank<Arrivals> arrivals = expected_arrivals(routings[0], moe.top_k, team.size());
@@ -78,12 +77,12 @@ void bench_dispatch(const Options& options) {
     const double combine =
         time_calls(team, calls, [&](const Rank& rank, int) { parts[rank.index()]->queue_combine(); });
     team.each([&](const Rank& rank) { parts[rank.index()]->finish(); });
-    report.add({{"tokens", tokens},
-                {"us", microseconds, 2},
-                {"gb_per_s", traffic / microseconds / 1e3, 1},
-                {"fraction_of_copy", traffic / microseconds / copy, 3},
-                {"combine_us", combine, 2},
-                {"error", error, 4}});
+    report.add_row({{"tokens", tokens},
+                    {"us", microseconds, 2},
+                    {"gb_per_s", traffic / microseconds / 1e3, 1},
+                    {"fraction_of_copy", traffic / microseconds / copy, 3},
+                    {"combine_us", combine, 2},
+                    {"error", error, 4}});
   }
   report.save();
 }

@@ -53,7 +53,7 @@ class RankGemm {
     const int64_t rows = is_masked ? max_rows * groups.count : max_rows;
     std::vector<int32_t> ids(groups.count);
     std::iota(ids.begin(), ids.end(), groups.first);
-    a_ = RandomActivations(rank, problem.format, rows, problem.k, options.seed);
+    a_.emplace(rank, problem.format, rows, problem.k, options.seed);
     b_ = weights.upload(rank, ids, memory_);
     c_ = rank.allocate(rows * row_bytes());
     rank.poison(c_);
@@ -62,14 +62,14 @@ class RankGemm {
   void queue(int call) const {
     const Call& sizes = calls_[call % calls_.size()];
     auto args =
-        sized<shunt_gemm_args>({.a = a_.rows(), .b = &b_, .c = c_.data(), .expected_rows = sizes.offsets.back()});
+        sized<shunt_gemm_args>({.a = a_->rows(), .b = &b_, .c = c_.data(), .expected_rows = sizes.offsets.back()});
     (desc_.layout == SHUNT_GEMM_LAYOUT_MASKED ? args.counts : args.offsets) = sizes.on_device.data<int32_t>();
     check(shunt_gemm_execute(plan_.get(), &args, workspace_.data(), workspace_.size(), rank_.stream()));
   }
 
   void finish() const { rank_.finish(plan_); }
 
-  // Of call 0. Returns the largest error.
+  // Checks sampled rows of call 0, and returns the largest error.
   double check_result() const {
     const std::vector<int32_t>& offsets = calls_[0].offsets;
     std::vector<int> busy;
@@ -81,10 +81,13 @@ class RankGemm {
       const int group = busy[at];
       const int id = static_cast<int>(groups_.first) + group;
       const int64_t first = desc_.layout == SHUNT_GEMM_LAYOUT_MASKED ? group * desc_.max_rows : offsets[group];
-      for (const int64_t row : sample(offsets[group + 1] - offsets[group], kSampledRows)) {
-        const Floats got = widen(rank_.download(c_, {(first + row) * row_bytes(), row_bytes()}), desc_.c_dtype);
-        const Floats expected = weights_.times(id, a_.row(rank_, first + row));
-        largest = std::max(largest, check_row(got, expected, kProductTolerance, text("group {}, row {}", id, row)));
+      std::vector<int64_t> rows = sample(offsets[group + 1] - offsets[group], kSampledRows);
+      for (int64_t& row : rows) row += first;
+      const Table expected = weights_.multiply(a_->read(rank_, rows), id);
+      for (int64_t index = 0; index < expected.rows; ++index) {
+        const Table got = decode(rank_.download(c_, {rows[index] * row_bytes(), row_bytes()}), desc_.n, desc_.c_dtype);
+        const std::string what = text("group {}, row {}", id, rows[index] - first);
+        largest = std::max(largest, check_row(got, expected.slice(index, 1), kProductTolerance, what));
       }
     }
     return largest;
@@ -105,7 +108,7 @@ class RankGemm {
   shunt_gemm_desc desc_{};
   Plan plan_;
   Array workspace_;
-  RandomActivations a_;
+  std::optional<RandomActivations> a_;
   shunt_weights b_{};
   std::vector<Array> memory_;
   Array c_;
@@ -145,17 +148,17 @@ void bench_shape(Team& team, const Options& options) {
   const std::vector<int64_t>& mnk = options.shape;
   if (mnk[0] > SHUNT_MAX_ROWS / options.groups) fail<UsageError>("the groups may have {} rows in all", SHUNT_MAX_ROWS);
   Report report = start_report(team, options, "gemm",
-                               {{"format", kFormatNames[format]},
+                               {{"format", Format(format).name},
                                 {"dtype", kDtypeNames[options.dtype.value_or(SHUNT_DTYPE_BF16)]},
                                 {"layout", kLayoutNames[options.layout]}});
   const Loads loads(team.on_gpu() ? 4 : 1, std::vector(options.groups, mnk[0]));
-  report.add(measure(team, {mnk[1], mnk[2], format, loads}, options));
+  report.add_row(measure(team, {mnk[1], mnk[2], format, loads}, options));
   report.save();
 }
 
 // A layer's two GEMMs, with the group sizes that routing gives them.
 void bench_layer(Team& team, const Options& options) {
-  const Model model = bench_model(options, team.on_gpu());
+  const Model model = choose_model(options, bench_model_name(team.on_gpu()));
   const shunt_moe_desc& desc = model.desc;
   Fields settings = model_fields(model, options);
   settings.emplace_back("layout", kLayoutNames[options.layout]);
@@ -168,7 +171,7 @@ void bench_layer(Team& team, const Options& options) {
     const auto add = [&](const char* name, int64_t n, int64_t k) {
       Fields row = measure(team, {n, k, desc.format, loads}, options);
       row.insert(row.begin(), {{"tokens", tokens}, {"gemm", name}});
-      report.add(row);
+      report.add_row(row);
     };
     add("gate_up", 2 * desc.intermediate, desc.hidden);
     add("down", desc.hidden, desc.intermediate);

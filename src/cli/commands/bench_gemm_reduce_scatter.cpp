@@ -43,7 +43,7 @@ struct Part {
 
     workspace = rank.workspace_for(gemm);
     offsets = rank.upload(std::vector{0, static_cast<int32_t>(m)});
-    a = RandomActivations(rank, format, m, k, options.seed);
+    a.emplace(rank, format, m, k, options.seed);
     b = weights.upload(rank, std::array{rank.index()}, memory);
     product = allocate_tensor(rank, options.collective, m * problem.row_bytes());
     output = allocate_tensor(rank, options.collective, share_of(m, 0, group_size).count * problem.row_bytes());
@@ -54,7 +54,7 @@ struct Part {
   Plan scatter;
   Array workspace;
   Array offsets;
-  RandomActivations a;
+  std::optional<RandomActivations> a;
   shunt_weights b{};
   std::vector<Array> memory;
   Array product;
@@ -67,28 +67,28 @@ std::vector<int64_t> sampled_rows(Range part) {
   return rows;
 }
 
-// For each rank, what the sampled rows of its part should be, one after another.
-PerRank<Floats> expected_rows(Team& team, const PerRank<std::optional<Part>>& parts, const Problem& problem,
-                              const RandomWeights& weights, const CollectiveOptions& collective) {
+// Returns, for each rank, what the sampled rows of its part should be: [kSampledRows, n], padded with zeros.
+PerRank<Table> expected_rows(Team& team, const PerRank<std::optional<Part>>& parts, const Problem& problem,
+                             const RandomWeights& weights, const CollectiveOptions& collective) {
   const int group_size = Group(team, collective, 0).size();
-  const int64_t stretch = kSampledRows * problem.n;
-  PerRank<Floats> products(team.size(), Floats(group_size * stretch));
+  PerRank<std::vector<double>> products(team.size());  // [group_size, kSampledRows, n]
   team.each([&](const Rank& rank) {
+    Table a(group_size * kSampledRows, problem.k);
     for (int owner = 0; owner < group_size; ++owner) {
-      auto next = products[rank.index()].begin() + owner * stretch;
-      for (const int64_t row : sampled_rows(share_of(problem.m, owner, group_size))) {
-        next = std::ranges::copy(weights.times(rank.index(), parts[rank.index()]->a.row(rank, row)), next).out;
-      }
+      a.paste(owner * kSampledRows,
+              parts[rank.index()]->a->read(rank, sampled_rows(share_of(problem.m, owner, group_size))));
     }
+    products[rank.index()] = weights.multiply(a, rank.index()).values;
   });
   team.share(products);
 
-  PerRank<Floats> sums(team.size(), Floats(stretch));
+  PerRank<Table> sums(team.size(), Table(kSampledRows, problem.n));
   for (int rank = 0; rank < team.size(); ++rank) {
     const Group group(team, collective, rank);
+    std::vector<double>& sum = sums[rank].values;
     for (const int source : group.ranks) {
-      std::ranges::transform(sums[rank], std::span(products[source]).subspan(group.position * stretch),
-                             sums[rank].begin(), std::plus());
+      std::ranges::transform(sum, std::span(products[source]).subspan(group.position * sum.size()), sum.begin(),
+                             std::plus());
     }
   }
   return sums;
@@ -107,18 +107,18 @@ void bench_gemm_reduce_scatter(const Options& options) {
   PerRank<std::optional<Part>> parts(team.size());
   team.each([&](const Rank& rank) { parts[rank.index()].emplace(rank, problem, weights, group_size, options); });
   team.connect();
-  const PerRank<Floats> expected = expected_rows(team, parts, problem, weights, options.collective);
+  const PerRank<Table> expected = expected_rows(team, parts, problem, weights, options.collective);
 
   const auto fused = [&](const Rank& rank, int /*call*/) {
     const Part& part = *parts[rank.index()];
     const auto args = sized<shunt_gemm_reduce_scatter_args>(
-        {.num_rows = problem.m, .a = part.a.rows(), .b = &part.b, .output = part.output.data()});
+        {.num_rows = problem.m, .a = part.a->rows(), .b = &part.b, .output = part.output.data()});
     check(shunt_gemm_reduce_scatter_execute(part.fused.get(), &args, rank.stream()));
   };
   const auto unfused = [&](const Rank& rank, int /*call*/) {
     const Part& part = *parts[rank.index()];
     const auto gemm = sized<shunt_gemm_args>(
-        {.a = part.a.rows(), .b = &part.b, .c = part.product.data(), .offsets = part.offsets.data<int32_t>()});
+        {.a = part.a->rows(), .b = &part.b, .c = part.product.data(), .offsets = part.offsets.data<int32_t>()});
     const auto scatter = sized<shunt_reduce_scatter_args>({.input = part.product.data(), .output = part.output.data()});
     check(shunt_gemm_execute(part.gemm.get(), &gemm, part.workspace.data(), part.workspace.size(), rank.stream()));
     check(shunt_reduce_scatter_execute(part.scatter.get(), &scatter, rank.stream()));
@@ -127,13 +127,13 @@ void bench_gemm_reduce_scatter(const Options& options) {
     const Part& part = *parts[rank.index()];
     for (const Plan* plan : {&part.fused, &part.gemm, &part.scatter}) rank.finish(*plan);
     const Range own = share_of(problem.m, Group(team, options.collective, rank.index()).position, group_size);
-    std::span<const float> rest = expected[rank.index()];
+    int64_t next = 0;
     double largest = 0;
     for (const int64_t row : sampled_rows(own)) {
       const Bytes got = rank.download(part.output, {(row - own.first) * problem.row_bytes(), problem.row_bytes()});
       const std::string what = text("row {} on rank {}", row, rank.index());
-      largest = std::max(largest, check_row(widen(got, problem.dtype), rest.first(problem.n), kProductTolerance, what));
-      rest = rest.subspan(problem.n);
+      const Table right = expected[rank.index()].slice(next++, 1);
+      largest = std::max(largest, check_row(decode(got, problem.n, problem.dtype), right, kProductTolerance, what));
     }
     return largest;
   };
@@ -151,9 +151,9 @@ void bench_gemm_reduce_scatter(const Options& options) {
   };
 
   Fields settings = mesh_fields(team, options, mnk);
-  settings.emplace_back("format", kFormatNames[problem.format]);
+  settings.emplace_back("format", Format(problem.format).name);
   Report report = start_report(team, options, "gemm-reduce-scatter", settings);
-  // In turns, since the card's clock falls as it warms.
+  // The two take turns, since the card's clock falls as it warms up.
   std::array<double, kRounds> fused_times{};
   std::array<double, kRounds> unfused_times{};
   for (int round = 0; round < kRounds; ++round) {
@@ -166,11 +166,11 @@ void bench_gemm_reduce_scatter(const Options& options) {
   const double unfused_microseconds = unfused_times[kRounds / 2];
   const double operations =
       2.0 * team.size() * static_cast<double>(problem.m) * static_cast<double>(problem.n * problem.k);
-  report.add({{"us", fused_microseconds, 1},
-              {"tflops", operations / fused_microseconds / 1e6, 3},
-              {"unfused_us", unfused_microseconds, 1},
-              {"speedup", unfused_microseconds / fused_microseconds, 3},
-              {"error", error, 4}});
+  report.add_row({{"us", fused_microseconds, 1},
+                  {"tflops", operations / fused_microseconds / 1e6, 3},
+                  {"unfused_us", unfused_microseconds, 1},
+                  {"speedup", unfused_microseconds / fused_microseconds, 3},
+                  {"error", error, 4}});
   report.save();
 }
 

@@ -2,29 +2,27 @@
 
 #include "commands/bench.h"
 #include "commands/commands.h"
-#include "moe/moe_job.h"
+#include "moe/cpu_check.h"
 
 namespace shunt::cli {
 namespace {
 
-// The bytes of the experts that an average routing touches.
+constexpr int64_t kMostCheckedTokens = 16;
+
+// Returns the bytes of the experts that a call reads, as a mean over the routings.
 double touched_weight_bytes(const shunt_moe_desc& desc, const std::vector<Routing>& routings) {
-  size_t data = 0;
-  size_t scales = 0;
-  check(shunt_weights_query_bytes(desc.format, desc.intermediate, desc.hidden, &data, &scales));
-  double touched = 0;
-  for (const Routing& routing : routings) {
-    touched += static_cast<double>(desc.num_experts - std::ranges::count(routing.load, 0));
-  }
-  const double shared = static_cast<double>(desc.shared_intermediate) / static_cast<double>(desc.intermediate);
-  return (touched / static_cast<double>(routings.size()) + shared) * 3 * static_cast<double>(data + scales);
+  int64_t touched = 0;
+  for (const Routing& routing : routings) touched += desc.num_experts - std::ranges::count(routing.load, 0);
+  return static_cast<double>(touched * expert_bytes(desc, desc.intermediate)) / static_cast<double>(routings.size()) +
+         static_cast<double>(expert_bytes(desc, desc.shared_intermediate));
 }
 
 }  // namespace
 
 void bench_moe(const Options& options) {
   Team team(options.team, 1);
-  const Model model = bench_model(options, team.on_gpu());
+  const LayerSource source(options, bench_model_name(team.on_gpu()));
+  const Model& model = source.model();
   const std::vector<int64_t> token_counts = bench_tokens(options, team.on_gpu());
   shunt_moe_desc desc = model.desc;
   desc.max_tokens = std::ranges::max(token_counts);
@@ -35,10 +33,15 @@ void bench_moe(const Options& options) {
   const int replicas = options.layer.replicas;
   const ExpertMap map = replicas > 0 ? ExpertMap::balanced(routings_for(desc.max_tokens)[0].load, replicas, team.size())
                                      : ExpertMap::identity(desc.num_experts);
-  const RandomLayer layer(model, derive(options.seed, 0));
   const RandomValues inputs(desc.dtype, derive(options.seed, 1));
-  MoeJob job(team, desc, map,
-             [&](const Rank& rank) { return layer.upload(rank, map.experts_on(rank.index(), team.size())); });
+  MoeJob job = source.start(team, desc, map);
+  std::optional<CpuCheck> cpu;
+  if (!source.random() && team.is_root()) cpu.emplace(source, desc, kMostCheckedTokens);
+  const auto check_output = [&](const Table& input, const std::vector<float>& logits, const Table& output) {
+    if (source.random()) return source.random()->check_output(input, logits, output);
+    check_finite(output);
+    return cpu ? cpu->check_output(input, logits, output).error : 0.0;
+  };
 
   Fields settings = model_fields(model, options);
   settings.insert(settings.end(), {{"activation", kActivationNames[desc.activation]},
@@ -50,18 +53,20 @@ void bench_moe(const Options& options) {
                                    {"workspace_mb", static_cast<double>(job.workspace_bytes()) / 1e6, 1}});
   Report report = start_report(team, options, "moe", settings);
   for (const int64_t tokens : token_counts) {
-    const std::vector<Routing> routings = routings_for(tokens);
+    std::vector<Routing> routings = routings_for(tokens);
     const Bytes input = inputs.bytes(0, {0, tokens * desc.hidden});
     job.set_input(input, routings);
     const MoeJob::Result result = job.run();
-    const double error = layer.check_output(widen(input, desc.dtype), routings[0].logits, result.output);
+    const double error = check_output(decode(input, desc.hidden, desc.dtype), routings[0].logits, result.output);
+    // A checkpoint's groups and choice bias can pick other experts than those with the largest logits.
+    for (int at = 0; !source.random() && at < std::ssize(routings); ++at) routings[at].load = job.run(at).load;
     const double microseconds = job.time();
 
     int64_t busiest = 0;
     for (int rank = 0; rank < team.size(); ++rank)
       busiest = std::max(busiest, map.rows_on(rank, team.size(), result.load));
     const int64_t width = desc.top_k * desc.intermediate + desc.shared_intermediate;
-    report.add(
+    report.add_row(
         {{"tokens", tokens},
          {"us", microseconds, 1},
          {"host_us", job.host_time(microseconds), 1},

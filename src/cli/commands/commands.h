@@ -7,6 +7,8 @@ namespace shunt::cli {
 
 void run(const Options& options);
 void info(const Options& options);
+// info() calls this if it is given a folder.
+void model_info(const Options& options);
 
 void bench_moe(const Options& options);
 void bench_gemm(const Options& options);

@@ -1,29 +1,30 @@
+// `shunt run`: one MoE layer on one batch of tokens.
 #include <algorithm>
 #include <numeric>
-#include <optional>
 
 #include "commands/commands.h"
-#include "moe/moe_job.h"
+#include "moe/cpu_check.h"
 #include "support/errors.h"
 #include "support/files.h"
-#include "support/progress.h"
+#include "support/report.h"
 
 namespace shunt::cli {
 namespace {
 
 constexpr const char* kTensorName = "hidden_states";
 constexpr int64_t kDefaultTokens = 64;
+constexpr int64_t kMostCheckedTokens = 256;
 
 struct Tokens {
-  std::vector<int64_t> shape;  // ends in the hidden size
+  std::vector<int64_t> shape;  // the last extent is the hidden size
   shunt_dtype dtype;
-  Bytes bytes;
+  Table values;
 };
 
 Tokens read_tokens(const Options& options, const shunt_moe_desc& desc) {
   if (options.input.empty()) {
     const int64_t count = options.tokens.empty() ? kDefaultTokens : options.tokens[0];
-    return {{count, desc.hidden}, desc.dtype, narrow(normal_values(count * desc.hidden, 1, options.seed), desc.dtype)};
+    return {{count, desc.hidden}, desc.dtype, normal_values(count, desc.hidden, 1, options.seed)};
   }
   const Tensor tensor(shunt_tensor_read, options.input.c_str(), kTensorName);
   const auto view = query<shunt_tensor_view>(shunt_tensor_get_view, tensor.get());
@@ -32,14 +33,12 @@ Tokens read_tokens(const Options& options, const shunt_moe_desc& desc) {
     fail("{}: the last dimension of {} is {}, but the layer's hidden size is {}", options.input, kTensorName,
          shape.empty() ? 1 : shape.back(), desc.hidden);
   }
-  size_t bytes = bytes_of(view.dtype);
-  for (const int64_t extent : shape) bytes *= extent;
-  const auto* data = static_cast<const std::byte*>(view.data);
-  return {shape, view.dtype, {data, data + bytes}};
+  const int64_t count = std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
+  return {shape, view.dtype, from_bytes(view.data, count, desc.hidden, view.dtype)};
 }
 
-void write_tokens(const std::string& path, const Tokens& like, const Floats& values) {
-  const Bytes bytes = narrow(values, like.dtype);
+void write_tokens(const std::string& path, const Tokens& like, const Table& values) {
+  const Bytes bytes = to_bytes(values, like.dtype);
   const auto view = sized<shunt_tensor_view>({.data = bytes.data(),
                                               .shape = like.shape.data(),
                                               .num_dims = static_cast<int32_t>(like.shape.size()),
@@ -47,114 +46,100 @@ void write_tokens(const std::string& path, const Tokens& like, const Floats& val
   check(shunt_tensor_write(path.c_str(), kTensorName, &view));
 }
 
-// A checkpoint's layer, or a random one.
-class Source {
- public:
-  explicit Source(const Options& options) {
-    if (options.folder.empty()) {
-      const Model model = choose_model(options, "tiny");
-      name_ = text("a random layer ({})", model.name);
-      desc_ = model.desc;
-      random_.emplace(model, derive(options.seed, 0));
-      return;
-    }
-    checkpoint_ = Checkpoint(shunt_checkpoint_open, options.folder.c_str());
-    const auto found = query<shunt_checkpoint_info>(shunt_checkpoint_get_info, checkpoint_.get());
-    layer_ = options.layer_index.value_or(found.first_moe_layer);
-    name_ = text("{}, layer {} of {}", found.model_type, layer_, found.num_layers);
-    desc_ = with_options(query<shunt_moe_desc>(shunt_checkpoint_describe, checkpoint_.get(), layer_), options);
-  }
-
-  const std::string& name() const { return name_; }
-  const shunt_moe_desc& desc() const { return desc_; }
-  const std::optional<RandomLayer>& random() const { return random_; }
-
-  LayerWeights load(const Team& team, const Rank& rank, const ExpertMap& map, Progress& progress) const {
-    if (random_) return random_->upload(rank, map.experts_on(rank.index(), team.size()));
-    const auto desc = sized<shunt_layer_desc>({.slot_experts = map.slot_experts.data(),
-                                               .progress = team.is_root() ? Progress::report : nullptr,
-                                               .user_data = &progress,
-                                               .layer = layer_,
-                                               .rank = rank.index(),
-                                               .num_ranks = team.size(),
-                                               .num_slots = static_cast<int32_t>(map.slot_experts.size()),
-                                               .has_format = 1,
-                                               .format = desc_.format});
-    const auto layer = std::make_shared<Layer>(shunt_layer_load, rank.context(), checkpoint_.get(), &desc);
-    const shunt_moe_weights* weights = nullptr;
-    check(shunt_layer_get_weights(layer->get(), &weights));
-    return {layer, weights};
-  }
-
- private:
-  std::string name_;
-  shunt_moe_desc desc_{};
-  std::optional<RandomLayer> random_;
-  Checkpoint checkpoint_;
-  int layer_ = 0;
-};
-
-MoeJob::Result run_layer(Team& team, const Source& source, const shunt_moe_desc& desc, const ExpertMap& map,
-                         const Bytes& tokens) {
-  std::optional<Progress> progress(std::in_place);
-  MoeJob job(team, desc, map, [&](const Rank& rank) { return source.load(team, rank, map, *progress); });
-  progress.reset();
+// Runs and times the layer with one placement of its experts. Only the last placement's figures go into the JSON.
+MoeJob::Result run_layer(Team& team, Report& report, const LayerSource& source, const shunt_moe_desc& desc,
+                         const ExpertMap& map, const Bytes& tokens, bool is_last) {
+  MoeJob job = source.start(team, desc, map);
+  if (const std::string reason = team.why_nccl(); !reason.empty()) report.say("fallback", reason);
   job.set_input(tokens, {});
   MoeJob::Result result = job.run();
-  team.say(text("time     {:.1f} us{}", job.time(),
-                team.size() > 1 ? text(", over the {} transport", team.transport()) : ""));
+  const double microseconds = job.time();
+  report.say("time", text("{:.1f} us{}", microseconds,
+                          team.size() > 1 ? text(", over the {} transport", team.transport()) : ""));
+  if (is_last) report.record({{"transport", team.transport()}, {"us", microseconds, 1}});
   for (int rank = 0; rank < team.size(); ++rank) {
-    team.say(text("rank {:<3} {} tokens, {} experts, load {}{} rows", rank, job.tokens_of(rank).count,
-                  map.experts_on(rank, team.size()).size(), map.max_replicas > 0 ? "about " : "",
-                  map.rows_on(rank, team.size(), result.load)));
+    const int64_t own_tokens = job.tokens_of(rank).count;
+    const int64_t experts = std::ssize(map.experts_on(rank, team.size()));
+    const int64_t rows = map.rows_on(rank, team.size(), result.load);
+    report.say(text("rank {}", rank), text("{} tokens, {} experts, load {}{} rows", own_tokens, experts,
+                                           map.max_replicas > 0 ? "about " : "", rows));
+    if (is_last) report.record_row({{"rank", rank}, {"tokens", own_tokens}, {"experts", experts}, {"load", rows}});
   }
   return result;
 }
 
-// With no job id from the launcher, processes of two jobs may have met.
-void check_same_job(Team& team, const Source& source, const Options& options, const Bytes& tokens) {
+// If the launcher gives no job id, the processes of two jobs can meet by mistake.
+void check_same_job(Team& team, const Model& model, const Options& options, const Bytes& tokens) {
   const std::string_view input(reinterpret_cast<const char*>(tokens.data()), tokens.size());
-  team.check_same("the layer", text("{}: {}", source.name(), describe(source.desc())));
+  team.check_same("the layer", text("{}: {}", model.name, describe(model.desc)));
   team.check_same("--seed", std::to_string(options.seed));
   team.check_same("the input's hash", text("{:016x}", std::hash<std::string_view>()(input)));
+}
+
+void add_settings(Report& report, const Team& team, const LayerSource& source, const shunt_moe_desc& desc) {
+  const std::string& name = source.model().name;
+  report.say("backend", team.describe());
+  if (const std::string reason = team.why_cpu(); !reason.empty()) report.say("fallback", reason);
+  report.say("model", text("{}: {}", source.random() ? text("a random layer ({})", name) : name, describe(desc)));
+  report.say("layer", text("{} weights, {} {} tokens in {}, {} combine", Format(desc.format).name, desc.max_tokens,
+                           kTokenModeNames[desc.token_mode], kDtypeNames[desc.dtype], kCombineNames[desc.combine]));
+  report.record({{"model", name},
+                 {"tokens", desc.max_tokens},
+                 {"dtype", kDtypeNames[desc.dtype]},
+                 {"token_mode", kTokenModeNames[desc.token_mode]},
+                 {"combine", kCombineNames[desc.combine]}});
+  report.record(layer_fields(desc));
 }
 
 }  // namespace
 
 void run(const Options& options) {
   Team team(options.team, 1);
+  Report report(team.is_root(), options.json);
   if (team.is_root()) check_writable(options.output);
-  const Source source(options);
-  shunt_moe_desc desc = source.desc();
-  const Tokens input = read_tokens(options, desc);
+  const LayerSource source(options, "tiny");
+  shunt_moe_desc desc = source.model().desc;
+  Tokens input = read_tokens(options, desc);
   desc.dtype = options.dtype.value_or(input.dtype);
-  desc.max_tokens = std::ssize(input.bytes) / bytes_of(input.dtype) / desc.hidden;
-  const Bytes tokens = narrow(widen(input.bytes, input.dtype), desc.dtype);
-  check_same_job(team, source, options, tokens);
+  desc.max_tokens = input.values.rows;
+  input.values = test::rounded(std::move(input.values), desc.dtype);
+  const Bytes tokens = to_bytes(input.values, desc.dtype);
+  check_same_job(team, source.model(), options, tokens);
+  add_settings(report, team, source, desc);
 
-  team.say("backend  " + team.describe());
-  team.say(text("model    {}: {}", source.name(), describe(desc)));
-  team.say(text("layer    {} weights, {} {} tokens in {}, {} combine", kFormatNames[desc.format], desc.max_tokens,
-                kTokenModeNames[desc.token_mode], kDtypeNames[desc.dtype], kCombineNames[desc.combine]));
-  MoeJob::Result result = run_layer(team, source, desc, ExpertMap::identity(desc.num_experts), tokens);
-  if (const int replicas = options.layer.replicas; replicas > 0) {
+  const int replicas = options.layer.replicas;
+  MoeJob::Result result =
+      run_layer(team, report, source, desc, ExpertMap::identity(desc.num_experts), tokens, replicas == 0);
+  if (replicas > 0) {
     const ExpertMap map = ExpertMap::balanced(result.load, replicas, team.size());
-    team.say(text("again    with {} more slots for the hottest experts", replicas));
-    result = run_layer(team, source, desc, map, tokens);
+    report.say("again", text("with {} more slots for the hottest experts", replicas));
+    result = run_layer(team, report, source, desc, map, tokens, true);
   }
+  if (!team.is_root()) return;
 
-  if (const int64_t unmade = desc.max_tokens * desc.top_k - std::reduce(result.load.begin(), result.load.end());
-      unmade > 0) {
-    team.say(text("warning  {} choices went to no expert: the input or the router holds NaN or infinity", unmade));
+  const int64_t unrouted = desc.max_tokens * desc.top_k - std::reduce(result.load.begin(), result.load.end());
+  if (unrouted > 0) {
+    report.say("warning",
+               text("{} choices went to no expert: the input or the router holds NaN or infinity", unrouted));
   }
+  report.record(team.fields());
+  report.record({{"replicas", replicas}, {"unrouted_choices", unrouted}});
   if (source.random() && options.input.empty()) {
-    const double error = source.random()->check_output(widen(tokens, desc.dtype), {}, result.output);
-    team.say(text("error    {:.4f} against a plain computation of sampled tokens", error));
+    const double error = source.random()->check_output(input.values, {}, result.output);
+    report.say("error", text("{:.4f} against a plain computation of sampled tokens", error));
+    report.record({{"error", error, 4}});
   }
-  if (!options.output.empty() && team.is_root()) {
+  if (options.check) {
+    const auto [compared, error] =
+        CpuCheck(source, desc, kMostCheckedTokens).check_output(input.values, {}, result.output);
+    report.say("check", text("{:.4f} against one rank of the CPU backend, on {} tokens", error, compared));
+    report.record({{"check_error", error, 4}, {"checked_tokens", compared}});
+  }
+  if (!options.output.empty()) {
     write_tokens(options.output, input, result.output);
-    team.say("wrote    " + options.output);
+    report.say("wrote", options.output);
   }
+  report.save();
 }
 
 }  // namespace shunt::cli

@@ -1,20 +1,18 @@
 #include "data/random.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <numeric>
 #include <random>
 
 namespace shunt::cli {
 namespace {
 
-// A pool is a prime number of 32-element units, so that rows of any width fall on it differently.
+// A pool holds a prime number of 32-element units, so that rows of any width start at different places in it.
 constexpr int64_t kPoolUnits = 32749;
 constexpr int64_t kUnit = 32;
 constexpr int64_t kPoolElements = kPoolUnits * kUnit;
 
-// Calls run(place in the pool, place in the stretch, length) until `count` are covered.
+// Splits `count` bytes, from `start` of the repeated pool, into contiguous runs. Calls run(from, to, length) for each.
 template <class Run>
 void for_each_run(int64_t pool_size, int64_t start, int64_t count, const Run& run) {
   for (int64_t done = 0; done < count;) {
@@ -25,28 +23,18 @@ void for_each_run(int64_t pool_size, int64_t start, int64_t count, const Run& ru
   }
 }
 
-template <class T>
-void read_pool(const std::vector<T>& pool, int64_t start, std::vector<T>& stretch) {
-  for_each_run(std::ssize(pool), start, std::ssize(stretch), [&](int64_t at, int64_t done, int64_t length) {
-    std::copy_n(pool.begin() + at, length, stretch.begin() + done);
-  });
+void read_pool(const Bytes& pool, int64_t start, Bytes& slice) {
+  for_each_run(std::ssize(pool), start, std::ssize(slice),
+               [&](int64_t from, int64_t to, int64_t length) { std::copy_n(&pool[from], length, &slice[to]); });
 }
 
-void copy_pool(const Rank& rank, const Array& pool, int64_t start, std::byte* stretch, size_t bytes) {
+void copy_pool(const Rank& rank, const Array& pool, int64_t start, uint8_t* slice, size_t bytes) {
   for_each_run(std::ssize(pool), start, static_cast<int64_t>(bytes),
-               [&](int64_t at, int64_t done, int64_t length) { rank.copy(stretch + done, pool.data() + at, length); });
+               [&](int64_t from, int64_t to, int64_t length) { rank.copy(slice + to, pool.data() + from, length); });
 }
 
-// In independent lanes, which the compiler can vectorise.
-double dot(std::span<const float> a, std::span<const float> b) {
-  std::array<double, 8> lanes{};
-  size_t at = 0;
-  for (; at + lanes.size() <= a.size(); at += lanes.size()) {
-    for (size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane] += a[at + lane] * b[at + lane];
-  }
-  for (; at < a.size(); ++at) lanes[0] += a[at] * b[at];
-  return std::reduce(lanes.begin(), lanes.end());
-}
+// Picks an even index below `count`, so that a slice of 4-bit codes starts on a byte.
+int64_t even_index(uint64_t random, uint64_t count) { return static_cast<int64_t>(random % count / 2 * 2); }
 
 }  // namespace
 
@@ -55,135 +43,133 @@ uint64_t derive(uint64_t seed, uint64_t label) {
   return std::mt19937_64(mixed)();
 }
 
-Floats normal_values(int64_t count, float deviation, uint64_t seed) {
+Table normal_values(int64_t rows, int64_t columns, float deviation, uint64_t seed) {
   std::mt19937_64 generator(seed);
   std::normal_distribution<float> normal(0, deviation);
-  Floats values(count);
-  for (float& value : values) value = normal(generator);
-  return values;
+  Table table(rows, columns);
+  for (double& value : table.values) value = normal(generator);
+  return table;
 }
 
 RandomWeights::RandomWeights(shunt_format format, int64_t n, int64_t k, uint64_t seed, bool has_bias)
-    : encoding_{format},
-      n_(n),
-      k_(k),
-      seed_(seed),
-      has_bias_(has_bias),
-      block_rows_(format == SHUNT_FORMAT_FP8 ? 128 : 1) {
-  size_t code_bytes = 0;
-  size_t scale_bytes = 0;
-  check(shunt_weights_query_bytes(format, kPoolUnits, kUnit, &code_bytes, &scale_bytes));
-  codes_.resize(code_bytes);
-  scales_.resize(scale_bytes);
+    : format_(format), n_(n), k_(k), seed_(seed), has_bias_(has_bias) {
+  const MatrixBytes bytes(format, kPoolUnits, kUnit);
+  codes_.resize(bytes.codes);
+  scales_.resize(bytes.scales);
 
-  // Products keep the size of their inputs. The blocks' sizes vary, so that a misplaced scale shows.
-  Floats values = normal_values(kPoolElements, 1 / std::sqrt(static_cast<float>(k)), seed);
+  // This deviation gives products about the size of their inputs. It varies by block, so that a misplaced scale shows.
+  const Table normal = normal_values(kPoolUnits, kUnit, 1 / std::sqrt(static_cast<float>(k)), seed);
+  std::vector<float> values(normal.values.begin(), normal.values.end());
   for (int64_t at = 0; at < kPoolElements; ++at) {
     values[at] *= 0.5F + static_cast<float>(at / (128 * kUnit) % 7) / 6;
   }
   check(shunt_weights_convert(values.data(), SHUNT_DTYPE_F32, kPoolUnits, kUnit, format, codes_.data(), scales_.data(),
-                              format == SHUNT_FORMAT_NVFP4 ? &tensor_scale_ : nullptr));
-  code_values_ = encoding_.widen_codes(codes_);
-  scale_values_ = encoding_.widen_scales(scales_);
+                              format_.has_tensor_scale != 0 ? &tensor_scale_ : nullptr));
 }
 
-// Even, for the sake of packed codes.
-int64_t RandomWeights::start(int id, const Floats& pool) const {
-  return pool.empty() ? 0 : static_cast<int64_t>(derive(seed_, id) % pool.size() / 2 * 2);
+int64_t RandomWeights::first_code_byte(int id) const {
+  return format_.code_bytes(even_index(derive(seed_, id), kPoolElements));
 }
 
-Floats RandomWeights::bias(int id) const { return has_bias_ ? normal_values(n_, 0.5F, derive(seed_, id)) : Floats(n_); }
+int64_t RandomWeights::first_scale_byte(int id) const {
+  return scales_.empty() ? 0
+                         : even_index(derive(seed_, id), scales_.size() / format_.scale_bytes) * format_.scale_bytes;
+}
+
+std::vector<float> RandomWeights::bias(int id) const {
+  const Table bias = normal_values(1, has_bias_ ? n_ : 0, 0.5F, derive(seed_, id));
+  return {bias.values.begin(), bias.values.end()};
+}
 
 shunt_weights RandomWeights::upload(const Rank& rank, std::span<const int32_t> ids, std::vector<Array>& memory) const {
-  size_t code_bytes = 0;
-  size_t scale_bytes = 0;
-  check(shunt_weights_query_bytes(encoding_.format, n_, k_, &code_bytes, &scale_bytes));
+  const MatrixBytes each(format_.id, n_, k_);
   const auto keep = [&](const Array& array) { return memory.emplace_back(array).data(); };
-  std::byte* codes = keep(rank.allocate(ids.size() * code_bytes));
-  std::byte* scales = keep(rank.allocate(ids.size() * scale_bytes));
+  uint8_t* codes = keep(rank.allocate(ids.size() * each.codes));
+  uint8_t* scales = keep(rank.allocate(ids.size() * each.scales));
   const Array code_pool = rank.upload(codes_);
   const Array scale_pool = rank.upload(scales_);
-  Floats biases;
+  std::vector<float> biases;
   for (size_t slot = 0; slot < ids.size(); ++slot) {
-    const int id = ids[slot];
-    copy_pool(rank, code_pool, encoding_.code_bytes(start(id, code_values_)), codes + slot * code_bytes, code_bytes);
-    copy_pool(rank, scale_pool, start(id, scale_values_) * encoding_.scale_bytes(), scales + slot * scale_bytes,
-              scale_bytes);
-    if (has_bias_) std::ranges::copy(bias(id), std::back_inserter(biases));
+    copy_pool(rank, code_pool, first_code_byte(ids[slot]), codes + slot * each.codes, each.codes);
+    copy_pool(rank, scale_pool, first_scale_byte(ids[slot]), scales + slot * each.scales, each.scales);
+    std::ranges::copy(bias(ids[slot]), std::back_inserter(biases));
   }
   rank.synchronize();
-  const Floats tensor_scales(encoding_.format == SHUNT_FORMAT_NVFP4 ? ids.size() : 0, tensor_scale_);
+  const std::vector<float> tensor_scales(format_.has_tensor_scale != 0 ? ids.size() : 0, tensor_scale_);
   return sized<shunt_weights>({.data = codes,
                                .scales = scales,
                                .tensor_scales = reinterpret_cast<const float*>(keep(rank.upload(tensor_scales))),
                                .bias = reinterpret_cast<const float*>(keep(rank.upload(biases))),
-                               .format = encoding_.format});
+                               .format = format_.id});
 }
 
-Floats RandomWeights::times(int id, std::span<const float> vector) const {
-  const int64_t code_start = start(id, code_values_);
-  const int64_t scale_start = start(id, scale_values_);
-  Floats product = bias(id);
-  Floats row(k_);
-  Floats scales(encoding_.blocks(k_));
-  for (int64_t index = 0; index < n_; ++index) {
-    read_pool(code_values_, code_start + index * k_, row);
-    read_pool(scale_values_, scale_start + index / block_rows_ * std::ssize(scales), scales);
-    encoding_.apply_scales(row, scales);
-    product[index] += static_cast<float>(dot(row, vector)) * tensor_scale_;
-  }
-  return product;
+test::Projection RandomWeights::projection(int id) const {
+  test::Projection result{Encoded(format_.id, n_, k_, Encoded::Role::kWeights), bias(id)};
+  read_pool(codes_, first_code_byte(id), result.matrix.codes);
+  read_pool(scales_, first_scale_byte(id), result.matrix.scales);
+  result.matrix.tensor_scale = tensor_scale_;
+  return result;
+}
+
+Table RandomWeights::multiply(const Table& a, int id) const {
+  return test::multiply({a, Table(a.rows, a.columns)}, projection(id)).value;
 }
 
 RandomValues::RandomValues(shunt_dtype dtype, uint64_t seed)
-    : dtype_(dtype), pool_(narrow(normal_values(kPoolElements, 1, seed), dtype)) {}
+    : dtype_(dtype), pool_(to_bytes(normal_values(kPoolUnits, kUnit, 1, seed), dtype)) {}
 
-// The step between ids is coprime to the pool's length.
-int64_t RandomValues::start(int id, int64_t first) const { return (id * int64_t{647'681} + first) * bytes_of(dtype_); }
+// The step between ids is coprime to the pool's length, so no two sequences start at the same place.
+int64_t RandomValues::first_byte(int id, int64_t first) const {
+  return (id * int64_t{647'681} + first) * bytes_of(dtype_);
+}
 
 void RandomValues::fill(const Rank& rank, const Array& array, int id, int64_t first) const {
   const Array pool = rank.upload(pool_);
-  copy_pool(rank, pool, start(id, first), array.data(), array.size());
+  copy_pool(rank, pool, first_byte(id, first), array.data(), array.size());
   rank.synchronize();
 }
 
 Bytes RandomValues::bytes(int id, Range range) const {
-  Bytes stretch(range.count * bytes_of(dtype_));
-  read_pool(pool_, start(id, range.first), stretch);
-  return stretch;
+  Bytes slice(range.count * bytes_of(dtype_));
+  read_pool(pool_, first_byte(id, range.first), slice);
+  return slice;
 }
 
 RandomActivations::RandomActivations(const Rank& rank, shunt_format weight_format, int64_t rows, int64_t k,
                                      uint64_t seed)
-    : encoding_{weight_format == SHUNT_FORMAT_FP8 ? SHUNT_FORMAT_FP8 : SHUNT_FORMAT_BF16}, k_(k) {
+    : format_(Format(weight_format).activations), k_(k) {
   const Array source = rank.allocate(rows * k * bytes_of(SHUNT_DTYPE_BF16));
   RandomValues(SHUNT_DTYPE_BF16, seed).fill(rank, source, rank.index());
-  if (encoding_.format == SHUNT_FORMAT_BF16) {
+  if (format_.id == SHUNT_FORMAT_BF16) {
     codes_ = source;
     rows_ = sized<shunt_rows>({.data = codes_.data()});
     return;
   }
+  // The scales are column-major, which the GEMM reads fastest.
   const int64_t padded_rows = (rows + 3) / 4 * 4;
-  codes_ = rank.allocate(encoding_.code_bytes(rows * k));
-  scales_ = rank.allocate(padded_rows * encoding_.blocks(k) * encoding_.scale_bytes());
+  codes_ = rank.allocate(format_.code_bytes(rows * k));
+  scales_ = rank.allocate(padded_rows * format_.scale_row_bytes(k));
   rows_ = sized<shunt_rows>(
       {.data = codes_.data(), .scales = scales_.data(), .scale_row_stride = 1, .scale_block_stride = padded_rows});
-  const auto desc = sized<shunt_quantize_desc>({.max_rows = rows, .width = k, .format = encoding_.format});
+  const auto desc = sized<shunt_quantize_desc>({.max_rows = rows, .width = k, .format = format_.id});
   const Plan plan(shunt_quantize_plan, rank.context(), &desc);
   const auto args = sized<shunt_quantize_args>({.num_rows = rows, .input = source.data(), .output = &rows_});
   check(shunt_quantize_execute(plan.get(), &args, rank.stream()));
   rank.finish(plan);
 }
 
-Floats RandomActivations::row(const Rank& rank, int64_t index) const {
-  const int64_t row_bytes = encoding_.code_bytes(k_);
-  Floats values = encoding_.widen_codes(rank.download(codes_, {index * row_bytes, row_bytes}));
-  Floats scales(encoding_.blocks(k_));
-  for (int64_t block = 0; block < std::ssize(scales); ++block) {
-    rank.copy(&scales[block], scales_.data<float>() + block * rows_.scale_block_stride + index, sizeof(float));
+Table RandomActivations::read(const Rank& rank, const std::vector<int64_t>& indices) const {
+  Table values(0, k_);
+  for (const int64_t index : indices) {
+    Encoded row(format_.id, 1, k_);
+    for (int64_t block = 0; block < format_.blocks(k_); ++block) {
+      const int64_t at = block * rows_.scale_block_stride + index;
+      rank.copy(&row.scales[block * format_.scale_bytes], scales_.data() + at * format_.scale_bytes,
+                format_.scale_bytes);
+    }
+    rank.copy_now(row.codes.data(), codes_.data() + format_.code_bytes(index * k_), row.codes.size());
+    values.append(row.decode());
   }
-  rank.synchronize();
-  encoding_.apply_scales(values, scales);
   return values;
 }
 

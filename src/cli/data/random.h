@@ -1,77 +1,77 @@
-// Seeded random tensors that cost little at any size: each is a stretch of a small pool that repeats. A device fills
-// one by copying its pool, and the host can work out any part of any rank's without holding it.
+// Seeded random tensors that cost little at any size. Each is a slice of a small pool of values that repeats endlessly.
+// So a device fills a tensor by copying the pool, and the host can reproduce any part of any rank's tensor.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "data/numbers.h"
+#include "data/check.h"
 #include "ranks/rank.h"
 
 namespace shunt::cli {
 
-// A new seed, or a place in a pool, for each `label`.
+// Mixes `label` into `seed`, which gives an independent seed for each label.
 uint64_t derive(uint64_t seed, uint64_t label);
 
-Floats normal_values(int64_t count, float deviation, uint64_t seed);
+// Draws normal values with mean 0. F32 holds each of them exactly.
+Table normal_values(int64_t rows, int64_t columns, float deviation, uint64_t seed);
 
-// Matrices [n, k] in a format, told apart by a number: an expert's, or a rank's.
+// A family of matrices [n, k] in one format. The `id` of a matrix is its expert or its rank.
 class RandomWeights {
  public:
   RandomWeights(shunt_format format, int64_t n, int64_t k, uint64_t seed, bool has_bias = false);
 
-  // Stacks the `ids` matrices in the rank's memory, which `memory` comes to own.
+  // Stacks the matrices `ids` in the rank's memory. The allocations are appended to `memory`, which must outlive them.
   shunt_weights upload(const Rank& rank, std::span<const int32_t> ids, std::vector<Array>& memory) const;
-  // The plain product of matrix `id` and a vector [k], plus the bias.
-  Floats times(int id, std::span<const float> vector) const;
+  // Gives the reference the same bytes as upload() gives the device.
+  test::Projection projection(int id) const;
+  // Returns a * matrix^T + bias, in F64.
+  Table multiply(const Table& a, int id) const;
 
  private:
-  int64_t start(int id, const Floats& pool) const;
-  Floats bias(int id) const;
+  int64_t first_code_byte(int id) const;
+  int64_t first_scale_byte(int id) const;
+  std::vector<float> bias(int id) const;
 
-  Encoding encoding_;
+  Format format_;
   int64_t n_;
   int64_t k_;
   uint64_t seed_;
   bool has_bias_;
-  int64_t block_rows_;  // that share a scale
   float tensor_scale_ = 1;
-  Bytes codes_;
+  Bytes codes_;  // this and scales_ are the pools
   Bytes scales_;
-  Floats code_values_;
-  Floats scale_values_;
 };
 
-// Endless sequences of values in a dtype, one for each `id`. Ranges count elements.
+// Endless sequences of values in a dtype, one for each `id`. `first` and ranges count elements.
 class RandomValues {
  public:
   RandomValues(shunt_dtype dtype, uint64_t seed);
 
   void fill(const Rank& rank, const Array& array, int id, int64_t first = 0) const;
   Bytes bytes(int id, Range range) const;
-  Floats values(int id, Range range) const { return widen(bytes(id, range), dtype_); }
+  Table row(int id, Range range) const { return decode(bytes(id, range), range.count, dtype_); }
 
  private:
-  int64_t start(int id, int64_t first) const;
+  int64_t first_byte(int id, int64_t first) const;
 
   shunt_dtype dtype_;
   Bytes pool_;
 };
 
-// The A operand of a GEMM whose weights have `weight_format`: FP8 with FP8, and otherwise BF16.
+// The A operand [rows, k] of a GEMM whose weights have `weight_format`.
 class RandomActivations {
  public:
-  RandomActivations() = default;
   RandomActivations(const Rank& rank, shunt_format weight_format, int64_t rows, int64_t k, uint64_t seed);
 
   const shunt_rows* rows() const { return &rows_; }
-  // What the device holds.
-  Floats row(const Rank& rank, int64_t index) const;
+  // Downloads and decodes the rows `indices`.
+  Table read(const Rank& rank, const std::vector<int64_t>& indices) const;
 
  private:
-  Encoding encoding_;
-  int64_t k_ = 0;
+  Format format_;
+  int64_t k_;
   Array codes_;
   Array scales_;
   shunt_rows rows_{};

@@ -2,16 +2,25 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "support/errors.h"
 
 namespace shunt::cli {
 namespace {
 
-constexpr int64_t kSamples = 16;  // rows and tokens of each rank
-// By format: half of a code's relative step. For the four-bit ones, twice their usual error on normal values.
-constexpr std::array kRowTolerances = {0.004, 0.0625, 0.0625, 0.25, 0.25};
+constexpr int64_t kSamples = 16;         // rows and tokens of each rank
 constexpr double kSumTolerance = 0.004;  // one rounding to BF16
+
+// The result is exact, except that a value very near a tie may take either code.
+Estimate quantized(const Table& token, shunt_format format) {
+  Estimate result{test::quantize(token, format, 1, test::Lean::kDown).decode(),
+                  test::quantize(token, format, 1, test::Lean::kUp).decode()};
+  for (int64_t at = 0; at < token.columns; ++at) {
+    result.tolerance[0][at] = std::abs(result.tolerance[0][at] - result.value[0][at]);
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -41,7 +50,7 @@ PerRank<Arrivals> expected_arrivals(const Routing& routing, int top_k, int num_r
 
 Exchange::Exchange(const Rank& rank, int num_ranks, const shunt_dispatch_desc& desc, const ExchangeData& data,
                    bool halves)
-    : rank_(rank), num_ranks_(num_ranks), desc_(desc), data_(data), encoding_{desc.format} {
+    : rank_(rank), num_ranks_(num_ranks), desc_(desc), data_(data), format_(desc.format) {
   phases_ = halves ? std::vector<shunt_phase>{SHUNT_PHASE_SEND, SHUNT_PHASE_RECEIVE}
                    : std::vector<shunt_phase>{SHUNT_PHASE_BOTH};
   const auto answer = sized<shunt_combine_desc>({.max_tokens = desc.max_tokens,
@@ -56,8 +65,8 @@ Exchange::Exchange(const Rank& rank, int num_ranks, const shunt_dispatch_desc& d
 
   const int64_t choices = desc.max_tokens * desc.top_k;
   const int64_t capacity = num_ranks * choices;
-  codes_ = rank.allocate(capacity * encoding_.code_bytes(desc.hidden));
-  scales_ = rank.allocate(capacity * scale_row_bytes());
+  codes_ = rank.allocate(capacity * format_.code_bytes(desc.hidden));
+  scales_ = rank.allocate(capacity * format_.scale_row_bytes(desc.hidden));
   results_ = rank.allocate(capacity * row_bytes());
   offsets_ = rank.allocate((desc.num_experts + 1) * sizeof(int32_t));
   origins_ = rank.allocate(capacity * 3 * sizeof(int32_t));
@@ -116,32 +125,33 @@ double Exchange::check_dispatch(const Arrivals& expected) const {
       rank_.download<int32_t>(origins_, {0, std::ssize(expected.origins)}) != expected.origins) {
     fail("wrong result: the offsets or origins on rank {} are not the routing's", rank_.index());
   }
-  const int64_t code_bytes = encoding_.code_bytes(desc_.hidden);
   double largest = 0;
   for (const int64_t row : sample(std::ssize(expected.choices), kSamples)) {
-    Floats got = encoding_.widen_codes(rank_.download(codes_, {row * code_bytes, code_bytes}));
-    encoding_.apply_scales(
-        got, encoding_.widen_scales(rank_.download(scales_, {row * scale_row_bytes(), scale_row_bytes()})));
-    const Floats token = data_.tokens.values(0, {expected.choices[row] / desc_.top_k * desc_.hidden, desc_.hidden});
-    largest = std::max(
-        largest, check_row(got, token, kRowTolerances[desc_.format], text("row {} on rank {}", row, rank_.index())));
+    Encoded encoded(desc_.format, 1, desc_.hidden);
+    rank_.copy(encoded.codes.data(), codes_.data() + row * format_.code_bytes(desc_.hidden), encoded.codes.size());
+    rank_.copy_now(encoded.scales.data(), scales_.data() + row * format_.scale_row_bytes(desc_.hidden),
+                   encoded.scales.size());
+    const Table got = encoded.decode();
+    const Table token = data_.tokens.row(0, {expected.choices[row] / desc_.top_k * desc_.hidden, desc_.hidden});
+    check_elements(got, quantized(token, desc_.format), text("row {} on rank {}", row, rank_.index()));
+    largest = std::max(largest, relative_error(got, token));
   }
   return largest;
 }
 
 void Exchange::check_combine(const PerRank<Arrivals>& arrivals) const {
   for (const int64_t token : sample(own_.count, kSamples)) {
-    Floats sum(desc_.hidden);
+    Table sum(1, desc_.hidden);
     for (int holder = 0; holder < num_ranks_; ++holder) {
       for (int64_t row = 0; row < std::ssize(arrivals[holder].choices); ++row) {
         const int64_t choice = arrivals[holder].choices[row];
         if (choice / desc_.top_k != own_.first + token) continue;
-        const float weight = data_.weights.values(0, {choice, 1})[0];
-        std::ranges::transform(sum, data_.results.values(holder, {row * desc_.hidden, desc_.hidden}), sum.begin(),
-                               [&](float total, float value) { return total + weight * value; });
+        const double weight = data_.weights.row(0, {choice, 1})[0][0];
+        const Table result = data_.results.row(holder, {row * desc_.hidden, desc_.hidden});
+        for (int64_t at = 0; at < desc_.hidden; ++at) sum[0][at] += weight * result[0][at];
       }
     }
-    const Floats got = widen(rank_.download(output_, {token * row_bytes(), row_bytes()}), desc_.dtype);
+    const Table got = decode(rank_.download(output_, {token * row_bytes(), row_bytes()}), desc_.hidden, desc_.dtype);
     check_row(got, sum, kSumTolerance, text("combined token {}", own_.first + token));
   }
 }

@@ -32,25 +32,24 @@ class Exchange {
 
   const Plan& plan() const { return dispatch_; }
 
-  // `tokens` is of all ranks together. Calls take the routings in turn.
+  // `tokens` counts all ranks together. Successive calls of queue_dispatch take the routings in turn.
   void prepare(int64_t tokens, const std::vector<Routing>& routings);
   void queue_dispatch(int call) const;
   void queue_combine() const;
   void finish() const;
 
-  // Every offset and origin, and sampled rows. Returns the largest error.
+  // Checks every offset and origin, and sampled rows. Returns the largest relative error of quantising a row.
   double check_dispatch(const Arrivals& expected) const;
   void check_combine(const PerRank<Arrivals>& arrivals) const;
 
  private:
   int64_t row_bytes() const { return desc_.hidden * bytes_of(desc_.dtype); }
-  int64_t scale_row_bytes() const { return encoding_.blocks(desc_.hidden) * encoding_.scale_bytes(); }
 
   const Rank& rank_;
   int num_ranks_;
   shunt_dispatch_desc desc_;
   const ExchangeData& data_;
-  Encoding encoding_;
+  Format format_;
   std::vector<shunt_phase> phases_;
   Plan dispatch_;
   Plan combine_;

@@ -62,7 +62,7 @@ Model choose_model(const Options& options, const std::string& fallback) {
   return {is_custom ? "custom" : name, with_options(desc, options), preset.activation == SHUNT_ACTIVATION_GPT_OSS};
 }
 
-Model bench_model(const Options& options, bool on_gpu) { return choose_model(options, on_gpu ? "qwen3-30b" : "tiny"); }
+const char* bench_model_name(bool on_gpu) { return on_gpu ? "qwen3-30b" : "tiny"; }
 
 std::vector<int64_t> bench_tokens(const Options& options, bool on_gpu) {
   if (!options.tokens.empty()) return options.tokens;
@@ -88,6 +88,23 @@ std::string describe(const shunt_moe_desc& desc) {
   const std::string shared = desc.shared_intermediate > 0 ? text(", shared width {}", desc.shared_intermediate) : "";
   return text("hidden {}, {} experts of width {}, top {}{}", desc.hidden, desc.num_experts, desc.intermediate,
               desc.top_k, shared);
+}
+
+Fields layer_fields(const shunt_moe_desc& desc) {
+  return {{"hidden", desc.hidden},
+          {"intermediate", desc.intermediate},
+          {"shared_intermediate", desc.shared_intermediate},
+          {"num_experts", desc.num_experts},
+          {"top_k", desc.top_k},
+          {"format", Format(desc.format).name},
+          {"activation", kActivationNames[desc.activation]}};
+}
+
+int64_t expert_bytes(const shunt_moe_desc& desc, int64_t width) {
+  if (width == 0) return 0;
+  const MatrixBytes gate(desc.format, width, desc.hidden);
+  const MatrixBytes down(desc.format, desc.hidden, width);
+  return static_cast<int64_t>(2 * (gate.codes + gate.scales) + down.codes + down.scales);
 }
 
 }  // namespace shunt::cli

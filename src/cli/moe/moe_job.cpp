@@ -61,7 +61,7 @@ void MoeJob::queue(const Rank& rank, int routing, bool counts_load) const {
   check(shunt_moe_execute(part.plan.get(), &args, part.workspace.data(), part.workspace.size(), rank.stream()));
 }
 
-MoeJob::Result MoeJob::run() {
+MoeJob::Result MoeJob::run(int routing) {
   PerRank<Bytes> outputs(team_.size());
   PerRank<std::vector<int64_t>> loads(team_.size());
   team_.each([&](const Rank& rank) {
@@ -69,7 +69,7 @@ MoeJob::Result MoeJob::run() {
     rank.fill(parts_[rank.index()].expert_load, 0);
   });
   team_.each([&](const Rank& rank) {
-    queue(rank, 0, true);
+    queue(rank, routing, true);
     rank.finish(parts_[rank.index()].plan);
   });
   team_.each([&](const Rank& rank) {
@@ -80,13 +80,13 @@ MoeJob::Result MoeJob::run() {
   team_.share(outputs);
   team_.share(loads);
 
-  // Adding to -0 keeps every bit, so this both concatenates parts and sums partial results.
-  Result result{Floats(num_tokens_ * desc_.hidden, -0.0F), std::vector<int64_t>(desc_.num_experts)};
+  // Adding a value to -0 keeps its bits, so one loop both concatenates the ranks' parts and adds their partial sums.
+  Result result{Table(num_tokens_, desc_.hidden, -0.0), std::vector<int64_t>(desc_.num_experts)};
   for (int rank = 0; rank < team_.size(); ++rank) {
     const auto add = [](const auto& values, auto sums) {
       std::transform(values.begin(), values.end(), sums, sums, std::plus());
     };
-    add(widen(outputs[rank], desc_.dtype), result.output.begin() + results_of(rank).first * desc_.hidden);
+    add(decode(outputs[rank], desc_.hidden, desc_.dtype).values, result.output[results_of(rank).first]);
     if (rank == 0 || desc_.token_mode == SHUNT_TOKENS_SHARDED) add(loads[rank], result.load.begin());
   }
   return result;

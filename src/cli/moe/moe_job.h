@@ -1,4 +1,4 @@
-// One MoE layer on all the ranks of a team. Tokens are counted over all ranks; the job deals them out.
+// One MoE layer on all the ranks of a team. Token counts are totals, which the job divides among the ranks.
 #pragma once
 
 #include <functional>
@@ -10,11 +10,11 @@
 
 namespace shunt::cli {
 
-// Every method is collective.
+// Every method that is not const is collective.
 class MoeJob {
  public:
   struct Result {
-    Floats output;              // [tokens, hidden]
+    Table output;               // [tokens, hidden]
     std::vector<int64_t> load;  // [experts]
   };
 
@@ -23,16 +23,18 @@ class MoeJob {
 
   // With no routings, the layer's router chooses.
   void set_input(const Bytes& tokens, const std::vector<Routing>& routings);
-  // Executes the first routing.
-  Result run();
-  // The microseconds of one execution.
+  // Executes the layer once, with one of the routings.
+  Result run(int routing = 0);
+  // Returns the microseconds of one execution.
   double time();
-  // The microseconds that the host spends queueing one, given time().
+  // Returns the microseconds that the host spends queueing one. The argument is what time() returned.
   double host_time(double microseconds);
 
-  // The tokens that a rank is given.
+  // Returns the tokens that a rank is given.
   Range tokens_of(int rank) const;
-  size_t workspace_bytes() const { return parts_[team_.local_ranks()[0].index()].workspace.size(); }
+  // These two describe this process's first rank.
+  size_t workspace_bytes() const { return parts_[team_.first().index()].workspace.size(); }
+  const shunt_moe_weights& local_weights() const { return *parts_[team_.first().index()].weights; }
 
  private:
   struct Part {

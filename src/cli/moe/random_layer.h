@@ -1,4 +1,4 @@
-// A layer of random weights, and what it should compute.
+// A layer of random weights, and the check of its output against the F64 reference.
 #pragma once
 
 #include <memory>
@@ -7,10 +7,11 @@
 
 #include "data/random.h"
 #include "moe/models.h"
+#include "reference/moe.h"
 
 namespace shunt::cli {
 
-// Keeps alive the memory that it points to.
+// It owns the device memory that it points to.
 using LayerWeights = std::shared_ptr<const shunt_moe_weights>;
 
 class RandomLayer {
@@ -19,20 +20,19 @@ class RandomLayer {
 
   LayerWeights upload(const Rank& rank, std::span<const int32_t> experts) const;
 
-  // Compares sampled tokens with a plain computation, and returns the largest error. Every output must be finite. With
-  // no `logits`, they come from the layer's router.
-  double check_output(const Floats& input, const Floats& logits, const Floats& output) const;
+  // Checks sampled tokens of `output`, and returns the largest relative error. If `logits` is empty, they come from the
+  // layer's router.
+  double check_output(const Table& input, const std::vector<float>& logits, const Table& output) const;
 
  private:
   struct Mlp {
+    Mlp(const Model& model, int64_t width, uint64_t seed);
+    test::Expert expert(int id) const { return {gate.projection(id), up.projection(id), down.projection(id)}; }
+
     RandomWeights gate;
     RandomWeights up;
     RandomWeights down;
   };
-
-  static Mlp make_mlp(const Model& model, int64_t width, uint64_t seed);
-  void add_expert(const Mlp& mlp, int expert, double weight, std::span<const float> token, Floats& sum) const;
-  std::optional<Floats> compute(std::span<const float> token, std::span<const float> logits) const;
 
   shunt_moe_desc desc_;
   RandomWeights router_;

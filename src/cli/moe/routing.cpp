@@ -11,7 +11,10 @@
 namespace shunt::cli {
 namespace {
 
-// How many slots each expert gets. A second slot on one rank would not help.
+// This bounds the error of a logit that the layer has summed in F32.
+constexpr double kLogitTolerance = 2e-4;
+
+// Decides how many slots each expert gets: at most one a rank, since a second on the same rank would not help.
 std::vector<int> count_slots(const std::vector<int64_t>& load, int replicas, int num_ranks) {
   const int experts = static_cast<int>(load.size());
   const int most = std::min(num_ranks, SHUNT_MAX_REPLICAS);
@@ -32,8 +35,7 @@ std::vector<int> count_slots(const std::vector<int64_t>& load, int replicas, int
   return counts;
 }
 
-}  // namespace
-
+// Returns the ids of the `count` largest values, best first.
 std::vector<int32_t> best_experts(std::span<const float> logits, int count) {
   std::vector<int32_t> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
@@ -43,11 +45,13 @@ std::vector<int32_t> best_experts(std::span<const float> logits, int count) {
   return ids;
 }
 
+}  // namespace
+
 std::vector<Routing> random_routings(int64_t tokens, int experts, int top_k, double skew, uint64_t seed) {
   std::mt19937_64 generator(seed);
-  // The largest of log(p) plus Gumbel noise are a draw from p, without replacement.
+  // Adding Gumbel noise to log(p) and keeping the k largest draws k experts from p, without replacement.
   std::extreme_value_distribution<double> gumbel;
-  Floats log_odds(experts);
+  std::vector<float> log_odds(experts);
   for (int expert = 0; expert < experts; ++expert) log_odds[expert] = static_cast<float>(-skew * std::log(expert + 1));
 
   std::vector<Routing> routings(tokens <= 16 ? 8 : 2);
@@ -65,6 +69,25 @@ std::vector<Routing> random_routings(int64_t tokens, int experts, int top_k, dou
   return routings;
 }
 
+std::span<const float> logits_of(const std::vector<float>& logits, int64_t token, int experts) {
+  return logits.empty() ? std::span<const float>() : std::span(logits).subspan(token * experts, experts);
+}
+
+std::optional<test::Routing> expected_choice(const shunt_moe_desc& desc, const test::Router& router, const Table& token,
+                                             std::span<const float> logits) {
+  Estimate row{Table(1, desc.num_experts), Table(1, desc.num_experts, logits.empty() ? kLogitTolerance : 0)};
+  std::ranges::copy(logits, row.value[0]);
+  if (logits.empty()) row.value = test::expected_logits(token, router.matrix, router.logit_bias).value;
+  const shunt_route_desc rule{.num_experts = desc.num_experts,
+                              .top_k = desc.top_k,
+                              .scoring = desc.scoring,
+                              .renormalize = desc.renormalize,
+                              .num_groups = desc.num_groups,
+                              .top_groups = desc.top_groups,
+                              .routed_scale = desc.routed_scale};
+  return test::route_token(row, rule, router.choice_bias);
+}
+
 ExpertMap ExpertMap::identity(int experts) {
   ExpertMap map{std::vector<int32_t>(experts)};
   std::iota(map.slot_experts.begin(), map.slot_experts.end(), 0);
@@ -74,7 +97,7 @@ ExpertMap ExpertMap::identity(int experts) {
 ExpertMap ExpertMap::balanced(const std::vector<int64_t>& load, int replicas, int num_ranks) {
   const std::vector<int> counts = count_slots(load, replicas, num_ranks);
   const int experts = static_cast<int>(load.size());
-  Floats slot_load(experts);
+  std::vector<float> slot_load(experts);
   for (int expert = 0; expert < experts; ++expert) {
     slot_load[expert] = static_cast<float>(load[expert]) / static_cast<float>(counts[expert]);
   }
@@ -87,7 +110,7 @@ ExpertMap ExpertMap::balanced(const std::vector<int64_t>& load, int replicas, in
   std::vector<Bin> ranks(num_ranks);
   for (int rank = 0; rank < num_ranks; ++rank) ranks[rank].free = share_of(experts + replicas, rank, num_ranks);
 
-  // Heaviest first, each to the lightest rank that has a slot left and, if possible, not this expert already.
+  // The heaviest experts go first. Each slot goes to the lightest rank with room, preferring one without this expert.
   ExpertMap map{.slot_experts = std::vector<int32_t>(experts + replicas), .max_replicas = std::ranges::max(counts)};
   map.slots.assign(load.size() * map.max_replicas, -1);
   for (const int expert : best_experts(slot_load, experts)) {

@@ -2,25 +2,32 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "data/numbers.h"
+#include "data/check.h"
+#include "reference/route.h"
 
 namespace shunt::cli {
 
-// The ids of the `count` largest logits, best first.
-std::vector<int32_t> best_experts(std::span<const float> logits, int count);
-
 struct Routing {
-  Floats logits;              // [tokens, experts]
+  std::vector<float> logits;  // [tokens, experts]
   std::vector<int32_t> ids;   // [tokens, top_k]
   std::vector<int64_t> load;  // [experts]
 };
 
-// Several, for one graph to take in turn, so that small batches read their weights from memory and not from L2. Expert
-// e is drawn in proportion to (e + 1)^-skew.
+// Draws several routings, which one graph takes in turn so that small batches read their weights from memory and not
+// from L2. Expert e is drawn in proportion to (e + 1)^-skew.
 std::vector<Routing> random_routings(int64_t tokens, int experts, int top_k, double skew, uint64_t seed);
+
+// Returns one token's row of `logits`, which may be empty.
+std::span<const float> logits_of(const std::vector<float>& logits, int64_t token, int experts);
+
+// Returns the reference's choice for one token, from `logits` or, if they are empty, from the router's matrix. Returns
+// nothing if two scores are so close that rounding may change the choice.
+std::optional<test::Routing> expected_choice(const shunt_moe_desc& desc, const test::Router& router, const Table& token,
+                                             std::span<const float> logits);
 
 struct ExpertMap {
   std::vector<int32_t> slot_experts;  // [slots]
@@ -32,7 +39,7 @@ struct ExpertMap {
   static ExpertMap balanced(const std::vector<int64_t>& load, int replicas, int num_ranks);
 
   std::span<const int32_t> experts_on(int rank, int num_ranks) const;
-  // Counts an expert's load as split evenly among its slots.
+  // Estimates the rows that a rank computes, taking an expert's load as split evenly among its slots.
   int64_t rows_on(int rank, int num_ranks, const std::vector<int64_t>& load) const;
 };
 

@@ -21,7 +21,7 @@ struct Launcher {
   std::array<const char*, 4> job;
 };
 
-// Innermost first: srun may start mpirun's daemons, and either may start torchrun.
+// The innermost launcher comes first: srun may start mpirun's daemons, and either may start torchrun.
 constexpr std::array<Launcher, 5> kLaunchers = {{
     {"RANK",
      "WORLD_SIZE",

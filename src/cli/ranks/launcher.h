@@ -14,7 +14,7 @@ struct Launch {
   std::string size_variable;
 };
 
-// Empty unless this process is one of several.
+// Returns nothing unless this process is one of several.
 std::optional<Launch> find_launch();
 
 }  // namespace shunt::cli

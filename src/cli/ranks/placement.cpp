@@ -9,44 +9,50 @@
 namespace shunt::cli {
 namespace {
 
-shunt_context_desc on_gpu(int device, int sm_budget = 0) {
-  return sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA, .device = device, .sm_budget = sm_budget});
-}
-
+// Under AUTO the library takes the CPU by itself, and so can say why.
 shunt_context_desc on_cpu(const TeamOptions& options, int sharers) {
   if (options.sm_budget != 0) fail<UsageError>("--sm-budget needs the CUDA backend, and this run is on the CPU");
   const int threads = std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / sharers);
-  return sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CPU, .cpu_threads = sharers > 1 ? threads : 0});
+  return sized<shunt_context_desc>({.backend = options.backend, .cpu_threads = sharers > 1 ? threads : 0});
 }
 
-// Up to `wanted` of them, looking from device `first` on. None means the CPU, which never stands in for a GPU that
-// merely fails.
+// Finds up to `wanted` usable GPUs, starting at device `first`. An empty result selects the CPU. That never happens
+// because a GPU has failed: if no other is usable, this throws.
 std::vector<int> hopper_gpus(shunt_backend backend, int first, int wanted) {
   if (backend == SHUNT_BACKEND_CPU) return {};
-  int32_t count = 0;
-  check(shunt_device_count(&count));
+  const int count = std::max(count_gpus(), 1);
   std::vector<int> gpus;
   std::string failure;
   for (int step = 0; step < count && std::ssize(gpus) < wanted; ++step) {
     const int device = (first + step) % count;
-    const CudaTrial trial = try_cuda(device);
-    if (trial.status == SHUNT_OK) gpus.push_back(device);
-    if (trial.has_failed() && failure.empty()) failure = text("GPU {} cannot be used: {}", device, trial.message);
+    const GpuTrial trial = try_gpu(device);
+    if (trial.is_usable()) gpus.push_back(device);
+    if (trial.has_failed && failure.empty()) failure = text("GPU {} cannot be used: {}", device, trial.reason);
   }
   if (gpus.empty() && !failure.empty()) fail("{}; --backend cpu runs without it", failure);
-  if (gpus.empty() && backend == SHUNT_BACKEND_CUDA) fail("{}", try_cuda(0).message);
+  if (gpus.empty() && backend == SHUNT_BACKEND_CUDA) fail("backend is CUDA, but {}", try_gpu(0).reason);
   return gpus;
 }
 
 }  // namespace
 
-CudaTrial try_cuda(int device) {
-  const shunt_context_desc desc = on_gpu(device);
-  shunt_context* context = nullptr;
-  if (const shunt_status status = shunt_context_create(&desc, &context); status != SHUNT_OK)
-    return {status, shunt_last_error()};
-  shunt_context_destroy(context);
-  return {};
+GpuTrial try_gpu(int device) {
+  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_AUTO, .device = device, .cpu_threads = 1});
+  try {
+    const Context context(shunt_context_create, &desc);
+    return {query<shunt_context_info>(shunt_context_get_info, context.get()).fallback_reason};
+  } catch (const LibraryError& error) {
+    return {error.what(), true};
+  }
+}
+
+int count_gpus() {
+  int32_t count = 0;
+  return shunt_device_count(&count) == SHUNT_OK ? count : 0;
+}
+
+shunt_context_desc on_gpu(int device, int sm_budget) {
+  return sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA, .device = device, .sm_budget = sm_budget});
 }
 
 std::vector<shunt_context_desc> place_ranks(const TeamOptions& options, int count) {
@@ -62,7 +68,7 @@ std::vector<shunt_context_desc> place_ranks(const TeamOptions& options, int coun
     shunt_context_desc place = on_gpu(gpus[at], options.sm_budget);
     if (sharers > 1 && options.sm_budget == 0) {
       const Context whole(shunt_context_create, &place);
-      // Even, since a cluster takes two SMs.
+      // The budget is even, since a cluster takes two SMs.
       place.sm_budget = query<shunt_context_info>(shunt_context_get_info, whole.get()).sm_count / sharers / 2 * 2;
     }
     places.insert(places.end(), sharers, place);

@@ -9,20 +9,23 @@
 
 namespace shunt::cli {
 
-// What came of making a CUDA context on a device.
-struct CudaTrial {
-  shunt_status status = SHUNT_OK;
-  std::string message;
+// The outcome of creating a context on a GPU.
+struct GpuTrial {
+  std::string reason;       // why the GPU cannot be used
+  bool has_failed = false;  // it is there but cannot start, or is full; otherwise it is missing or not a Hopper
 
-  // The device would do, but is full, for instance, or taken by another process.
-  bool has_failed() const { return status != SHUNT_OK && status != SHUNT_ERROR_UNSUPPORTED; }
+  bool is_usable() const { return reason.empty(); }
 };
 
-CudaTrial try_cuda(int device);
+GpuTrial try_gpu(int device);
+// Counts cards of any kind. If that gives 0, try_gpu(0) says why.
+int count_gpus();
 
-// Ranks of one process spread over the Hopper GPUs, and divide the SMs of one that they share.
+shunt_context_desc on_gpu(int device, int sm_budget = 0);
+
+// Spreads the ranks of one process over the Hopper GPUs. Ranks that share a GPU divide its SMs.
 std::vector<shunt_context_desc> place_ranks(const TeamOptions& options, int count);
-// A rank that is a process of its own has the whole of a GPU: processes that share one take turns on it.
+// A rank with a process of its own gets all SMs of its GPU, since processes that share one are time-sliced.
 shunt_context_desc place_process(const TeamOptions& options, int local_rank);
 
 }  // namespace shunt::cli

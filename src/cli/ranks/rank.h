@@ -9,13 +9,13 @@
 
 namespace shunt::cli {
 
-// Copies share the memory. None may outlive the rank.
+// A block of device memory. Copies share it, and none may outlive the rank that allocated it.
 class Array {
  public:
   Array() = default;
   Array(std::shared_ptr<void> memory, size_t size) : memory_(std::move(memory)), size_(size) {}
 
-  template <class T = std::byte>
+  template <class T = uint8_t>
   T* data() const {
     return static_cast<T*>(memory_.get());
   }
@@ -45,12 +45,12 @@ class Rank {
   Array allocate_peer_visible(size_t bytes) const;
   Array workspace_for(const Plan& plan) const;
 
-  // These only queue work. Poison reads as NaN, or -1, so a result that is never written cannot pass a check.
+  // These only queue work. Poisoned memory reads as NaN or -1, so a result that is never written cannot pass a check.
   void copy(void* destination, const void* source, size_t bytes) const;
   void fill(const Array& array, int byte) const;
   void poison(const Array& array) const { fill(array, 0xFF); }
 
-  // These wait for the stream. `finish` then throws what the plan's work met.
+  // These wait for the stream. `finish` then throws if the plan's work has failed.
   void synchronize() const;
   void finish(const Plan& plan) const;
   void copy_now(void* destination, const void* source, size_t bytes) const;
@@ -61,7 +61,7 @@ class Rank {
     copy_now(array.data(), values.data(), array.size());
     return array;
   }
-  template <class T = std::byte>
+  template <class T = uint8_t>
   std::vector<T> download(const Array& array, Range range) const {
     std::vector<T> values(range.count);
     copy_now(values.data(), array.data<T>() + range.first, values.size() * sizeof(T));

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <cstring>
 #include <exception>
 #include <latch>
 #include <mutex>
@@ -38,8 +36,7 @@ int32_t exchange_tickets(void* user_data, const void* mine, void* all, size_t by
 
 }  // namespace
 
-Team::Team(const TeamOptions& options, int default_ranks) : gpu_was_sought_(options.backend == SHUNT_BACKEND_AUTO) {
-  const std::optional<Launch> launch = find_launch();
+Team::Team(const TeamOptions& options, int default_ranks, const std::optional<Launch>& launch) {
   size_ = options.ranks != 0 ? options.ranks : default_ranks;
   if (launch) {
     if (options.ranks != 0 && options.ranks != launch->num_ranks) {
@@ -64,9 +61,8 @@ Team::Team(const TeamOptions& options, int default_ranks) : gpu_was_sought_(opti
 
 std::string Team::describe() const {
   const shunt_context_info info = ranks_[0].info();
-  std::string words =
-      text("{} ({}{}), {} rank{}", kBackendNames[info.backend], info.name,
-           !on_gpu() && gpu_was_sought_ ? "; no Hopper GPU was found" : "", size_, size_ > 1 ? "s" : "");
+  std::string words = text("{} ({}{}), {} rank{}", kBackendNames[info.backend], info.name,
+                           why_cpu().empty() ? "" : "; no Hopper GPU was found", size_, size_ > 1 ? "s" : "");
   if (rendezvous_) return words + ", one process each";
   if (!on_gpu() || size_ == 1) return words;
   std::set<int> gpus;
@@ -78,13 +74,24 @@ const char* Team::transport() const {
   return size_ > 1 ? kTransportNames[query<shunt_mesh_desc>(shunt_mesh_get_desc, ranks_[0].mesh()).transport] : "none";
 }
 
-void Team::say(const std::string& line) const {
-  if (!is_root()) return;
-  std::puts(line.c_str());
-  std::fflush(stdout);
+std::string Team::why_nccl() const {
+  for (int rank = 0; is_connected_ && rank < size_; ++rank) {
+    std::string reason = query<shunt_peer_info>(shunt_mesh_get_peer, ranks_[0].mesh(), rank).fallback_reason;
+    if (!reason.empty()) return reason;
+  }
+  return {};
 }
 
-void Team::each(const std::function<void(const Rank&)>& body) const {
+Fields Team::fields() const {
+  const shunt_context_info info = ranks_[0].info();
+  Fields fields = {{"backend", kBackendNames[info.backend]}, {"device", info.name}, {"ranks", size_}};
+  if (on_gpu()) fields.emplace_back("sms_per_rank", info.sm_budget);
+  if (!why_cpu().empty()) fields.emplace_back("why_cpu", why_cpu());
+  if (!why_nccl().empty()) fields.emplace_back("why_nccl", why_nccl());
+  return fields;
+}
+
+void Team::each(const std::function<void(const Rank&)>& body) {
   std::once_flag failed;
   std::exception_ptr failure;
   const auto give_up = [&] {
@@ -99,6 +106,8 @@ void Team::each(const std::function<void(const Rank&)>& body) const {
     try {
       body(rank);
       rank.synchronize();
+      // Work that timed out has only drained. Going on would wait for the lost rank a second time.
+      if (rank.mesh() != nullptr) check(shunt_mesh_poll(rank.mesh()));
     } catch (...) {
       give_up();
       shunt_stream_synchronize(rank.context(), rank.stream());
@@ -113,7 +122,9 @@ void Team::each(const std::function<void(const Rank&)>& body) const {
     }
     started.count_down();
   }
-  if (failure) std::rethrow_exception(failure);
+  if (!failure) return;
+  if (rendezvous_ && shunt_mesh_poll(ranks_[0].mesh()) == SHUNT_ERROR_TIMEOUT) rendezvous_->give_up(shunt_last_error());
+  std::rethrow_exception(failure);
 }
 
 void Team::connect() {
@@ -121,6 +132,8 @@ void Team::connect() {
     TicketExchange exchange{*rendezvous_};
     const shunt_status status = shunt_mesh_connect_with(ranks_[0].mesh(), exchange_tickets, &exchange);
     if (exchange.failure) std::rethrow_exception(exchange.failure);
+    // A dying process loses its memory a moment before its lock.
+    if (status == SHUNT_ERROR_BACKEND || status == SHUNT_ERROR_TIMEOUT) rendezvous_->give_up(shunt_last_error(), 1);
     check(status);
     barrier();
   } else if (size_ > 1) {
@@ -129,6 +142,7 @@ void Team::connect() {
     for (const Rank& rank : ranks_) meshes.push_back(rank.mesh());
     check(shunt_mesh_connect_local(meshes.data(), size_));
   }
+  is_connected_ = size_ > 1;
 }
 
 void Team::barrier() {

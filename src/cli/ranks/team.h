@@ -10,6 +10,7 @@
 #include "ranks/rank.h"
 #include "ranks/rendezvous.h"
 #include "support/options.h"
+#include "support/report.h"
 
 namespace shunt::cli {
 
@@ -20,23 +21,28 @@ using PerRank = std::vector<T>;
 class Team {
  public:
   // `default_ranks` applies when neither the options nor a launcher give a number.
-  Team(const TeamOptions& options, int default_ranks);
+  Team(const TeamOptions& options, int default_ranks, const std::optional<Launch>& launch = find_launch());
 
   int size() const { return size_; }
   int columns() const { return columns_; }
-  const std::deque<Rank>& local_ranks() const { return ranks_; }
+  const Rank& first() const { return ranks_[0]; }  // of this process's ranks
   // The process that holds rank 0 prints, and writes files.
   bool is_root() const { return ranks_[0].index() == 0; }
   bool on_gpu() const { return ranks_[0].info().backend == SHUNT_BACKEND_CUDA; }
-  // Backend, device and ranks, in words.
+  // Gives the backend, the device and the ranks in words.
   std::string describe() const;
-  // Once connected; "none" for a lone rank.
-  const char* transport() const;
-  void say(const std::string& line) const;
+  // Says why AUTO took the CPU, or is empty.
+  std::string why_cpu() const { return ranks_[0].info().fallback_reason; }
+
+  // These two have an answer once the ranks have connected.
+  const char* transport() const;  // "none" for a lone rank
+  std::string why_nccl() const;   // why AUTO took NCCL, or else empty
+  // Gives the backend, the device, the ranks and any fallback for a report.
+  Fields fields() const;
 
   // Runs `body` for each local rank on a thread of its own, and waits for all their streams. If one throws, the meshes
   // are aborted so that no other waits for it.
-  void each(const std::function<void(const Rank&)>& body) const;
+  void each(const std::function<void(const Rank&)>& body);
 
   // The rest are collective.
   void connect();
@@ -56,13 +62,13 @@ class Team {
     }
   }
 
-  // `each`, with the largest of what it returns on any rank.
+  // Runs `body` as each() does, and returns its largest result on any rank.
   double largest(const std::function<double(const Rank&)>& body);
 
  private:
   int size_ = 1;
   int columns_ = 1;
-  bool gpu_was_sought_ = false;
+  bool is_connected_ = false;
   std::optional<Rendezvous> rendezvous_;
   std::deque<Rank> ranks_;
 };

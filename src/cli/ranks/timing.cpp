@@ -15,7 +15,7 @@ double median_of(std::vector<double> times) {
   return times[times.size() / 2];
 }
 
-// Odd, so that there is a median.
+// The count is odd, so that there is a median.
 int repeats_for(double microseconds) {
   return static_cast<int>(std::clamp(kBudgetMicroseconds / microseconds, 1.0, double{kMostReplays})) | 1;
 }
@@ -64,10 +64,10 @@ double time_calls(Team& team, int calls, const std::function<void(const Rank&, i
   team.each([&](const Rank& rank) { recordings[rank.index()] = record(rank, calls, queue); });
   team.barrier();
   const double trial = team.largest([&](const Rank& rank) { return median_replay(rank, recordings[rank.index()], 1); });
-  if (trial > 2 * kBudgetMicroseconds) return trial / calls;  // so long that a cold start is lost in it
+  if (trial > 2 * kBudgetMicroseconds) return trial / calls;  // beside this, a cold start is negligible
   const int replays = repeats_for(trial);
   const double median = team.largest([&](const Rank& rank) {
-    // Off the clock: in this replay early ranks wait for late ones, and the host gets ahead of the device.
+    // This replay is not timed. In it early ranks wait for late ones, and the host gets ahead of the device.
     check(shunt_graph_launch(recordings[rank.index()].graph.get(), rank.stream()));
     return median_replay(rank, recordings[rank.index()], replays);
   });
@@ -94,7 +94,7 @@ double copy_rate(Team& team) {
     rank.poison(both);
     const auto copy = [&] { rank.copy(both.data(), both.data() + bytes, bytes); };
     const Recording recording = record(rank, 1, [&](const Rank&, int) { copy(); });
-    // CUDA runs a copy in a graph by other means than one outside, and the faster is the one to be measured against.
+    // CUDA implements a copy differently inside a graph and outside one. The faster of the two is the yardstick.
     return 2.0 * static_cast<double>(bytes) /
            std::min(median_replay(rank, recording, kMostReplays),
                     median_time(rank, recording.marks, kMostReplays, copy));

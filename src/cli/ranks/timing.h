@@ -11,11 +11,12 @@ namespace shunt::cli {
 // its own stream. Returns the microseconds of one call: the median over the replays, on the slowest rank.
 double time_calls(Team& team, int calls, const std::function<void(const Rank&, int call)>& queue);
 
-// Collective. The microseconds that queue(rank) takes on the host, outside a graph: the median of a burst of calls, on
-// the slowest rank. `microseconds` is what a call's work takes.
+// Collective. Returns the microseconds that queue(rank) takes on the host, outside a graph: the median of a burst of
+// calls, on the slowest rank. `microseconds` is the device time of one call, which sets the length of the burst.
 double time_queueing(Team& team, double microseconds, const std::function<void(const Rank&)>& queue);
 
-// Collective. Bytes read plus written per microsecond by a large copy within rank 0's device, while the others rest.
+// Collective. Times a large copy within rank 0's device while the other ranks are idle. Returns the bytes that it reads
+// plus those that it writes, per microsecond.
 double copy_rate(Team& team);
 
 }  // namespace shunt::cli

@@ -8,7 +8,7 @@
 
 namespace shunt::cli {
 
-// Exit status 2. Any other exception gives 1.
+// This gives exit status 2. Any other exception gives 1.
 class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -16,7 +16,7 @@ class UsageError : public std::runtime_error {
 
 std::string render(fmt::string_view pattern, fmt::format_args values);
 
-// fmt::format, compiled once so that the tool needs no libfmt at run time.
+// This is fmt::format. Its body is compiled once, into the tool, which so needs no libfmt at run time.
 template <class... Values>
 std::string text(fmt::format_string<const Values&...> pattern, const Values&... values) {
 #if FMT_VERSION >= 100000

@@ -6,10 +6,11 @@
 
 namespace shunt::cli {
 
-// Writes beside `path`, then renames. What is not a plain file, such as /dev/stdout, is written in place.
+// Writes a temporary file and renames it to `path`. A path that is no plain file, like /dev/stdout, is written in
+// place.
 void publish(const std::string& path, std::string_view content);
 
-// Refuses, before the work is done, a path that its result could not be written to. An empty one passes.
+// Throws if publish() could not write to `path`, so that a command fails before its work. An empty path passes.
 void check_writable(const std::string& path);
 
 std::string random_word();

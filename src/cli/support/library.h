@@ -13,10 +13,16 @@
 
 namespace shunt::cli {
 
-using Bytes = std::vector<std::byte>;
+using Bytes = std::vector<uint8_t>;
+
+struct LibraryError : std::runtime_error {
+  explicit LibraryError(shunt_status status) : std::runtime_error(shunt_last_error()), status(status) {}
+
+  shunt_status status;
+};
 
 inline void check(shunt_status status) {
-  if (status != SHUNT_OK) throw std::runtime_error(shunt_last_error());
+  if (status != SHUNT_OK) throw LibraryError(status);
 }
 
 inline std::string library_version() {
@@ -30,7 +36,7 @@ T sized(T fields = {}) {
   return fields;
 }
 
-// What `function` writes to its last argument, a struct.
+// Returns the struct that `function` fills in through its last argument.
 template <class T, class Function, class... Arguments>
 T query(Function function, Arguments... arguments) {
   T answer = sized<T>();
@@ -38,7 +44,7 @@ T query(Function function, Arguments... arguments) {
   return answer;
 }
 
-// Event event(shunt_event_create, context);
+// Owns a handle. The constructor takes the function that creates it: Event event(shunt_event_create, context);
 template <class T, void (*kDestroy)(T*)>
 class Owned {
  public:
@@ -66,12 +72,32 @@ using Mesh = Owned<shunt_mesh, shunt_mesh_destroy>;
 using Plan = Owned<shunt_plan, shunt_plan_destroy>;
 using Tensor = Owned<shunt_tensor, shunt_tensor_destroy>;
 
+// The geometry of a format, as the library gives it.
+struct Format : shunt_format_info {
+  explicit Format(shunt_format id) : shunt_format_info(query<shunt_format_info>(shunt_format_query, id)), id(id) {}
+
+  int64_t code_bytes(int64_t elements) const { return elements * code_bits / 8; }
+  int64_t blocks(int64_t width) const { return block_width > 0 ? (width + block_width - 1) / block_width : 0; }
+  int64_t scale_row_bytes(int64_t width) const { return blocks(width) * scale_bytes; }
+
+  shunt_format id;
+};
+
+// The bytes of one dense weight matrix.
+struct MatrixBytes {
+  MatrixBytes(shunt_format format, int64_t n, int64_t k) {
+    check(shunt_weights_query_bytes(format, n, k, &codes, &scales));
+  }
+
+  size_t codes = 0;
+  size_t scales = 0;
+};
+
 struct Range {
   int64_t first = 0;
   int64_t count = 0;
 
   int64_t end() const { return first + count; }
-  bool contains(int64_t index) const { return index >= first && index < end(); }
 };
 
 template <class T>
@@ -79,7 +105,7 @@ std::vector<T> rows_of(const std::vector<T>& matrix, Range rows, int64_t width) 
   return {matrix.begin() + rows.first * width, matrix.begin() + rows.end() * width};
 }
 
-// A rank's share of `total` tokens, rows or slots; or, with `unit_numel` 0, of that many elements, flat.
+// Returns a rank's part of `total` tokens, rows or slots. With `unit_numel` 0, it partitions `total` elements flat.
 inline Range share_of(int64_t total, int rank, int num_ranks, int64_t unit_numel = 1,
                       shunt_dtype dtype = SHUNT_DTYPE_BF16) {
   const auto desc = sized<shunt_partition_desc>(

@@ -15,7 +15,6 @@ namespace shunt::cli {
 inline constexpr std::array kBackendNames = {"auto", "cuda", "cpu"};
 inline constexpr std::array kTransportNames = {"auto", "peer", "nccl"};
 inline constexpr std::array kDtypeNames = {"bf16", "f16", "f32"};
-inline constexpr std::array kFormatNames = {"bf16", "fp8", "mxfp8", "mxfp4", "nvfp4"};
 inline constexpr std::array kToggleNames = {"auto", "on", "off"};
 inline constexpr std::array kCombineNames = {"ordered", "reduce"};
 inline constexpr std::array kActivationNames = {"swiglu", "geglu", "geglu-tanh", "gpt-oss"};
@@ -34,7 +33,7 @@ struct TeamOptions {
   std::string rendezvous;
 };
 
-// A random layer: a named model, and what differs from it.
+// Describes a random layer: a preset's name, and the sizes that replace the preset's.
 struct ModelOptions {
   std::string name;
   int64_t hidden = 0;
@@ -78,6 +77,7 @@ struct Options {
   std::optional<int> layer_index;
   std::string input;
   std::string output;
+  bool check = false;
 
   std::string json;
   std::vector<int64_t> shape;

@@ -9,7 +9,7 @@
 
 namespace shunt::cli {
 
-// A terminal's line is redrawn. A log gets a new one every few seconds, and the last.
+// On a terminal the line is redrawn. Elsewhere a new line is written every few seconds, and once more at the end.
 class Progress {
  public:
   Progress() = default;

@@ -1,5 +1,8 @@
 #include "support/report.h"
 
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -13,26 +16,24 @@ namespace {
 
 constexpr size_t kNarrowestColumn = 9;
 
-std::string members(const Fields& fields) {
+std::string members_of(const Fields& fields) {
   std::string list;
   for (const Field& field : fields) list += text(R"({}"{}": {})", list.empty() ? "" : ", ", field.name, field.json);
   return list;
 }
 
-void print_line(const Fields& row, std::string Field::* part) {
+std::string columns_of(const Fields& row, std::string Field::* part) {
   std::string line;
   for (const Field& field : row) line += text("{:>{}}", field.*part, std::max(field.name.size(), kNarrowestColumn) + 2);
-  std::puts(line.c_str());
-  std::fflush(stdout);
+  return line;
 }
 
 }  // namespace
 
-Field::Field(std::string_view name, std::string_view words) : name(name), shown(words), json("\"") {
-  for (const unsigned char c : words) {
-    json += c < ' ' || c == '"' || c == '\\' ? text("\\u{:04x}", int{c}) : std::string(1, static_cast<char>(c));
-  }
-  json += '"';
+Field::Field(std::string_view name, std::string_view words) : name(name), shown(words) {
+  rapidjson::StringBuffer quoted;
+  rapidjson::Writer<rapidjson::StringBuffer>(quoted).String(shown.c_str(), shown.size());
+  json = quoted.GetString();
 }
 
 Field::Field(std::string_view name, int64_t number) : name(name), shown(std::to_string(number)), json(shown) {}
@@ -42,29 +43,52 @@ Field::Field(std::string_view name, double number, int decimals)
       shown(text("{:.{}f}", number, decimals)),
       json(std::isfinite(number) ? text("{:.6g}", number) : "null") {}
 
-Report::Report(bool speaks, std::string json_path, Fields settings)
-    : speaks_(speaks), json_path_(std::move(json_path)), settings_(std::move(settings)) {
-  if (!speaks_) return;
-  check_writable(json_path_);
-  size_t width = 0;
-  for (const Field& field : settings_) width = std::max(width, field.name.size());
-  for (const Field& field : settings_) std::puts(text("{:{}}  {}", field.name, width, field.shown).c_str());
-  std::puts("");
-  std::fflush(stdout);
+Field Field::flag(std::string_view name, bool value) {
+  Field field(name, value ? "true" : "false");
+  field.json = field.shown;
+  return field;
 }
 
-void Report::add(Fields row) {
-  if (!speaks_) return;
-  if (rows_.empty()) print_line(row, &Field::name);
-  print_line(row, &Field::shown);
-  rows_.push_back(std::move(row));
+Report::Report(bool speaks, std::string json_path) : speaks_(speaks), json_path_(std::move(json_path)) {
+  if (speaks_ && json_path_ != kStandardOutput) check_writable(json_path_);
+}
+
+void Report::say(std::string_view label, std::string_view words) const { print(text("{:8} {}", label, words)); }
+
+void Report::record(const Fields& fields) {
+  if (!fields.empty()) members_ += members_of(fields) + ", ";
+}
+
+void Report::record_row(const Fields& row) { rows_ += text("{}\n  {{{}}}", rows_.empty() ? "" : ",", members_of(row)); }
+
+void Report::add_settings(const Fields& settings) {
+  size_t width = 0;
+  for (const Field& field : settings) width = std::max(width, field.name.size());
+  for (const Field& field : settings) print(text("{:{}}  {}", field.name, width, field.shown));
+  print("");
+  record(settings);
+}
+
+void Report::add_row(const Fields& row) {
+  if (rows_.empty()) print(columns_of(row, &Field::name));
+  print(columns_of(row, &Field::shown));
+  record_row(row);
 }
 
 void Report::save() const {
   if (!speaks_ || json_path_.empty()) return;
-  std::string rows;
-  for (const Fields& row : rows_) rows += text("{}\n  {{{}}}", rows.empty() ? "" : ",", members(row));
-  publish(json_path_, text("{{{}, \"rows\": [{}\n]}}\n", members(settings_), rows));
+  const std::string json = text("{{{}\"rows\": [{}\n]}}\n", members_, rows_);
+  if (json_path_ == kStandardOutput) {
+    std::fputs(json.c_str(), stdout);
+  } else {
+    publish(json_path_, json);
+  }
+}
+
+void Report::print(const std::string& line) const {
+  if (!speaks_ || json_path_ == kStandardOutput) return;
+  std::puts(line.c_str());
+  std::fflush(stdout);
 }
 
 }  // namespace shunt::cli

@@ -1,0 +1,70 @@
+#include "moe/cpu_check.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/errors.h"
+
+namespace shunt::cli {
+namespace {
+
+// The backends round at the same places but sum in different orders, so a value near a tie may round either way. That
+// moves it by 0.8% in BF16 and by up to 12% in FP8. The `reduce` mode also rounds once for each expert.
+constexpr double kBf16Tolerance = 0.02;
+constexpr double kQuantizedTolerance = 0.1;
+
+shunt_moe_desc for_one_rank(shunt_moe_desc desc, int64_t max_tokens) {
+  desc.max_tokens = max_tokens;
+  desc.combine = SHUNT_COMBINE_ORDERED;
+  desc.token_mode = SHUNT_TOKENS_SHARDED;
+  desc.role_split = SHUNT_TOGGLE_AUTO;
+  return desc;
+}
+
+}  // namespace
+
+CpuCheck::CpuCheck(const LayerSource& source, const shunt_moe_desc& desc, int64_t most_tokens)
+    : desc_(for_one_rank(desc, most_tokens)),
+      team_({.backend = SHUNT_BACKEND_CPU}, 1, std::nullopt),
+      job_(source.start(team_, desc_, ExpertMap::identity(desc.num_experts))) {}
+
+CpuCheck::Result CpuCheck::check_output(const Table& input, const std::vector<float>& logits, const Table& output) {
+  const std::vector<int64_t> tokens = sample(input.rows, desc_.max_tokens);
+  Table sampled(0, desc_.hidden);
+  Routing routing;
+  for (const int64_t token : tokens) {
+    sampled.append(input.slice(token, 1));
+    std::ranges::copy(logits_of(logits, token, desc_.num_experts), std::back_inserter(routing.logits));
+  }
+  job_.set_input(to_bytes(sampled, desc_.dtype), logits.empty() ? std::vector<Routing>() : std::vector{routing});
+  const Table expected = job_.run().output;
+
+  const bool is_quantized = Format(desc_.format).activations != SHUNT_FORMAT_BF16;
+  Result result;
+  for (int64_t at = 0; at < sampled.rows; ++at) {
+    const Table row = expected.slice(at, 1);
+    if (!std::ranges::all_of(row.values, [](double value) { return std::isfinite(value); })) continue;
+    try {
+      const double error = check_row(output.slice(tokens[at], 1), row,
+                                     is_quantized ? kQuantizedTolerance : kBf16Tolerance, text("token {}", tokens[at]));
+      result = {result.tokens + 1, std::max(result.error, error)};
+    } catch (const std::runtime_error&) {
+      if (!is_near_tie(sampled.slice(at, 1), logits_of(logits, tokens[at], desc_.num_experts))) throw;
+    }
+  }
+  return result;
+}
+
+// The backends may rightly send such a token to different experts. The host can read a CPU context's weights.
+bool CpuCheck::is_near_tie(const Table& token, std::span<const float> logits) const {
+  const shunt_router& loaded = *job_.local_weights().router;
+  const auto copy_of = [&](const float* bias) {
+    return bias != nullptr ? std::vector<float>(bias, bias + desc_.num_experts) : std::vector<float>();
+  };
+  const test::Router router{.matrix = from_bytes(loaded.matrix, desc_.num_experts, desc_.hidden, loaded.dtype),
+                            .logit_bias = copy_of(loaded.logit_bias),
+                            .choice_bias = copy_of(loaded.choice_bias)};
+  return !expected_choice(desc_, router, token, logits).has_value();
+}
+
+}  // namespace shunt::cli
