@@ -1,5 +1,4 @@
-// The launches that move tokens: to local rows, to peers, and from peers to local rows. A role split only decides which
-// of a GPU's warps does what, so it does not appear here.
+// The launches that move tokens: to local rows, to peers, and from peers to local rows.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -26,36 +25,65 @@ void copy_row(const EncodedRow& from, const EncodedRow& to, int32_t width) {
   }
 }
 
-// Encodes a token into the first row that it is given, and copies that to the others.
-class TokenWriter {
- public:
-  TokenWriter(const Matrix& input, int64_t token, int32_t width) : input_(input), token_(token), width_(width) {}
+// The rows that one token goes to.
+using Targets = std::array<EncodedRow, SHUNT_MAX_TOP_K>;
 
-  void write(const EncodedRow& row) {
-    if (first_.rows.data != nullptr) {
-      copy_row(first_, row, width_);
-      return;
-    }
-    first_ = row;
-    Piece piece;
-    for_each_piece(width_, [&](int32_t column, int32_t count) {
-      encode(load_piece(input_.row(token_), input_.dtype, column, count, piece), row.rows, row.index, column);
-    });
+// With the split off, the token is encoded straight into the first target, which the others then copy.
+void write_directly(const Matrix& input, int64_t token, int32_t width, std::span<const EncodedRow> targets) {
+  const EncodedRow& first = targets.front();
+  Piece piece;
+  for_each_piece(width, [&](int32_t column, int32_t count) {
+    encode(load_piece(input.row(token), input.dtype, column, count, piece), first.rows, first.index, column);
+  });
+  for (const EncodedRow& target : targets.subspan(1)) copy_row(first, target, width);
+}
+
+// One trip of the copy warp that starts at thread `leader`. Each lane loads its own item, and they share the scales.
+void copy_trip(const Matrix& input, int64_t token, const RoleSplit& roles, int leader, int trip,
+               const EncodedRows& message) {
+  std::array<float, kWarpSize * kItemElements> values;
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    const int64_t column = roles.copy_item(leader + lane, trip) * kItemElements;
+    load_values(input.row(token) + column * bytes_of(input.dtype), input.dtype,
+                std::span(values).subspan(lane * kItemElements, kItemElements));
   }
+  encode(values, message, 0, roles.copy_item(leader, trip) * kItemElements);
+}
 
- private:
-  Matrix input_;
-  int64_t token_;
-  int32_t width_;
-  EncodedRow first_;
-};
+// With the split on, the warps of a GPU's block run one after another. The copy warps fill a staging message, and the
+// publisher whose turn it is delivers it.
+void write_by_roles(const Matrix& input, int64_t token, const RoleSplit& roles, std::span<const EncodedRow> targets) {
+  std::array<std::byte, RoleSplit::kMaxMessageBytes> staging{};
+  const EncodedRows& rows = targets.front().rows;
+  EncodedRows message = DispatchBufferLayout{.hidden = roles.hidden, .format = rows.format}.messages(staging.data());
+  message.tensor_scale = rows.tensor_scale;
+  for (int leader = 0; leader < roles.block_size; leader += kWarpSize) {
+    if (roles.is_copy_role(leader)) {
+      for (int trip = 0; trip < roles.n_trips; ++trip) copy_trip(input, token, roles, leader, trip, message);
+    } else if (roles.is_publisher_role(leader) &&
+               roles.publisher_role_index(leader) == token % RoleSplit::kPublisherWarps) {
+      for (const EncodedRow& target : targets) copy_row({message}, target, roles.hidden);
+    }
+  }
+}
+
+void write_token(const Matrix& input, int64_t token, const RoleSplit& roles, std::span<const EncodedRow> targets) {
+  if (targets.empty()) return;
+  if (roles.enabled()) {
+    write_by_roles(input, token, roles, targets);
+  } else {
+    write_directly(input, token, roles.hidden, targets);
+  }
+}
 
 void encode_token(const EncodeParams& params, int64_t token) {
-  TokenWriter writer(params.input, token, params.roles.hidden);
+  Targets targets;
+  size_t count = 0;
   for (int choice = 0; choice < params.top_k; ++choice) {
     const int64_t row = params.choice_rows != nullptr ? params.choice_rows[token * params.top_k + choice] : token;
-    if (row >= 0) writer.write({params.rows, row});
+    if (row >= 0) targets[count++] = {params.rows, row};
   }
+  write_token(params.input, token, params.roles, std::span(targets).first(count));
 }
 
 EncodedRows messages_in(const std::byte* segment, const DispatchBufferLayout& layout) {
@@ -64,7 +92,8 @@ EncodedRows messages_in(const std::byte* segment, const DispatchBufferLayout& la
 
 void send_message(const SendParams& params, int64_t token) {
   const int top_k = params.layout.top_k;
-  TokenWriter writer(params.input, token, params.layout.hidden);
+  Targets targets;
+  size_t count = 0;
   std::array<bool, SHUNT_MAX_RANKS> sent{};
   for (const int32_t route : std::span(params.own.routes + token * top_k, top_k)) {
     if (route < 0) continue;
@@ -72,8 +101,9 @@ void send_message(const SendParams& params, int64_t token) {
     if (std::exchange(sent[peer], true)) continue;
     EncodedRows messages = messages_in(params.all_to_all.to(peer), params.layout);
     messages.tensor_scale = params.tensor_scale;
-    writer.write({messages, token});
+    targets[count++] = {messages, token};
   }
+  write_token(params.input, token, params.roles, std::span(targets).first(count));
 }
 
 void send_tables(const SendParams& params, int peer) {
@@ -84,6 +114,15 @@ void send_tables(const SendParams& params, int peer) {
   std::copy_n(own.routes, choices, reinterpret_cast<int32_t*>(segment + DispatchBufferLayout::routes_offset()));
   if (own.weights == nullptr) return;
   std::copy_n(own.weights, choices, reinterpret_cast<float*>(segment + params.layout.weights_offset()));
+}
+
+// The lanes of the warp that publishes completion divide the peers among them.
+void publish_completion(const SendParams& params) {
+  const Signals& signals = params.all_to_all.signals;
+  for (int thread = 0; thread < params.roles.block_size; ++thread) {
+    if (!params.roles.publishes_completion(thread)) continue;
+    for (int peer = thread % kWarpSize; peer < signals.num_ranks; peer += kWarpSize) signals.publish(peer);
+  }
 }
 
 void spread_message(const SpreadParams& params, int source, int32_t token) {
@@ -104,11 +143,9 @@ void launch(Device& device, Stream stream, const EncodeParams& params) {
 void launch(Device& device, Stream stream, const SendParams& params) {
   enqueue(device, stream, [params](ThreadPool& pool) {
     pool.parallel_for(params.own.num_tokens, [&](int64_t token) { send_message(params, token); });
-    // Only now, since a peer's copy of a message may be the one that the others are copied from.
-    for (int peer = 0; peer < params.all_to_all.signals.num_ranks; ++peer) {
-      send_tables(params, peer);
-      params.all_to_all.signals.publish(peer);
-    }
+    for (int peer = 0; peer < params.all_to_all.signals.num_ranks; ++peer) send_tables(params, peer);
+    // No peer is told before all messages are written, since its copy may be the one that the others are copied from.
+    publish_completion(params);
   });
 }
 

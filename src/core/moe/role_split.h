@@ -1,4 +1,4 @@
-// The roles of a dispatch block's warps. Every role test in the dispatch path comes from here.
+// The roles of a dispatch block's warps. Both backends take every role and index from here.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +29,10 @@ struct RoleSplit {
 
   SHUNT_HD constexpr bool is_copy_role(int thread) const { return thread < n_copy_threads(); }
   SHUNT_HD static constexpr int copy_role_index(int thread) { return thread; }
+  // The item that a copy thread encodes on one of its trips. A warp's items are consecutive, and whole scale blocks.
+  SHUNT_HD constexpr int copy_item(int thread, int trip) const {
+    return trip * n_copy_threads() + copy_role_index(thread);
+  }
   SHUNT_HD constexpr int publisher_role_index(int thread) const { return thread / kWarpSize - n_copy_warps(); }
   SHUNT_HD constexpr bool is_publisher_role(int thread) const { return publisher_role_index(thread) >= 0; }
 

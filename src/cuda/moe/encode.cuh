@@ -161,7 +161,7 @@ SHUNT_DEVICE void encode_by_roles(const Job& job) {
     for (int token = block_index(); token < job.num_tokens(); token += grid_blocks(), cursor.advance(kMessages)) {
       empty[cursor.slot].wait(cursor.empty_parity());
       for (int trip = 0; trip < roles.n_trips; trip += kItemsInFlight) {
-        const int first = trip * roles.n_copy_threads() + roles.copy_role_index(thread_index());
+        const int first = roles.copy_item(thread_index(), trip);
         EncodedItems<kFormat>(job.input(), token, first, roles.n_copy_threads(), roles.n_items(), tensor_scale)
             .store(Target::of(messages, cursor.slot), messages.scale_block_bytes);
       }
