@@ -1,4 +1,4 @@
-// The CPU backend's statement of each launch.
+// The CPU backend's launchers. Each is the readable definition of what its launch computes.
 #pragma once
 
 #include "core/device/device.h"
@@ -10,7 +10,7 @@
 
 namespace shunt::cpu {
 
-// Each queues a copy of the launch on `stream`. `device` is one that make_device returned.
+// Each queues a copy of its params on `stream`. `device` is one that make_device returned.
 void launch(Device& device, Stream stream, const LogitsParams& params);
 void launch(Device& device, Stream stream, const RouteParams& params);
 void launch(Device& device, Stream stream, const SortParams& params);

@@ -1,1 +1,1 @@
-test_sources += files('general_test.cpp', 'grouped_gemm.cpp', 'grouped_test.cpp', 'widening_test.cpp')
+test_sources += files('dequantising_test.cpp', 'general_test.cpp', 'grouped_gemm.cpp', 'grouped_test.cpp')

@@ -111,6 +111,21 @@ BACKEND_CASES(Quantize, ChoosesEveryScale, format_cases()) {
   EXPECT_TRUE(encodes(run(backend, param, values), values));
 }
 
+// The contract's example. The scale is 0.875, and 10.9375 / 0.875 is exactly 12.5, which would round to 12. But the F32
+// reciprocal of 0.875 is a little too large, so the product lies above the tie.
+BACKEND_TEST(Quantize, MultipliesByTheRoundedReciprocal) {
+  Table values(1, 128, 0.0);
+  values[0][0] = 392.0;
+  values[0][1] = 10.9375;
+  values[0][2] = -10.9375;
+  Table expected = values;
+  expected[0][1] = 13 * 0.875;
+  expected[0][2] = -13 * 0.875;
+  const Encoded got = run(backend, {.format = SHUNT_FORMAT_FP8}, values);
+  EXPECT_EQ(got.scale(0, 0), 0.875);
+  EXPECT_TRUE(is_equal(got.decode(), expected));
+}
+
 BACKEND_CASES(Quantize, ZeroBlock, format_cases()) {
   const Table values =
       rounded(Table({std::vector(128, 0.0), std::vector(128, 1e-38), std::vector(128, 3e38)}), param.dtype);

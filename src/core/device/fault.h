@@ -8,7 +8,7 @@
 
 namespace shunt {
 
-// Beside each kind, what its value is.
+// Each kind's comment says what the fault's value is.
 enum class FaultKind : uint8_t {
   kNone,
   kBadExpertId,   // the id
@@ -46,7 +46,7 @@ struct FaultSlot {
   }
 };
 
-// A plan's. An overflow concerns all ranks, so one rank's bad input must not hide it.
+// A plan has two slots, because an overflow concerns all ranks and one rank's bad input must not hide it.
 struct FaultSlots {
   FaultSlot bad_input;
   FaultSlot overflow;

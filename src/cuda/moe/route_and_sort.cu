@@ -43,7 +43,7 @@ int expected_rounds(const SortParams& params) {
   return params.choices.num_sources() * ceil_div(params.expected_tokens * params.choices.layout.top_k, kWarpSize);
 }
 
-// As many as there are rounds, and as shared memory holds counts for.
+// A block has a placing warp for each round, as far as shared memory has room for their counts.
 int choose_placers(const SortParams& params) {
   int placers = std::clamp(expected_rounds(params), 1, kMaxWarps);
   while (ChoiceSorter::shared_words(params, placers) > kMaxSharedWords) placers /= 2;

@@ -20,7 +20,8 @@ SHUNT_DEVICE int32_t longest_source(const Choices& choices) {
 // `placers` warps.
 class ChoiceSorter {
  public:
-  // Counts by slot of the rounds before this block's, of each placer's, and of those after; then rows by rank.
+  // Shared memory holds a count for each slot: for the rounds before this block's, for each placer's rounds, and for
+  // the rounds after. Then come the rows of each rank.
   SHUNT_HD static int shared_words(const SortParams& params, int placers) {
     return (placers + 2) * params.local_slots() + params.slots.num_ranks();
   }

@@ -81,9 +81,9 @@ SHUNT_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier
 // Programmatic dependent launch: returns once the previous kernel has ended and its writes are visible.
 SHUNT_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// Also lets the next kernel start, which can then read what all before this one wrote behind an acquire fence alone.
-// That holds on Hopper, where those kernels have ended; PTX promises it only to a kernel that waits. One thread speaks
-// for the block; the last has the least to do.
+// Waits likewise, and then lets the next kernel start. That kernel needs only an acquire fence to read what the kernels
+// before this one wrote. This holds on Hopper, where those kernels have ended; PTX promises it only to a kernel that
+// waits. One thread gives the signal for its block: the last, which has the least other work.
 SHUNT_DEVICE void follow_previous_kernel() {
   wait_for_previous_kernel();
   if (thread_index() == block_threads() - 1) {
@@ -92,8 +92,8 @@ SHUNT_DEVICE void follow_previous_kernel() {
   __syncwarp();
 }
 
-// Before reading what may have been `complete_earlier`: before the previous kernel began. Without the wait, nothing but
-// the fence promises that L1 holds no older copy.
+// Waits for the previous kernel, unless the data to be read was `complete_earlier`, that is, before that kernel began.
+// A fence is still needed then, since L1 might hold an older copy.
 SHUNT_DEVICE void wait_unless(bool complete_earlier) {
   if (complete_earlier) {
     asm volatile("fence.acquire.gpu;" ::: "memory");

@@ -9,7 +9,7 @@
 namespace shunt::test {
 namespace {
 
-struct WideningCase {
+struct DequantisingCase {
   std::string name;
   shunt_format format;
   int least_scale;  // bytes; between them a BF16 holds every product
@@ -17,8 +17,8 @@ struct WideningCase {
   int32_t height;  // of a group, which decides the mainloop
 };
 
-std::vector<WideningCase> widening_cases() {
-  std::vector<WideningCase> cases;
+std::vector<DequantisingCase> dequantising_cases() {
+  std::vector<DequantisingCase> cases;
   for (const int32_t height : {8, 16, 64}) {
     const std::string suffix = "_height_" + std::to_string(height);
     cases.push_back({"mxfp4" + suffix, SHUNT_FORMAT_MXFP4, 0, 252, height});
@@ -28,7 +28,7 @@ std::vector<WideningCase> widening_cases() {
   return cases;
 }
 
-BACKEND_CASES(Gemm, WidensEveryCodeUnderEveryScale, widening_cases()) {
+BACKEND_CASES(Gemm, DequantisesEveryCodeUnderEveryScale, dequantising_cases()) {
   constexpr int32_t kSize = 256;
   const FloatType type = code_type(param.format);
   Projection weights{Encoded(param.format, kSize, kSize, Encoded::Role::kWeights)};
@@ -51,7 +51,7 @@ BACKEND_CASES(Gemm, WidensEveryCodeUnderEveryScale, widening_cases()) {
   EXPECT_TRUE(is_equal(multiply_groups(backend, quantize(identity, SHUNT_FORMAT_BF16), weights, offsets), expected));
 }
 
-BACKEND_CASES(Gemm, ANanScaleSpoilsItsColumnOnly, widening_cases()) {
+BACKEND_CASES(Gemm, ANanScaleSpoilsItsColumnOnly, dequantising_cases()) {
   constexpr int32_t kSize = 256;
   constexpr int kSpoilt = 77;
   Projection weights{diagonal(param.format, kSize, kSize, 1.0)};
