@@ -17,14 +17,16 @@ namespace {
 std::vector<int32_t> local_experts(const shunt_layer_desc& desc, int32_t num_experts) {
   check_range(desc.num_ranks, 0, SHUNT_MAX_RANKS, "desc.num_ranks");
   const int num_ranks = larger(desc.num_ranks, 1);
-  check_range(desc.rank, 0, num_ranks - 1, "desc.rank");
+  check_range(desc.rank, 0, num_ranks - 1, "desc.rank", "it is one of num_ranks");
 
   std::vector<int32_t> slots(num_experts);
   if (desc.slot_experts != nullptr) {
     check_aligned(desc.slot_experts, alignof(int32_t), "desc.slot_experts");
     check_range(desc.num_slots, 1, SHUNT_MAX_EXPERTS, "desc.num_slots");
     slots.assign(desc.slot_experts, desc.slot_experts + desc.num_slots);
-    for (const int32_t expert : slots) check_range(expert, 0, num_experts - 1, "an entry of desc.slot_experts");
+    for (const int32_t expert : slots) {
+      check_range(expert, 0, num_experts - 1, "an entry of desc.slot_experts", "it is one of the model's experts");
+    }
   } else {
     require(desc.num_slots == 0 || desc.num_slots == num_experts,
             "desc.num_slots is {} for {} experts, but desc.slot_experts is null", desc.num_slots, num_experts);
@@ -72,9 +74,10 @@ shunt_weights alternate_rows(shunt_weights both, int parity, int64_t n, int64_t 
 
 Layer::Layer(std::shared_ptr<Device> device, const Checkpoint& checkpoint, const shunt_layer_desc& desc)
     : device_(std::move(device)) {
-  check_enum(desc.format, kNumFormats - 1, "desc.format");
+  check_enum(desc.format, kFormatNames, "desc.format");
   const Format asked{desc.format};
-  require(desc.has_format != 0 || desc.format == 0, "desc.format is {}, but desc.has_format is 0", asked.name());
+  require(desc.has_format != 0 || desc.format == 0, "desc.format is {}, but desc.has_format is 0",
+          kFormatNames.of(desc.format));
   const std::vector<int32_t> ids = local_experts(desc, checkpoint.config().moe.num_experts);
 
   StoredLayer stored(checkpoint, desc.layer);

@@ -13,7 +13,7 @@ namespace shunt::checkpoint {
 namespace {
 
 constexpr int64_t kMaxBytes = int64_t{1} << 52;
-constexpr std::array<std::string_view, 3> kDtypeNames = {"BF16", "F16", "F32"};  // by shunt_dtype
+constexpr std::array<std::string_view, 3> kFileDtypes = {"BF16", "F16", "F32"};  // by shunt_dtype
 
 // Returns 0 for the types that nothing here reads, since such tensors may share a file with the experts.
 int element_bytes(std::string_view type) {
@@ -56,9 +56,9 @@ std::string to_string(const Shape& shape) {
 }
 
 std::optional<shunt_dtype> StoredTensor::float_dtype() const {
-  const auto* found = std::find(kDtypeNames.begin(), kDtypeNames.end(), type);
-  if (found == kDtypeNames.end()) return std::nullopt;
-  return static_cast<shunt_dtype>(found - kDtypeNames.begin());
+  const auto* found = std::find(kFileDtypes.begin(), kFileDtypes.end(), type);
+  if (found == kFileDtypes.end()) return std::nullopt;
+  return static_cast<shunt_dtype>(found - kFileDtypes.begin());
 }
 
 shunt_dtype StoredTensor::dtype() const {
@@ -160,7 +160,7 @@ HostTensor read_tensor(const std::string& path, const std::string& name) {
 
 void write_tensor(const std::string& path, std::string_view name, const shunt_tensor_view& view) {
   require(name != "__metadata__", "name is __metadata__, which safetensors reserves");
-  check_enum(view.dtype, SHUNT_DTYPE_F32, "view.dtype");
+  check_enum(view.dtype, kDtypeNames, "view.dtype");
   check_range(view.num_dims, 0, SHUNT_MAX_DIMS, "view.num_dims");
   if (view.num_dims > 0) check_pointer(view.shape, alignof(int64_t), "view.shape");
   const Shape shape(view.shape, view.shape + view.num_dims);
@@ -170,7 +170,7 @@ void write_tensor(const std::string& path, std::string_view name, const shunt_te
   if (bytes > 0) check_pointer(view.data, 1, "view.data");
 
   std::string header = text(R"({{{}:{{"dtype":"{}","shape":{},"data_offsets":[0,{}]}}}})", Json::quote(name, "name"),
-                            kDtypeNames[view.dtype], to_string(shape), bytes);
+                            kFileDtypes[view.dtype], to_string(shape), bytes);
   header.resize(round_up(header.size(), sizeof(uint64_t)), ' ');  // keeps the data aligned
   const uint64_t length = header.size();
   replace_file(path, {{reinterpret_cast<const char*>(&length), sizeof length},

@@ -317,7 +317,7 @@ int count_devices() {
 std::string why_unsupported(int ordinal) {
   int count = 0;
   if (std::string reason = why_no_gpu(count); !reason.empty()) return reason;
-  check_range(ordinal, 0, count - 1, "desc.device");
+  check_range(ordinal, 0, count - 1, "desc.device", "CUDA sees no other GPU");
   const cudaDeviceProp card = properties(ordinal);
   if (card.major == 9 && card.minor == 0) return {};  // sm_90a code runs on no other compute capability
   return text("device {} is {}, of compute capability {}.{}; the CUDA backend needs Hopper (9.0)", ordinal, card.name,
@@ -326,7 +326,7 @@ std::string why_unsupported(int ordinal) {
 
 std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
   const cudaDeviceProp card = properties(desc.device);
-  check_range(desc.sm_budget, 0, card.multiProcessorCount, "desc.sm_budget");
+  check_range(desc.sm_budget, 0, card.multiProcessorCount, "desc.sm_budget", "the card has no more SMs");
   return std::make_shared<CudaDevice>(desc, card);
 }
 

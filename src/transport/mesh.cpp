@@ -25,10 +25,10 @@ uint64_t member_digest(const Ticket& ticket) {
 
 shunt_mesh_desc checked_mesh_desc(const shunt_mesh_desc& desc) {
   check_range(desc.num_ranks, 1, SHUNT_MAX_RANKS, "mesh.num_ranks");
-  check_range(desc.rank, 0, desc.num_ranks - 1, "mesh.rank");
-  check_range(desc.columns, 0, desc.num_ranks, "mesh.columns");
+  check_range(desc.rank, 0, desc.num_ranks - 1, "mesh.rank", "it is one of num_ranks");
+  check_range(desc.columns, 0, desc.num_ranks, "mesh.columns", "each column needs one of the num_ranks");
   check_range(desc.timeout_ms, 0, kMaxTimeoutMs, "mesh.timeout_ms");
-  check_enum(desc.transport, SHUNT_TRANSPORT_NCCL, "mesh.transport");
+  check_enum(desc.transport, kTransportNames, "mesh.transport");
   shunt_mesh_desc checked = desc;
   checked.struct_size = sizeof checked;
   if (checked.columns == 0) checked.columns = desc.num_ranks;
@@ -63,7 +63,7 @@ Mesh::Mesh(std::shared_ptr<Device> device, std::shared_ptr<PeerMemory> memory, c
 Mesh::~Mesh() = default;
 
 shunt_peer_info Mesh::peer(int rank) const {
-  check_range(rank, 0, desc_.num_ranks - 1, "rank");
+  check_range(rank, 0, desc_.num_ranks - 1, "rank", "it is one of the mesh's num_ranks");
   const std::scoped_lock lock(mutex_);
   require(connects_ > 0 || desc_.num_ranks == 1, "the mesh has not connected yet, so it has no transport to rank {}",
           rank);

@@ -144,8 +144,8 @@ BACKEND_TEST(Arguments, GemmDesc) {
   probe_both<Desc>(rank, operation, {.num_groups = 3, .layout = SHUNT_GEMM_LAYOUT_GENERAL},
                    [](const Probe& probe, Desc& desc) {
                      probe.refuses("max_rows", desc.max_rows, {8});
-                     probe.refuses("n,", desc.n, {8});
-                     probe.refuses("k,", desc.k, {8});
+                     probe.refuses("n is", desc.n, {8});
+                     probe.refuses("k is", desc.k, {8});
                    });
 }
 

@@ -145,8 +145,10 @@ BACKEND_TEST(MeshRanks, EveryRankNamesTheSettingThatDiffers) {
   const ScatterCase scatter{.shape = {8, 128}, .dim = 0};
   differ(scatter, ScatterCase{.shape = {16, 128}, .dim = 0}, "shape[0] is 8 on rank 0 and 16 on rank 2");
   differ(scatter, ScatterCase{.shape = {8, 128}, .dim = -1}, "dim is 0 on rank 0 and 1 on rank 2");
-  differ(scatter, ScatterCase{.shape = {8, 128}, .dim = 0, .dtype = SHUNT_DTYPE_F16}, "dtype");
-  differ(scatter, ScatterCase{.shape = {8, 128}, .dim = 0, .cluster_axis = SHUNT_CLUSTER_AXIS_0}, "cluster_axis");
+  differ(scatter, ScatterCase{.shape = {8, 128}, .dim = 0, .dtype = SHUNT_DTYPE_F16},
+         "dtype is SHUNT_DTYPE_BF16 on rank 0 and SHUNT_DTYPE_F16 on rank 2");
+  differ(scatter, ScatterCase{.shape = {8, 128}, .dim = 0, .cluster_axis = SHUNT_CLUSTER_AXIS_0},
+         "cluster_axis is SHUNT_CLUSTER_AXIS_NONE on rank 0 and SHUNT_CLUSTER_AXIS_0 on rank 2");
   const GatherCase gather{.shape = {4, 8}, .lengths = {4, 2, 3}};
   differ(scatter, gather, "reduce_scatter on rank 0 and all_gather on rank 2");
   differ(gather, GatherCase{.shape = {4, 8}, .lengths = {4, 3, 2}}, "shard_lengths");
@@ -181,11 +183,11 @@ BACKEND_TEST(MeshRanks, MeshesMustAgree) {
   expect_mismatch(ranks, "columns is 2 on rank 0 and 1 on rank 1");
   ranks.pop_back();
   ranks.emplace_back(backend, 1, 2);
-  expect_mismatch(ranks, "transport");
+  expect_mismatch(ranks, "transport is SHUNT_TRANSPORT_PEER on rank 0 and SHUNT_TRANSPORT_AUTO on rank 1");
   if (backend == SHUNT_BACKEND_CPU) return;
   ranks.pop_back();
   ranks.emplace_back(SHUNT_BACKEND_CPU, 1, 2, kPeer);
-  expect_mismatch(ranks, "backend");
+  expect_mismatch(ranks, "backend is SHUNT_BACKEND_CUDA on rank 0 and SHUNT_BACKEND_CPU on rank 1");
 }
 
 CUDA_TEST(MeshRanks, RefusesTooManyRanksOnOneGpu) {

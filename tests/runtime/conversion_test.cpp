@@ -3,6 +3,8 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <string>
+#include <tuple>
 
 #include "core/formats/numbers.h"
 #include "reference/encoded.h"
@@ -145,6 +147,27 @@ TEST(WeightConversion, KeepsExtremesFinite) {
       EXPECT_NEAR(got.decode()[1][31], value, value > 1.0 ? value / 3 : value) << format_name(format);
     }
   }
+}
+
+TEST(FormatQuery, GivesEachFormatsGeometryAndThenRefuses) {
+  // Name, code bits, width multiple, scale bytes, block width, weight block rows, tensor scale, activations.
+  using Geometry = std::tuple<std::string, int, int, int, int, int, int, shunt_format>;
+  const Geometry expected[] = {
+      {"bf16", 16, 8, 0, 0, 1, 0, SHUNT_FORMAT_BF16},   {"fp8", 8, 16, 4, 128, 128, 0, SHUNT_FORMAT_FP8},
+      {"mxfp8", 8, 16, 1, 32, 1, 0, SHUNT_FORMAT_BF16}, {"mxfp4", 4, 32, 1, 32, 1, 0, SHUNT_FORMAT_BF16},
+      {"nvfp4", 4, 32, 1, 16, 1, 1, SHUNT_FORMAT_BF16},
+  };
+  auto info = sized<shunt_format_info>();
+  shunt_format format = 0;
+  for (const Geometry& geometry : expected) {
+    REQUIRE_OK(shunt_format_query(format++, &info));
+    EXPECT_EQ(Geometry(info.name, info.code_bits, info.width_multiple, info.scale_bytes, info.block_width,
+                       info.weight_block_rows, info.has_tensor_scale, info.activations),
+              geometry);
+  }
+  EXPECT_INVALID(shunt_format_query(format, &info), "format is 5");
+  EXPECT_INVALID(shunt_format_query(-1, &info), "format is -1");
+  EXPECT_INVALID(shunt_format_query(SHUNT_FORMAT_FP8, nullptr), "info");
 }
 
 TEST(WeightConversion, RefusesBadArguments) {

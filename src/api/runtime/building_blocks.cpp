@@ -14,10 +14,11 @@ constexpr int kMaxBlockSize = 1024;
 
 Partition checked_partition(const shunt_partition_desc& desc) {
   check_range(desc.num_ranks, 1, SHUNT_MAX_RANKS, "desc.num_ranks");
-  check_enum(desc.dtype, SHUNT_DTYPE_F32, "desc.dtype");
+  check_enum(desc.dtype, kDtypeNames, "desc.dtype");
   check_range(desc.threads_per_gpu, 0, INT32_MAX, "desc.threads_per_gpu");
   check_range(desc.unit_numel, 0, kMaxElements, "desc.unit_numel");
-  check_range(desc.axis_size, 0, kMaxElements / larger<int64_t>(desc.unit_numel, 1), "desc.axis_size");
+  check_range(desc.axis_size, 0, kMaxElements / larger<int64_t>(desc.unit_numel, 1), "desc.axis_size",
+              "axis_size * unit_numel must not exceed 2^62");
   const int vector_width = kVectorBytes / bytes_of(desc.dtype);
   if (desc.unit_numel == 0) return Partition::flat(desc.axis_size, desc.num_ranks, vector_width, desc.threads_per_gpu);
   return {desc.axis_size, desc.num_ranks, desc.unit_numel, vector_width, desc.threads_per_gpu};
@@ -42,8 +43,9 @@ shunt_status shunt_partition_query(const shunt_partition_desc* desc, int32_t ran
   return guarded([&] {
     const shunt_partition_desc known = read_struct(desc, "desc");
     const Partition partition = checked_partition(known);
-    check_range(rank, 0, known.num_ranks - 1, "rank");
-    check_range(thread, 0, known.threads_per_gpu > 0 ? known.threads_per_gpu - 1 : INT32_MAX, "thread");
+    check_range(rank, 0, known.num_ranks - 1, "rank", "it is one of num_ranks");
+    check_range(thread, 0, known.threads_per_gpu > 0 ? known.threads_per_gpu - 1 : INT32_MAX, "thread",
+                "it is one of threads_per_gpu");
     write_struct<shunt_partition_info>({.axis_size = partition.axis_size(),
                                         .unit_numel = partition.unit_numel(),
                                         .axis_part = partition.axis_part(),
@@ -64,7 +66,7 @@ shunt_status shunt_partition_query(const shunt_partition_desc* desc, int32_t ran
 shunt_status shunt_role_split_query(const shunt_role_split_desc* desc, int32_t thread, shunt_role_split_info* info) {
   return guarded([&] {
     const RoleSplit roles = checked_role_split(read_struct(desc, "desc"));
-    check_range(thread, 0, roles.block_size - 1, "thread");
+    check_range(thread, 0, roles.block_size - 1, "thread", "it is one of block_size");
     write_struct<shunt_role_split_info>({.enabled = roles.enabled(),
                                          .n_warps = roles.n_warps(),
                                          .n_publisher_warps = RoleSplit::kPublisherWarps,
@@ -82,7 +84,7 @@ shunt_status shunt_role_split_query(const shunt_role_split_desc* desc, int32_t t
 
 shunt_status shunt_epilogue_query(shunt_dtype c_dtype, shunt_epilogue_info* info) {
   return guarded([&] {
-    check_enum(c_dtype, SHUNT_DTYPE_F32, "c_dtype");
+    check_enum(c_dtype, kDtypeNames, "c_dtype");
     const sm90::Staging staging{bytes_of(c_dtype)};
     write_struct<shunt_epilogue_info>({.tma_bm = staging.tma_bm(),
                                        .stage_n = staging.stage_n(),

@@ -12,7 +12,7 @@ using namespace shunt::api;
 namespace {
 
 std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
-  check_enum(desc.backend, SHUNT_BACKEND_CPU, "desc.backend");
+  check_enum(desc.backend, kBackendNames, "desc.backend");
   check_range(desc.device, 0, INT32_MAX, "desc.device");
   check_range(desc.sm_budget, 0, INT32_MAX, "desc.sm_budget");
   check_range(desc.cpu_threads, 0, cpu::kMaxThreads, "desc.cpu_threads");

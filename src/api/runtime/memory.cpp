@@ -19,7 +19,7 @@ Region checked_region(const void* data, size_t bytes, std::string_view name) {
 shunt_status shunt_memory_allocate(shunt_context* context, shunt_memory kind, size_t bytes, void** pointer) {
   return guarded([&] {
     not_null(pointer, "pointer") = nullptr;
-    check_enum(kind, SHUNT_MEMORY_PINNED_HOST, "kind");
+    check_enum(kind, kMemoryNames, "kind");
     *pointer = device_of(context)->allocate(kind, bytes);
   });
 }

@@ -23,7 +23,7 @@ struct Schedule {
 Tiling checked_tiling(const shunt_scheduler_desc& desc) {
   check_range(desc.max_groups, 0, SHUNT_MAX_EXPERTS, "desc.max_groups");
   const int32_t max_groups = desc.max_groups > 0 ? desc.max_groups : SHUNT_MAX_EXPERTS;
-  check_range(desc.num_groups, 0, max_groups, "desc.num_groups");
+  check_range(desc.num_groups, 0, max_groups, "desc.num_groups", "max_groups bounds it");
   check_range(desc.tile_m, 1, INT32_MAX, "desc.tile_m");
   check_range(desc.tile_n, 1, INT32_MAX, "desc.tile_n");
   check_range(desc.tile_k, 1, INT32_MAX, "desc.tile_k");
@@ -63,7 +63,7 @@ Schedule checked_schedule(const shunt_scheduler_desc& desc) {
   schedule.tiles = count_tiles(schedule.tiling, schedule.table());
 
   check_range(desc.grid, 0, INT32_MAX, "desc.grid");
-  check_multiple(desc.grid, schedule.tiling.cta_group, "desc.grid");
+  check_multiple(desc.grid, schedule.tiling.cta_group, "desc.grid", "blocks are launched in clusters of cta_group");
   const int64_t wave = int64_t{schedule.tiles} * schedule.tiling.cta_group;
   require(desc.grid > 0 || wave <= INT32_MAX, "desc.grid is 0, which here means {} blocks; the most is {}", wave,
           INT32_MAX);
@@ -92,7 +92,8 @@ shunt_status shunt_scheduler_create(const shunt_scheduler_desc* desc, int32_t bl
     not_null(scheduler, "scheduler") = nullptr;
     Schedule schedule = checked_schedule(read_struct(desc, "desc"));
     // With no tiles and no grid given, the first cluster exists all the same, and finds no work.
-    check_range(block, 0, larger(schedule.grid, schedule.tiling.cta_group) - 1, "block");
+    check_range(block, 0, larger(schedule.grid, schedule.tiling.cta_group) - 1, "block",
+                "it is an index into the grid");
     *scheduler = new shunt_scheduler{.schedule = std::move(schedule), .block = block};
   });
 }

@@ -19,7 +19,7 @@ Region checked_region(const void* data, size_t bytes, size_t alignment, std::str
 
 shunt_status shunt_format_query(shunt_format format, shunt_format_info* info) {
   return guarded([&] {
-    check_enum(format, kNumFormats - 1, "format");
+    check_enum(format, kFormatNames, "format");
     const Format known{format};
     write_struct(shunt_format_info{.name = known.name(),
                                    .code_bits = known.code_bits(),
@@ -45,11 +45,12 @@ shunt_status shunt_weights_query_bytes(shunt_format format, int64_t n, int64_t k
 shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_t n, int64_t k, shunt_format format,
                                    void* data, void* scales, float* tensor_scale) {
   return guarded([&] {
-    check_enum(dtype, SHUNT_DTYPE_F32, "dtype");
+    check_enum(dtype, kDtypeNames, "dtype");
     const Format target{format};
     const WeightBytes bytes = weight_bytes(target, n, k);
-    require(target.has_scales() || scales == nullptr, "scales is {}; it must be null for BF16", scales);
-    require(target.has_tensor_scale() || tensor_scale == nullptr, "tensor_scale is set; it must be null but for NVFP4");
+    require(target.has_scales() || scales == nullptr, "scales is set, but {} has none", kFormatNames.of(format));
+    require(target.has_tensor_scale() || tensor_scale == nullptr, "tensor_scale is set, but {} has none",
+            kFormatNames.of(format));
 
     const int64_t row_bytes = k * bytes_of(dtype);
     const std::array regions{

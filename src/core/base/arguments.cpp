@@ -18,6 +18,11 @@ size_t declared_size(const void* pointer, std::string_view name) {
   return size;
 }
 
+[[noreturn]] void refuse(std::string_view name, int64_t value, std::string_view allowed, std::string_view reason) {
+  fail(SHUNT_ERROR_INVALID_ARGUMENT, "{} is {}; it must be {}{}{}", name, value, allowed,
+       reason.empty() ? "" : ", because ", reason);
+}
+
 uintptr_t begin_of(const Region& region) { return reinterpret_cast<uintptr_t>(region.data); }
 
 uintptr_t end_of(const Region& region) {
@@ -53,16 +58,26 @@ void write_sized(const void* known, size_t known_size, void* destination, std::s
   std::memcpy(destination, &size, sizeof size);
 }
 
-void check_range(int64_t value, int64_t low, int64_t high, std::string_view name) {
-  require(value >= low && value <= high, "{} is {}; it must be from {} to {}", name, value, low, high);
+void check_range(int64_t value, int64_t low, int64_t high, std::string_view name, std::string_view reason) {
+  if (value >= low && value <= high) return;
+  refuse(name, value, low == high ? text("{}", low) : text("from {} to {}", low, high), reason);
 }
 
-void check_multiple(int64_t value, int64_t multiple, std::string_view name) {
-  require(value % multiple == 0, "{} is {}; it must be a multiple of {}", name, value, multiple);
+void check_multiple(int64_t value, int64_t multiple, std::string_view name, std::string_view reason) {
+  if (value % multiple != 0) refuse(name, value, text("a multiple of {}", multiple), reason);
 }
 
-void check_enum(int32_t value, int32_t last, std::string_view name) {
-  require(value >= 0 && value <= last, "{} is {}; the known values are 0 to {}", name, value, last);
+void check_enum(int32_t value, const EnumNames& names, std::string_view name) {
+  if (names.of(value) != nullptr) return;
+  std::string known;
+  for (const auto& constant : names.constants) {
+    if (constant.second != nullptr) known += text("{}{}", known.empty() ? "one of " : ", ", constant.second);
+  }
+  refuse(name, value, known, {});
+}
+
+void check_planned(int64_t value, int64_t planned, std::string_view name) {
+  check_range(value, 0, planned, name, "the plan was made for no more");
 }
 
 void check_aligned(const void* pointer, size_t alignment, std::string_view name) {

@@ -1,10 +1,12 @@
-// Reading and checking what callers pass. Every refusal names the argument, its value and the limit.
+// Reading and checking what callers pass. Every refusal names the argument, its value, the limit and, unless it is
+// plain, the reason for that limit.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
 
+#include "core/base/enum_names.h"
 #include "core/base/error.h"
 
 namespace shunt {
@@ -41,10 +43,12 @@ T& not_null(T* pointer, std::string_view name) {
   return *pointer;
 }
 
-void check_range(int64_t value, int64_t low, int64_t high, std::string_view name);
-void check_multiple(int64_t value, int64_t multiple, std::string_view name);
-// Every enum of the ABI counts from 0 to its `last` constant.
-void check_enum(int32_t value, int32_t last, std::string_view name);
+// Give a `reason` wherever the limit follows from another argument, or is not a plain constant of the API.
+void check_range(int64_t value, int64_t low, int64_t high, std::string_view name, std::string_view reason = {});
+void check_multiple(int64_t value, int64_t multiple, std::string_view name, std::string_view reason = {});
+void check_enum(int32_t value, const EnumNames& names, std::string_view name);
+// The tokens or rows of one call, against what the plan has room for.
+void check_planned(int64_t value, int64_t planned, std::string_view name);
 void check_aligned(const void* pointer, size_t alignment, std::string_view name);  // null passes
 void check_pointer(const void* pointer, size_t alignment, std::string_view name);  // null does not
 

@@ -65,10 +65,10 @@ void convert_by_bands(const RowReader& read_row, int64_t n, int64_t k, const Enc
 }  // namespace
 
 WeightBytes weight_bytes(Format format, int64_t n, int64_t k) {
-  check_enum(format.id, kNumFormats - 1, "format");
+  check_enum(format.id, kFormatNames, "format");
   check_range(n, 0, SHUNT_MAX_ROWS, "n");
   check_range(k, 0, SHUNT_MAX_WIDTH, "k");
-  check_multiple(k, format.width_multiple(), "k");
+  check_multiple(k, format.width_multiple(), "k", "a row's codes must fill whole 16-byte vectors");
   const int64_t scales = ceil_div(n, format.weight_block_rows()) * format.blocks(k);
   return {.data = static_cast<size_t>(n * format.code_bytes(k)),
           .scales = static_cast<size_t>(scales * format.scale_bytes())};

@@ -32,11 +32,12 @@ Shards Placement::shards(int first) const {
 Gathering::Gathering(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh)
     : element_bytes_(desc.element_bytes) {
   check_range(desc.element_bytes, 1, SHUNT_MAX_WIDTH, "desc.element_bytes");
-  check_enum(desc.cluster_axis, SHUNT_CLUSTER_AXIS_1, "desc.cluster_axis");
-  check_enum(desc.topology, SHUNT_TOPOLOGY_DIRECT, "desc.topology");
+  check_enum(desc.cluster_axis, kClusterAxisNames, "desc.cluster_axis");
+  check_enum(desc.topology, kTopologyNames, "desc.topology");
   check_range(desc.num_links, 0, kMaxLinks, "desc.num_links");
   const int num_links = std::max(desc.num_links, 1);
-  check_range(desc.num_workers, 0, kMaxChannels / num_links, "desc.num_workers");
+  check_range(desc.num_workers, 0, kMaxChannels / num_links, "desc.num_workers",
+              "each worker of each of the num_links takes one of a fixed number of channels");
   check_range(desc.num_buffers_per_channel, 0, kMaxBuffers, "desc.num_buffers_per_channel");
   // NVSwitch and the network join every pair of ranks, so by default each shard takes one hop.
   links_ = {.cluster_axis = desc.cluster_axis,
@@ -68,7 +69,7 @@ void Gathering::read_lengths(const int64_t* shard_lengths, const RankGroup& grou
 }
 
 void Gathering::read_memory_config(const shunt_memory_config& config) {
-  check_enum(config.memory, SHUNT_MEMORY_PINNED_HOST, "desc.memory_config.memory");
+  check_enum(config.memory, kMemoryNames, "desc.memory_config.memory");
   memory_ = config.memory;
   if (config.strides == nullptr) return;
   check_aligned(config.strides, alignof(int64_t), kStridesName);
@@ -121,9 +122,12 @@ PlanSettings Gathering::terms() const {
   static constexpr std::array<const char*, SHUNT_MAX_DIMS> kStrideNames = {
       "strides[0]", "strides[1]", "strides[2]", "strides[3]", "strides[4]", "strides[5]", "strides[6]", "strides[7]"};
   PlanSettings terms{"all_gather"};
-  terms.settings = {{"element_bytes", element_bytes_},   {"dim", dim_},
-                    {"topology", links_.topology},       {"num_links", links_.num_links},
-                    {"num_workers", links_.num_workers}, {"num_buffers_per_channel", links_.num_buffers}};
+  terms.settings = {{"element_bytes", element_bytes_},
+                    {"dim", dim_},
+                    {"topology", links_.topology, &kTopologyNames},
+                    {"num_links", links_.num_links},
+                    {"num_workers", links_.num_workers},
+                    {"num_buffers_per_channel", links_.num_buffers}};
   shape_.append_to(terms.settings);
   terms.settings.push_back({"the sum of shard_lengths", gathered(lengths_).extents[dim_]});
   terms.settings.push_back(

@@ -17,7 +17,7 @@ using Desc = shunt_gemm_reduce_scatter_desc;
 shunt_gemm_config check(const Desc& desc) {
   checked_dtype(desc.c_dtype, "c_dtype");
   const Format format = checked_format(desc.format, "format");
-  check_enum(desc.cluster_axis, SHUNT_CLUSTER_AXIS_1, "cluster_axis");
+  check_enum(desc.cluster_axis, kClusterAxisNames, "cluster_axis");
   check_range(desc.max_rows, 0, SHUNT_MAX_ROWS, "max_rows");
   checked_width(desc.n, kItemElements, "n", 0);
   checked_width(desc.k, format.width_multiple(), "k", 0);
@@ -53,7 +53,8 @@ LinkSpec link_spec(const Desc& desc, const shunt_mesh_desc& mesh) {
 }
 
 PlanSettings terms_of(const Desc& desc) {
-  return {GemmReduceScatterPlan::kOperation, {{"max_rows", desc.max_rows}, {"n", desc.n}, {"c_dtype", desc.c_dtype}}};
+  return {GemmReduceScatterPlan::kOperation,
+          {{"max_rows", desc.max_rows}, {"n", desc.n}, {"c_dtype", desc.c_dtype, &kDtypeNames}}};
 }
 
 }  // namespace
@@ -130,7 +131,7 @@ void GemmReduceScatterPlan::queue_fused(GemmParams gemm, const Channels& channel
 }
 
 void GemmReduceScatterPlan::execute(const shunt_gemm_reduce_scatter_args& args, Stream stream) const {
-  check_range(args.num_rows, 0, desc_.max_rows, "num_rows");
+  check_planned(args.num_rows, desc_.max_rows, "num_rows");
   const Channels channels = links_.channels();
   if (args.num_rows == 0 || desc_.n == 0) return;
   const int size = channels.group.size;

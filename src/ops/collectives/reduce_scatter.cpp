@@ -71,8 +71,8 @@ void queue_reduce_scatter(const Links& links, const Parts& parts, const void* in
 
 ReduceScatterPlan::Problem::Problem(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh)
     : dtype(desc.dtype), cluster_axis(desc.cluster_axis) {
-  check_enum(dtype, SHUNT_DTYPE_F32, "desc.dtype");
-  check_enum(cluster_axis, SHUNT_CLUSTER_AXIS_1, "desc.cluster_axis");
+  check_enum(dtype, kDtypeNames, "desc.dtype");
+  check_enum(cluster_axis, kClusterAxisNames, "desc.cluster_axis");
   check_range(desc.granularity, 0, kMaxTensorBytes, "desc.granularity");
   shape = Shape::read(desc.shape, desc.num_dims, bytes_of(dtype), "desc.shape");
   granularity = std::max<int64_t>(desc.granularity, 1);
@@ -102,7 +102,8 @@ LinkSpec ReduceScatterPlan::Problem::link_spec() const {
 
 PlanSettings ReduceScatterPlan::Problem::terms() const {
   PlanSettings terms{kOperation};
-  terms.settings = {{"dtype", dtype}, {"has_dim", dim != kFlat ? 1 : 0}, {"dim", dim}, {"granularity", granularity}};
+  terms.settings = {
+      {"dtype", dtype, &kDtypeNames}, {"has_dim", dim != kFlat ? 1 : 0}, {"dim", dim}, {"granularity", granularity}};
   shape.append_to(terms.settings);
   return terms;
 }

@@ -25,7 +25,7 @@ Shape Shape::read(const int64_t* extents, int32_t num_dims, int64_t element_byte
 }
 
 int Shape::checked_dim(int32_t dim, std::string_view name) const {
-  check_range(dim, -num_dims, num_dims - 1, name);
+  check_range(dim, -num_dims, num_dims - 1, name, "it is one of num_dims, counted from the end if negative");
   return dim < 0 ? dim + num_dims : dim;
 }
 

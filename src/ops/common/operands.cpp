@@ -35,8 +35,10 @@ struct Dimension {
 int64_t checked_stride_bytes(int64_t stride, const Dimension& dimension, std::string_view name, int64_t least) {
   const int64_t elements = stride == 0 ? dimension.inner : stride;
   const int64_t most = (kMaxBytes - 1) * 8 / dimension.element_bits / std::max<int64_t>(dimension.count, 1);
-  check_range(elements, least, most, name);
-  check_multiple(elements, std::max(dimension.alignment * 8 / dimension.element_bits, 1), name);
+  check_range(elements, least, most, name,
+              "it must step over what it holds, and the operand must span less than 2^40 bytes");
+  check_multiple(elements, std::max(dimension.alignment * 8 / dimension.element_bits, 1), name,
+                 "each step must keep the pointer's alignment");
   return elements * dimension.element_bits / 8;
 }
 
@@ -50,7 +52,7 @@ std::byte* checked_data(const void* data, bool has_elements, int alignment, std:
 }
 
 void check_unused(const void* pointer, Format format, std::string_view name) {
-  require(pointer == nullptr, "{} is set, but format {} has none", name, format.id);
+  require(pointer == nullptr, "{} is set, but {} has none", name, kFormatNames.of(format.id));
 }
 
 const float* checked_tensor_scales(const float* scales, Format format, std::string_view name) {
@@ -62,18 +64,19 @@ const float* checked_tensor_scales(const float* scales, Format format, std::stri
 }  // namespace
 
 shunt_dtype checked_dtype(shunt_dtype dtype, std::string_view name) {
-  check_enum(dtype, SHUNT_DTYPE_F32, name);
+  check_enum(dtype, kDtypeNames, name);
   return dtype;
 }
 
 Format checked_format(shunt_format format, std::string_view name) {
-  check_enum(format, kNumFormats - 1, name);
+  check_enum(format, kFormatNames, name);
   return {format};
 }
 
 int32_t checked_width(int64_t width, int multiple, std::string_view name, int64_t least) {
   check_range(width, least, SHUNT_MAX_WIDTH, name);
-  check_multiple(width, multiple, name);
+  check_multiple(width, multiple, name,
+                 "a row moves in whole vectors, of at least 8 elements and 16 bytes in its format");
   return static_cast<int32_t>(width);
 }
 
@@ -118,7 +121,9 @@ Weights checked_weights(const shunt_weights* argument, int64_t experts, int64_t 
   const bool has_elements = experts * n * k > 0;
   if (argument == nullptr && !has_elements) return {.format = format};
   const shunt_weights given = read_struct(argument, name);
-  require(given.format == format.id, "{}.format is {}, but the plan's is {}", name, given.format, format.id);
+  check_enum(given.format, kFormatNames, FieldName(name, "format"));
+  require(given.format == format.id, "{}.format is {}, but the plan's is {}", name, kFormatNames.of(given.format),
+          kFormatNames.of(format.id));
   const int bits = format.code_bits();
   Weights view{
       .data = checked_data(given.data, has_elements, kVectorBytes, FieldName(name, "data")),

@@ -12,9 +12,10 @@ class Phases {
 
   // Call it once the other arguments have passed, so that a refused call leaves the turn as it was.
   void take_turn(shunt_phase phase) {
-    check_enum(phase, SHUNT_PHASE_RECEIVE, "phase");
-    require(!sent_ || !sends(phase), "phase is {}, but the last SEND has not been followed by its RECEIVE", phase);
-    require(sent_ || sends(phase), "phase is RECEIVE, but no SEND came before it");
+    check_enum(phase, kPhaseNames, "phase");
+    require(!sent_ || !sends(phase), "phase is {}, but the last SEND has not been followed by its RECEIVE",
+            kPhaseNames.of(phase));
+    require(sent_ || sends(phase), "phase is SHUNT_PHASE_RECEIVE, but no SEND came before it");
     sent_ = !receives(phase);
   }
 

@@ -35,14 +35,14 @@ shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format 
     const int32_t most = most_of_any_architecture([&](const GemmArchitecture& architecture) {
       return architecture.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum));
     });
-    check_range(given.pipeline_stages, 2, most, field("pipeline_stages"));
+    check_range(given.pipeline_stages, 2, most, field("pipeline_stages"),
+                "loading and multiplying need one each, and no more of this format and tile_m fit in shared memory");
   }
-  check_range(given.split_k, 0, kMaxSplitK, field("split_k"));
-  require(given.split_k <= split.parts, "{}.split_k is {}; it must be at most {}, because {}", name, given.split_k,
-          split.parts, split.reason);
+  check_range(given.split_k, 0, split.parts, field("split_k"), split.reason);
   check_range(given.band, 0, std::numeric_limits<int32_t>::max(), field("band"));
   check_range(given.grid, 0, kMaxGrid, field("grid"));
-  check_multiple(given.grid, std::max(given.cta_group, 1), field("grid"));
+  check_multiple(given.grid, std::max(given.cta_group, 1), field("grid"),
+                 "blocks are launched in clusters of cta_group");
   return given;
 }
 

@@ -16,18 +16,20 @@ SplitLimit split_limit(const shunt_gemm_desc& desc) {
 
 // Checks the description, and returns its override.
 shunt_gemm_config check(const shunt_gemm_desc& desc) {
-  check_enum(desc.layout, SHUNT_GEMM_LAYOUT_GENERAL, "layout");
-  check_enum(desc.epilogue, SHUNT_EPILOGUE_REDUCE, "epilogue");
+  check_enum(desc.layout, kGemmLayoutNames, "layout");
+  check_enum(desc.epilogue, kEpilogueNames, "epilogue");
   checked_dtype(desc.c_dtype, "c_dtype");
   const Format format = checked_format(desc.format, "format");
   check_range(desc.num_groups, 1, SHUNT_MAX_EXPERTS, "num_groups");
   if (desc.layout == SHUNT_GEMM_LAYOUT_GENERAL) {
-    check_range(desc.max_rows, 0, 0, "max_rows, in the general layout,");
-    check_range(desc.n, 0, 0, "n, in the general layout,");
-    check_range(desc.k, 0, 0, "k, in the general layout,");
+    constexpr const char* kReason = "SHUNT_GEMM_LAYOUT_GENERAL takes each group's sizes from problems";
+    check_range(desc.max_rows, 0, 0, "max_rows", kReason);
+    check_range(desc.n, 0, 0, "n", kReason);
+    check_range(desc.k, 0, 0, "k", kReason);
   } else {
     const int64_t copies = desc.layout == SHUNT_GEMM_LAYOUT_MASKED ? desc.num_groups : 1;
-    check_range(desc.max_rows, 0, SHUNT_MAX_ROWS / copies, "max_rows");
+    check_range(desc.max_rows, 0, SHUNT_MAX_ROWS / copies, "max_rows",
+                "all groups together may have at most SHUNT_MAX_ROWS rows");
     checked_width(desc.n, kItemElements, "n", 0);
     checked_width(desc.k, format.width_multiple(), "k", 0);
   }
@@ -37,7 +39,8 @@ shunt_gemm_config check(const shunt_gemm_desc& desc) {
 // So that none is set and ignored.
 void check_other_layouts_fields(const shunt_gemm_args& args, shunt_gemm_layout layout) {
   const auto allow = [&](bool belongs, const char* name, auto value) {
-    require(belongs || !value, "{} is set, but the plan's layout, {}, has no use for it", name, layout);
+    require(belongs || !value, "{} is set, but the plan's layout, {}, has no use for it", name,
+            kGemmLayoutNames.of(layout));
   };
   const bool is_general = layout == SHUNT_GEMM_LAYOUT_GENERAL;
   allow(!is_general, "a", args.a);
@@ -91,7 +94,7 @@ GemmConfig GemmPlan::config(int64_t expected_rows) const {
 void GemmPlan::execute(const shunt_gemm_args& args, const Workspace& workspace, Stream stream) const {
   workspace.checked(workspace_bytes_);
   check_other_layouts_fields(args, desc_.layout);
-  check_range(args.num_rows, 0, desc_.max_rows, "num_rows");
+  check_planned(args.num_rows, desc_.max_rows, "num_rows");
   GemmParams params{.config = config(args.expected_rows != 0 ? args.expected_rows : args.num_rows)};
   params.groups = {.num_groups = desc_.num_groups, .split_k = params.config.split_k, .fault = faults().bad_input};
   params.linear.reduce = desc_.epilogue == SHUNT_EPILOGUE_REDUCE;

@@ -56,12 +56,12 @@ CombinePlan::CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> m
                                                                   {"top_k", desc.top_k},
                                                                   {"num_slots", desc.num_slots},
                                                                   {"receive_capacity", capacity_},
-                                                                  {"row_dtype", desc.row_dtype}});
+                                                                  {"row_dtype", desc.row_dtype, &kDtypeNames}});
 }
 
 void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
   check_mesh_alive();
-  check_range(args.num_tokens, 0, desc_.max_tokens, "num_tokens");
+  check_planned(args.num_tokens, desc_.max_tokens, "num_tokens");
   const int64_t choices = args.num_tokens * desc_.top_k;
   const int64_t local_slots = Partition(desc_.num_slots, ranks().num_ranks).rank_units(ranks().rank);
   const int64_t most_rows = buffer_ ? capacity_ : std::min<int64_t>(capacity_, choices);

@@ -46,7 +46,8 @@ SplitLimit Combiner::split_limit(int32_t capacity) const {
   if (mode_ == Mode::kRemoteSum) {
     return {1, "among ranks each choice comes back in one row, and only SHUNT_COMBINE_REDUCE can add parts into it"};
   }
-  return {std::min(kMaxSplitK, SHUNT_MAX_ROWS / capacity), "the rows of all parts must not exceed SHUNT_MAX_ROWS"};
+  if (SHUNT_MAX_ROWS / capacity >= kMaxSplitK) return {};
+  return {SHUNT_MAX_ROWS / capacity, "the rows of all parts together must not exceed SHUNT_MAX_ROWS"};
 }
 
 // The planner never splits a reducing GEMM, since each part would be rounded once more.

@@ -47,9 +47,10 @@ Dispatcher::Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& r
 }
 
 std::vector<Setting> Dispatcher::settings() const {
-  return {{"max_tokens", desc_.max_tokens},   {"hidden", desc_.hidden},       {"top_k", desc_.top_k},
-          {"num_experts", desc_.num_experts}, {"num_slots", desc_.num_slots}, {"max_replicas", desc_.max_replicas},
-          {"receive_capacity", capacity_},    {"format", desc_.format}};
+  return {{"max_tokens", desc_.max_tokens}, {"hidden", desc_.hidden},
+          {"top_k", desc_.top_k},           {"num_experts", desc_.num_experts},
+          {"num_slots", desc_.num_slots},   {"max_replicas", desc_.max_replicas},
+          {"receive_capacity", capacity_},  {"format", desc_.format, &kFormatNames}};
 }
 
 int32_t Dispatcher::most_rows(int64_t num_tokens) const {

@@ -42,7 +42,7 @@ MoePlan::MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, con
 }
 
 Experts::Configs MoePlan::configs(int64_t num_tokens) const {
-  check_range(num_tokens, 0, layout_.desc.max_tokens, "num_tokens");
+  check_planned(num_tokens, layout_.desc.max_tokens, "num_tokens");
   const Dispatcher& dispatcher = layout_.dispatcher;
   return layout_.routed.configure(
       {.expected_rows = dispatcher.expected_rows(num_tokens),

@@ -14,10 +14,10 @@ shunt_moe_desc checked(shunt_moe_desc desc) {
   checked_width(desc.hidden, multiple, "hidden");
   checked_width(desc.intermediate, multiple, "intermediate");
   checked_width(desc.shared_intermediate, multiple, "shared_intermediate", 0);
-  check_enum(desc.activation, SHUNT_ACTIVATION_GPT_OSS, "activation");
+  check_enum(desc.activation, kActivationNames, "activation");
   require(desc.activation_limit >= 0, "activation_limit is {}; it must be 0 or more", desc.activation_limit);
-  check_enum(desc.combine, SHUNT_COMBINE_REDUCE, "combine");
-  check_enum(desc.token_mode, SHUNT_TOKENS_REPLICATED_SCATTER, "token_mode");
+  check_enum(desc.combine, kCombineModeNames, "combine");
+  check_enum(desc.token_mode, kTokenModeNames, "token_mode");
   desc.gate_up_config = desc.down_config = nullptr;
   return desc;
 }
@@ -123,15 +123,15 @@ shunt_reduce_scatter_desc MoeLayout::scatter_desc() const {
 std::vector<Setting> MoeLayout::settings() const {
   const RoutingRule& rule = router.rule();
   std::vector<Setting> all = dispatcher.settings();
-  all.insert(all.end(), {{"token_mode", desc.token_mode},
-                         {"the weights' format", desc.format},
-                         {"dtype", desc.dtype},
-                         {"combine", desc.combine},
+  all.insert(all.end(), {{"token_mode", desc.token_mode, &kTokenModeNames},
+                         {"the weights' format", desc.format, &kFormatNames},
+                         {"dtype", desc.dtype, &kDtypeNames},
+                         {"combine", desc.combine, &kCombineModeNames},
                          {"intermediate", desc.intermediate},
                          {"shared_intermediate", desc.shared_intermediate},
-                         {"activation", desc.activation},
+                         {"activation", desc.activation, &kActivationNames},
                          Setting::of_float("activation_limit", activation_of(desc).limit),
-                         {"scoring", rule.scoring},
+                         {"scoring", rule.scoring, &kScoringNames},
                          {"renormalize", rule.renormalize ? 1 : 0},
                          {"num_groups", rule.num_groups},
                          {"top_groups", rule.top_groups},

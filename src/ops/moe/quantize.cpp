@@ -17,7 +17,7 @@ QuantizePlan::QuantizePlan(std::shared_ptr<Device> device, const shunt_quantize_
 void QuantizePlan::execute(const shunt_quantize_args& args, Stream stream) const {
   const int64_t rows = args.num_rows;
   const int64_t width = desc_.width;
-  check_range(rows, 0, desc_.max_rows, "num_rows");
+  check_planned(rows, desc_.max_rows, "num_rows");
   const EncodeParams params{
       .input = checked_matrix({args.input, args.input_stride, "input", "input_stride"}, rows, width, desc_.dtype),
       .num_tokens = static_cast<int32_t>(rows),

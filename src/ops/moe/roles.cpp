@@ -33,11 +33,11 @@ std::optional<RoleSplit> fit_split(const shunt_dispatch_desc& desc) {
 RoleSplit unsplit_roles(int32_t hidden) { return {.hidden = hidden, .block_size = kMaxBlockSize}; }
 
 RoleSplit choose_roles(const shunt_dispatch_desc& desc) {
-  check_enum(desc.role_split, SHUNT_TOGGLE_OFF, "role_split");
+  check_enum(desc.role_split, kToggleNames, "role_split");
   check_range(desc.block_size, 0, kMaxBlockSize, "block_size");
   check_multiple(desc.block_size, kWarpSize, "block_size");
   check_range(desc.n_trips, 0, SHUNT_MAX_WIDTH, "n_trips");
-  require(desc.role_split != SHUNT_TOGGLE_OFF || desc.n_trips == 0, "n_trips is {}, but role_split is off",
+  require(desc.role_split != SHUNT_TOGGLE_OFF || desc.n_trips == 0, "n_trips is {}, but role_split is SHUNT_TOGGLE_OFF",
           desc.n_trips);
 
   if (desc.role_split == SHUNT_TOGGLE_ON || desc.n_trips != 0) {

@@ -15,7 +15,7 @@ RoutePlan::RoutePlan(std::shared_ptr<Device> device, const shunt_route_desc& des
     : Plan(std::move(device), nullptr), desc_(desc), router_(desc, layout_) {}
 
 void RoutePlan::execute(const shunt_route_args& args, const Workspace& workspace, Stream stream) const {
-  check_range(args.num_tokens, 0, desc_.max_tokens, "num_tokens");
+  check_planned(args.num_tokens, desc_.max_tokens, "num_tokens");
   OverlapCheck overlaps(workspace.checked(layout_.bytes()));
   const int64_t input_rows = args.logits == nullptr ? args.num_tokens : 0;
   const int64_t choices = args.num_tokens * desc_.top_k;

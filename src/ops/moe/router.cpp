@@ -11,12 +11,12 @@ namespace {
 
 RoutingRule checked_rule(const shunt_route_desc& desc) {
   check_choices(desc.max_tokens, desc.num_experts, desc.top_k, 1);
-  check_enum(desc.scoring, SHUNT_SCORING_SIGMOID, "scoring");
-  check_range(desc.num_groups, 0, desc.num_experts, "num_groups");
+  check_enum(desc.scoring, kScoringNames, "scoring");
+  check_range(desc.num_groups, 0, desc.num_experts, "num_groups", "each group needs one of the num_experts");
   const int32_t num_groups = std::max(desc.num_groups, 1);
   require(desc.num_experts % num_groups == 0, "num_groups is {}; it must divide num_experts, {}", num_groups,
           desc.num_experts);
-  check_range(desc.top_groups, 0, num_groups, "top_groups");
+  check_range(desc.top_groups, 0, num_groups, "top_groups", "they are chosen from num_groups");
   require(std::isfinite(desc.routed_scale), "routed_scale is {}; it must be finite", desc.routed_scale);
   return {.num_experts = desc.num_experts,
           .top_k = desc.top_k,
@@ -40,7 +40,9 @@ bool suits_tensor_cores(const LogitsParams& params) {
 void check_choices(int64_t max_tokens, int32_t num_experts, int32_t top_k, int32_t num_ranks) {
   check_range(num_experts, 1, SHUNT_MAX_EXPERTS, "num_experts");
   check_range(top_k, 1, SHUNT_MAX_TOP_K, "top_k");
-  check_range(max_tokens, 1, std::min(SHUNT_MAX_TOKENS, SHUNT_MAX_ROWS / num_ranks / top_k), "max_tokens");
+  check_range(max_tokens, 1, SHUNT_MAX_TOKENS, "max_tokens");
+  check_range(max_tokens, 1, SHUNT_MAX_ROWS / num_ranks / top_k, "max_tokens",
+              "max_tokens * top_k, summed over the ranks, must not exceed SHUNT_MAX_ROWS");
 }
 
 Router::Router(const shunt_route_desc& desc, WorkspaceLayout& layout)

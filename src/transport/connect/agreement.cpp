@@ -12,6 +12,12 @@ namespace {
 
 using Tickets = std::span<const Ticket>;
 
+// A constant's name if `names` is set and knows it, or else the number.
+std::string spelt(int64_t value, const EnumNames* names) {
+  const char* name = names != nullptr ? names->of(value) : nullptr;
+  return name != nullptr ? name : text("{}", value);
+}
+
 // Compares `value(ticket)` of every rank with that of the first rank in its group. `subject` leads the message.
 template <class Value>
 void check_same(Tickets tickets, std::string_view subject, std::string_view field, const Value& value,
@@ -35,7 +41,8 @@ void check_same_window(Tickets tickets, int index, const PlanSettings& own) {
   const auto compare = [&](std::string_view field, const auto& value) {
     check_same(tickets, own.operation, field, value, own.cluster_axis);
   };
-  check_same(tickets, own.operation, "cluster_axis", [&](const Ticket& ticket) { return record(ticket).cluster_axis; });
+  check_same(tickets, own.operation, "cluster_axis",
+             [&](const Ticket& ticket) { return spelt(record(ticket).cluster_axis, &kClusterAxisNames); });
   size_t listed = own.settings.size();
   for (const Ticket& ticket : tickets) listed = std::min<size_t>(listed, record(ticket).num_settings);
   for (size_t at = 0; at < listed; ++at) {
@@ -45,6 +52,8 @@ void check_same_window(Tickets tickets, int index, const PlanSettings& own) {
     };
     if (own.settings[at].is_float) {
       compare(own.settings[at].name, as_float);
+    } else if (const EnumNames* names = own.settings[at].names) {
+      compare(own.settings[at].name, [&](const Ticket& ticket) { return spelt(value(ticket), names); });
     } else {
       compare(own.settings[at].name, value);
     }
@@ -117,8 +126,8 @@ void check_fit_for_nccl(Tickets tickets) {
 }  // namespace
 
 void check_same_mesh(Tickets tickets) {
-  const auto compare = [&](std::string_view field, int32_t Ticket::* member) {
-    check_same(tickets, "mesh", field, [member](const Ticket& ticket) { return ticket.*member; });
+  const auto compare = [&](std::string_view field, int32_t Ticket::* member, const EnumNames* names = nullptr) {
+    check_same(tickets, "mesh", field, [&](const Ticket& ticket) { return spelt(ticket.*member, names); });
   };
   compare("num_ranks", &Ticket::num_ranks);
   for (size_t at = 0; at < tickets.size(); ++at) {
@@ -126,8 +135,8 @@ void check_same_mesh(Tickets tickets) {
             tickets[at].rank);
   }
   compare("columns", &Ticket::columns);
-  compare("transport", &Ticket::transport);
-  compare("the context's backend", &Ticket::backend);
+  compare("transport", &Ticket::transport, &kTransportNames);
+  compare("the context's backend", &Ticket::backend, &kBackendNames);
   compare("the number of earlier connects", &Ticket::connects);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "capi.h"
+#include "core/base/enum_names.h"
 
 namespace shunt {
 
@@ -13,9 +14,12 @@ namespace shunt {
 struct Setting {
   const char* name;
   int64_t value;
-  bool is_float = false;  // `value` then holds its bits
+  const EnumNames* names = nullptr;  // if `value` is a constant of an enum
+  bool is_float = false;             // `value` then holds its bits
 
-  static Setting of_float(const char* name, float number) { return {name, std::bit_cast<uint32_t>(number), true}; }
+  static Setting of_float(const char* name, float number) {
+    return {name, std::bit_cast<uint32_t>(number), nullptr, true};
+  }
 };
 
 // `operation` and the settings' names are static strings, and an operation always lists the same names.
