@@ -29,13 +29,17 @@ struct EncodeJob {
 
 struct SendJob {
   SendParams params;
+  // The host works these out, so that the kernel looks nothing up in the format table.
+  int64_t message_bytes = params.layout.message_bytes();
+  int64_t code_bytes = format().code_bytes(params.layout.hidden);
+  int64_t scale_bytes = format().scale_bytes();
 
   SHUNT_HD const Matrix& input() const { return params.input; }
   SHUNT_HD int num_tokens() const { return params.own.num_tokens; }
   SHUNT_HD const RoleSplit& roles() const { return params.roles; }
   SHUNT_HD Format format() const { return params.layout.format; }
   SHUNT_DEVICE const float* tensor_scale() const { return params.tensor_scale; }
-  SHUNT_DEVICE int64_t scale_block_bytes() const { return format().scale_bytes(); }
+  SHUNT_DEVICE int64_t scale_block_bytes() const { return scale_bytes; }
 
   // Of a token's choices that one rank serves, the first carries the message.
   SHUNT_DEVICE Target target(int token) const {
@@ -44,7 +48,8 @@ struct SendJob {
     const int peer = route >= 0 ? params.slots.owner(route) : -1;
     const bool is_first = __ffs(static_cast<int>(__match_any_sync(kAllLanes, peer))) - 1 == lane_index();
     if (peer < 0 || !is_first) return {};
-    return Target::of(params.layout.messages(params.all_to_all.to(peer) + params.layout.messages_offset()), token);
+    std::byte* message = params.all_to_all.to(peer) + params.layout.messages_offset() + token * message_bytes;
+    return {message, message + code_bytes};
   }
 
   // Every thread's writes reach the peer's acquire by one chain: the block barrier, the counter (release and acquire
@@ -136,10 +141,12 @@ SHUNT_HD int vectors_per_message(const DispatchBufferLayout& layout) {
 }
 
 // A warp takes 2 KiB of one message's codes; the first also takes its scales.
+template <shunt_format kFormat>
 __global__ void __launch_bounds__(kWideBlock) spread(const __grid_constant__ SpreadParams params) {
   follow_previous_kernel();
   const Choices& choices = params.choices;
-  const DispatchBufferLayout& layout = choices.layout;
+  DispatchBufferLayout layout = choices.layout;
+  layout.format = {kFormat};  // as a constant
   const int vectors = vectors_per_message(layout);
   const int tasks_per_token = ceil_div(vectors, kItemsPerTask);
   const int longest = longest_source(choices);
@@ -175,7 +182,9 @@ __global__ void __launch_bounds__(kWideBlock) spread(const __grid_constant__ Spr
   }
 }
 
-const KernelEntry kSpread(spread);
+const PerFormat<KernelEntry> kSpread([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+  return KernelEntry(spread<kFormat>);
+});
 
 }  // namespace
 
@@ -190,7 +199,7 @@ void launch(Device& device, Stream stream, const SendParams& params) {
 void launch(Device& device, Stream stream, const SpreadParams& params) {
   const int64_t messages = int64_t{params.choices.num_sources()} * params.expected_tokens;
   const int64_t tasks = messages * ceil_div(vectors_per_message(params.choices.layout), kItemsPerTask);
-  launch_on(device, stream, kSpread, warp_per_task(device, tasks), params);
+  launch_on(device, stream, kSpread[params.choices.layout.format], warp_per_task(device, tasks), params);
 }
 
 }  // namespace shunt::cuda
