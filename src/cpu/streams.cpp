@@ -4,10 +4,12 @@
 #include <mutex>
 
 #include "core/base/error.h"
+#include "core/base/per_process.h"
 
 namespace shunt::cpu {
 namespace {
 
+// All contexts' streams, by handle.
 struct Registry {
   struct Entry {
     const Streams* owner = nullptr;
@@ -18,11 +20,7 @@ struct Registry {
   std::map<Stream, Entry> entries;
 };
 
-// Never destroyed: a context may be destroyed, or still be running, while the process exits.
-Registry& registry() {
-  static auto* const instance = new Registry;
-  return *instance;
-}
+Registry& registry() { return PerProcess<Registry>::get(); }
 
 }  // namespace
 

@@ -82,7 +82,7 @@ AllToAllBuffer::AllToAllBuffer(std::shared_ptr<Mesh> mesh, const char* operation
   WindowSpec window{.peer_bytes = state.layout.bytes(),
                     .nccl_bytes = Layout{spec, state.layout.num_ranks, true}.bytes(),
                     .first_words = state.layout.first_words()};
-  window.terms = {operation, std::move(settings)};
+  window.settings = {operation, std::move(settings)};
   state.window = std::make_unique<Window>(std::move(mesh), std::move(window), [&state](const Window& connected) {
     state.layout.over_nccl = connected.is_over_nccl();
     state.all_to_all = open_all_to_all(connected, state.layout);
@@ -103,16 +103,16 @@ bool AllToAllBuffer::is_over_nccl() const { return state_->window->is_over_nccl(
 std::byte* AllToAllBuffer::send_buffer() const { return state_->window->data() + state_->layout.leaving(); }
 
 void AllToAllBuffer::exchange(Stream stream) const {
-  const AllToAll& box = all_to_all();
+  const AllToAll& view = all_to_all();
   const Window& window = *state_->window;
-  const int own = box.signals.rank;
-  const int64_t bytes = box.source_stride;
-  window.mesh().device()->copy(box.incoming + own * bytes, send_buffer() + own * bytes, bytes, stream);
-  window.exchange(stream, [&](Messages& messages) {
-    for (int peer = 0; peer < box.signals.num_ranks; ++peer) {
+  const int own = view.signals.rank;
+  const int64_t bytes = view.source_stride;
+  window.mesh().device()->copy(view.incoming + own * bytes, send_buffer() + own * bytes, bytes, stream);
+  window.exchange(stream, [&](nccl::Messages& messages) {
+    for (int peer = 0; peer < view.signals.num_ranks; ++peer) {
       if (peer == own) continue;
       messages.send(peer, send_buffer() + peer * bytes, bytes);
-      messages.receive(peer, box.incoming + peer * bytes, bytes);
+      messages.receive(peer, view.incoming + peer * bytes, bytes);
     }
   });
 }

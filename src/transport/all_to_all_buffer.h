@@ -1,4 +1,4 @@
-// The memory and the transport behind a AllToAll.
+// The memory and the transport behind an AllToAll.
 #pragma once
 
 #include <cstddef>
@@ -14,14 +14,14 @@ namespace shunt {
 
 struct AllToAllSpec {
   int64_t segment_bytes = 0;    // that one rank may write for one peer; a multiple of 128
-  bool shared_segment = false;  // senders write disjoint bytes, or add, so over peer memory one segment serves them all
+  bool shared_segment = false;  // senders write disjoint bytes, or add, so over peer memory they share one segment
   // Needed unless the plan's own protocol keeps an exchange from overtaking the last one's readers.
   bool double_buffered = false;
 };
 
 class AllToAllBuffer {
  public:
-  // What a Post allocates on each rank. `mesh` has been checked.
+  // What an AllToAllBuffer allocates on each rank. `mesh` has been checked.
   static size_t bytes(const AllToAllSpec& spec, const shunt_mesh_desc& mesh);
 
   // `operation` and the settings' names are static strings.

@@ -15,7 +15,7 @@ inline std::unique_ptr<Window> make_buffer(std::shared_ptr<Mesh> mesh, size_t by
   constexpr size_t kAddressSpace = size_t{1} << 47;
   if (bytes > kAddressSpace) fail(SHUNT_ERROR_OUT_OF_MEMORY, "bytes is {}, which is more than can be addressed", bytes);
   return std::make_unique<Window>(std::move(mesh),
-                                  WindowSpec{.terms = {"buffer", {{"bytes", static_cast<int64_t>(bytes)}}},
+                                  WindowSpec{.settings = {"buffer", {{"bytes", static_cast<int64_t>(bytes)}}},
                                              .peer_bytes = bytes,
                                              .nccl_bytes = bytes,
                                              .holds_tensors = true});

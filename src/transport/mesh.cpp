@@ -59,7 +59,7 @@ Mesh::Mesh(std::shared_ptr<Device> device, std::shared_ptr<PeerMemory> memory, c
   }
 }
 
-// An id that was exported but never connected with is not given back: a peer may have dialled it.
+// An id that was exported but never connected with is not given back: a peer may already be connecting to it.
 Mesh::~Mesh() = default;
 
 shunt_peer_info Mesh::peer(int rank) const {
@@ -80,7 +80,7 @@ SpinLimit Mesh::spin_limit() const {
   return {.fault = health_->slot(), .given_up = given_up_.get<uint32_t>(), .timeout_ns = desc_.timeout_ms * 1'000'000};
 }
 
-Endpoint Mesh::endpoint() const { return {device_, memory_, health_, desc_}; }
+nccl::Endpoint Mesh::endpoint() const { return {device_, memory_, health_, desc_}; }
 
 SymmetricTensor Mesh::find_shared(const void* tensor, int64_t bytes) const {
   if (desc_.transport != SHUNT_TRANSPORT_PEER) return {};
@@ -103,8 +103,8 @@ void Mesh::add(Window& window) {
     window.complete();
   } else {
     const std::vector<Window*> waiting = unconnected();
-    size_t settings = window.spec_.terms.settings.size();
-    for (const Window* other : waiting) settings += other->spec_.terms.settings.size();
+    size_t settings = window.spec_.settings.values.size();
+    for (const Window* other : waiting) settings += other->spec_.settings.values.size();
     require(waiting.size() < kMaxNewWindows && settings <= kMaxNewSettings,
             "the ticket is full: connect the mesh after every SHUNT_MAX_UNCONNECTED ({}) new plans and buffers",
             SHUNT_MAX_UNCONNECTED);
@@ -150,18 +150,15 @@ void Mesh::export_ticket(void* destination, Offer offer) {
   for (const Window* window : unconnected()) {
     WindowRecord& record = ticket->windows[ticket->num_windows++] = window->record();
     record.first_setting = settings;
-    for (const Setting& setting : window->spec_.terms.settings) ticket->settings[settings++] = setting.value;
+    for (const Setting& setting : window->spec_.settings.values) ticket->settings[settings++] = setting.value;
     record.num_settings = settings - record.first_setting;
   }
   write_ticket(*ticket, destination);
 }
 
-bool Mesh::needs_nccl_id(const void* tickets) const {
+bool Mesh::needs_nccl_id(const Agreement& agreement) const {
   const std::scoped_lock lock(mutex_);
-  if (communicator_ || connects_ > 0 || desc_.num_ranks == 1 || device_->backend() != SHUNT_BACKEND_CUDA) return false;
-  const std::vector<Ticket> all = read_tickets(tickets, desc_.num_ranks);
-  check_same_mesh(all);
-  return choose_transport(all) == SHUNT_TRANSPORT_NCCL;
+  return agreement.transport == SHUNT_TRANSPORT_NCCL && !communicator_ && desc_.num_ranks > 1;
 }
 
 void Mesh::check_same_ranks(std::span<const Ticket> tickets) const {
@@ -190,10 +187,12 @@ void Mesh::make_communicator(const nccl::UniqueId& id) {
     fail(SHUNT_ERROR_UNSUPPORTED, "the ranks need NCCL, but rank 0 could not open it or make an id");
   }
   nccl_id_.reset();
-  communicator_ = Communicator::from_id(endpoint(), id);
+  communicator_ = nccl::Communicator::from_id(endpoint(), id);
 }
 
-void Mesh::connect(const void* tickets, size_t bytes) {
+void Mesh::connect(const void* tickets, size_t bytes) { join(agree(tickets, bytes)); }
+
+Agreement Mesh::agree(const void* tickets, size_t bytes) const {
   check_alive();
   // Ranks that disagree on num_ranks should hear that, so whole tickets are read before their number is judged.
   const size_t count = bytes / SHUNT_TICKET_BYTES;
@@ -201,18 +200,31 @@ void Mesh::connect(const void* tickets, size_t bytes) {
     require(right, "bytes is {}; it must be num_ranks ({}) times SHUNT_TICKET_BYTES", bytes, desc_.num_ranks);
   };
   check_size(bytes % SHUNT_TICKET_BYTES == 0 && count >= 1 && std::cmp_less_equal(count, desc_.num_ranks));
-  const std::vector<Ticket> all = read_tickets(tickets, static_cast<int>(count));
+  Agreement agreement{.tickets = read_tickets(tickets, static_cast<int>(count))};
+  const std::span<const Ticket> all = agreement.tickets;
   check_same_mesh(all);
   check_size(std::cmp_equal(count, desc_.num_ranks));
 
   const std::scoped_lock lock(mutex_);
   check_same_ranks(all);
   const std::vector<Window*> windows = windows_of(all[desc_.rank]);
-  std::vector<const PlanSettings*> terms(windows.size());
-  std::ranges::transform(windows, terms.begin(), [](const Window* window) { return &window->spec_.terms; });
-  check_same_windows(all, terms);
+  std::vector<const PlanSettings*> settings(windows.size());
+  std::ranges::transform(windows, settings.begin(), [](const Window* window) { return &window->spec_.settings; });
+  check_same_windows(all, settings);
 
-  const shunt_transport transport = connects_ == 0 ? choose_transport(all) : desc_.transport;
+  agreement.transport = connects_ == 0 ? choose_transport(all) : desc_.transport;
+  agreement.budget = common_budget(all);
+  agreement.is_on_one_gpu = share_one_gpu(all);
+  return agreement;
+}
+
+void Mesh::join(const Agreement& agreement) {
+  check_alive();
+  const std::span<const Ticket> all = agreement.tickets;
+  const shunt_transport transport = agreement.transport;
+  const std::scoped_lock lock(mutex_);
+  check_same_ranks(all);
+  const std::vector<Window*> windows = windows_of(all[desc_.rank]);
   if (transport == SHUNT_TRANSPORT_NCCL) {
     if (!communicator_ && desc_.num_ranks > 1) make_communicator(all.front().nccl_id);
     for (Window* window : windows) window->use_nccl(communicator_.get());
@@ -228,8 +240,8 @@ void Mesh::connect(const void* tickets, size_t bytes) {
       fallback_reasons_ = fallback_reasons(all, desc_.rank);
     }
     desc_.transport = transport;
-    budget_ = common_budget(all);
-    is_on_one_gpu_ = share_one_gpu(all);
+    budget_ = agreement.budget;
+    is_on_one_gpu_ = agreement.is_on_one_gpu;
     members_.resize(all.size());
     std::ranges::transform(all, members_.begin(), member_digest);
   }
@@ -245,7 +257,7 @@ void Mesh::connect_through(nccl::Comm parent) {
   std::vector<std::byte> mine(SHUNT_TICKET_BYTES);
   std::vector<std::byte> all(mine.size() * desc_.num_ranks);
   export_ticket(mine.data(), Offer::kNoId);
-  if (!communicator_) communicator_ = Communicator::from_parent(endpoint(), parent);
+  if (!communicator_) communicator_ = nccl::Communicator::from_parent(endpoint(), parent);
   communicator_->all_gather(mine.data(), all.data(), mine.size());
   connect(all.data(), all.size());
   if (desc_.transport == SHUNT_TRANSPORT_PEER) communicator_.reset();  // its buffers would only take up room

@@ -18,12 +18,16 @@
 
 namespace shunt {
 
-class Communicator;
+struct Agreement;
 class Health;
 class PeerMemory;
 class Window;
-struct Endpoint;
 struct Ticket;
+
+namespace nccl {
+class Communicator;
+struct Endpoint;
+}  // namespace nccl
 
 // Checks a mesh's description and fills in its defaults.
 shunt_mesh_desc checked_mesh_desc(const shunt_mesh_desc& desc);
@@ -59,15 +63,19 @@ class Mesh {
   SymmetricTensor find_shared(const void* tensor, int64_t bytes) const;
 
   void export_ticket(void* destination, Offer offer);
-  // True if connecting with these tickets would make a communicator, for which rank 0's must carry an id.
-  bool needs_nccl_id(const void* tickets) const;
   void connect(const void* tickets, size_t bytes);
   void connect_through(nccl::Comm parent);
+
+  // The two steps of `connect`. Every rank's `agree` has the same outcome, so the ranks of one process need only one.
+  Agreement agree(const void* tickets, size_t bytes) const;
+  void join(const Agreement& agreement);
+  // True if joining would make a communicator, for which rank 0's ticket must carry an id.
+  bool needs_nccl_id(const Agreement& agreement) const;
 
  private:
   friend class Window;
 
-  Endpoint endpoint() const;
+  nccl::Endpoint endpoint() const;
   void add(Window& window);
   void remove(Window& window);
   std::vector<Window*> unconnected() const;
@@ -85,13 +93,13 @@ class Mesh {
   int budget_;
   bool is_on_one_gpu_ = false;
 
-  mutable std::mutex mutex_;      // of all that follows
+  mutable std::mutex mutex_;      // guards all that follows
   std::vector<Window*> windows_;  // in the order of their making
   int connects_ = 0;
   std::vector<uint64_t> members_;              // a digest of each rank's mesh, from the first connect
   std::vector<std::string> fallback_reasons_;  // [num_ranks] if AUTO took NCCL, and otherwise empty
   std::optional<nccl::UniqueId> nccl_id_;
-  std::shared_ptr<Communicator> communicator_;
+  std::shared_ptr<nccl::Communicator> communicator_;
 };
 
 }  // namespace shunt

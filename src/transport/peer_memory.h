@@ -9,6 +9,8 @@
 #include <memory>
 
 #include "capi.h"
+#include "core/device/device.h"
+#include "core/peer/trailers.h"
 
 namespace shunt {
 
@@ -56,10 +58,14 @@ class PeerMemory {
   // False if the pointer is known to be of another kind of memory.
   virtual bool may_be(shunt_memory kind, const void* pointer) const = 0;
 
-  // Calls `body` with this rank's GPU current, as NCCL expects.
-  virtual void with_device(const std::function<void()>& body) = 0;
+  // The rest serves NCCL, which only the CUDA backend uses.
+
+  // Calls `body` with this rank's GPU current.
+  virtual void with_device(const std::function<void()>& body) { body(); }
   // Makes it current for good, on a thread of Shunt's own. NCCL would otherwise make a context on device 0 there.
-  virtual void bind_thread() noexcept = 0;
+  virtual void bind_thread() noexcept {}
+  // Queues the launch that ends an exchange.
+  virtual void launch(Stream /*stream*/, const TrailerParams& /*params*/) {}
 };
 
 }  // namespace shunt

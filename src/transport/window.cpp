@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/base/per_process.h"
 #include "transport/connect/identity.h"
 
 namespace shunt {
@@ -15,11 +16,6 @@ namespace {
 // How the ranks of one process find each other's blocks, by the serial in a ticket.
 class Directory {
  public:
-  static Directory& instance() {
-    static auto* directory = new Directory;  // outlives plans that static destructors destroy
-    return *directory;
-  }
-
   void add(uint64_t serial, const std::shared_ptr<Block>& block) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(blocks_, [](const auto& entry) { return entry.second.expired(); });
@@ -43,7 +39,7 @@ Window::Window(std::shared_ptr<Mesh> mesh, WindowSpec spec, std::function<void(c
     : mesh_(std::move(mesh)),
       spec_(std::move(spec)),
       on_connected_(std::move(on_connected)),
-      group_(RankGroup::of(mesh_->desc(), spec_.terms.cluster_axis)),
+      group_(RankGroup::of(mesh_->desc(), spec_.settings.cluster_axis)),
       serial_(next_serial()),
       table_(mesh_->device(), SHUNT_MEMORY_DEVICE, group_.size * sizeof(std::byte*)) {
   mesh_->check_alive();
@@ -55,7 +51,7 @@ Window::~Window() { mesh_->remove(*this); }
 
 void Window::check_connected() const {
   require(connected_, "the mesh has not connected since this {} plan was made; every rank must connect first",
-          spec_.terms.operation);
+          spec_.settings.operation);
 }
 
 void Window::allocate(size_t bytes) {
@@ -66,12 +62,12 @@ void Window::allocate(size_t bytes) {
   if (const auto& words = spec_.first_words; !words.empty()) {
     mesh_->device()->upload(data(), words.data(), words.size() * sizeof(uint32_t));
   }
-  Directory::instance().add(serial_, block_);
+  PerProcess<Directory>::get().add(serial_, block_);
 }
 
 WindowRecord Window::record() const {
-  WindowRecord record{.serial = serial_, .bytes = bytes_, .cluster_axis = spec_.terms.cluster_axis};
-  std::strncpy(record.operation.data(), spec_.terms.operation, record.operation.size() - 1);
+  WindowRecord record{.serial = serial_, .bytes = bytes_, .cluster_axis = spec_.settings.cluster_axis};
+  std::strncpy(record.operation.data(), spec_.settings.operation, record.operation.size() - 1);
   if (!is_over_nccl()) record.handle = block_->handle();
   return record;
 }
@@ -83,7 +79,7 @@ void Window::map_peers(std::span<const Ticket> tickets, int index) {
     const int rank = group_.rank(member);
     const WindowRecord& record = tickets[rank].windows[index];
     if (tickets[rank].process == process_identity()) {
-      peers.push_back(Directory::instance().find(record.serial));
+      peers.push_back(PerProcess<Directory>::get().find(record.serial));
       require(peers.back() != nullptr, "rank {} destroyed its {} before this rank connected", rank, record.name());
       continue;
     }
@@ -103,10 +99,10 @@ void Window::map_peers(std::span<const Ticket> tickets, int index) {
   peers_ = std::move(peers);
 }
 
-void Window::use_nccl(Communicator* communicator) {
+void Window::use_nccl(nccl::Communicator* communicator) {
   if (bytes_ != spec_.nccl_bytes) allocate(spec_.nccl_bytes);
   if (communicator != nullptr)
-    courier_ = std::make_unique<Courier>(*communicator, std::chrono::milliseconds(mesh_->desc().timeout_ms));
+    exchange_ = std::make_unique<nccl::Exchange>(*communicator, std::chrono::milliseconds(mesh_->desc().timeout_ms));
 }
 
 void Window::complete() {

@@ -17,7 +17,7 @@
 namespace shunt {
 
 struct WindowSpec {
-  PlanSettings terms;
+  PlanSettings settings;
   size_t peer_bytes = 0;
   size_t nccl_bytes = 0;  // where AUTO turns out to be NCCL and this differs, the block is replaced when connecting
   std::vector<uint32_t> first_words;  // what the block starts with, before any peer knows of it
@@ -28,7 +28,7 @@ struct WindowSpec {
   }
 };
 
-// Over NCCL the block is private, and a Courier moves its bytes.
+// Over NCCL the block is private, and an nccl::Exchange moves its bytes.
 class Window {
  public:
   // A mesh of one rank needs no connect, so `on_connected` may be called before this returns.
@@ -52,7 +52,7 @@ class Window {
   // Over NCCL: queues the messages that `list` adds. A mesh of one rank has none.
   template <class List>
   void exchange(Stream stream, const List& list) const {
-    if (courier_) courier_->exchange(stream, list);
+    if (exchange_) exchange_->queue(stream, std::cref(list));
   }
 
  private:
@@ -62,7 +62,7 @@ class Window {
   WindowRecord record() const;
   // `index` is this window's in every ticket.
   void map_peers(std::span<const Ticket> tickets, int index);
-  void use_nccl(Communicator* communicator);
+  void use_nccl(nccl::Communicator* communicator);
   void complete();
 
   std::shared_ptr<Mesh> mesh_;
@@ -74,7 +74,7 @@ class Window {
   std::shared_ptr<Block> block_;
   std::vector<std::shared_ptr<Block>> peers_;  // shared, so that a rank that leaves cannot make a slower one fault
   Allocation table_;
-  std::unique_ptr<Courier> courier_;
+  std::unique_ptr<nccl::Exchange> exchange_;
   bool connected_ = false;
 };
 

@@ -59,6 +59,27 @@ TEST(AllGatherRanks, TtnnShapesOnAnEightByFourMesh) {
   run_trials(Ranks(SHUNT_BACKEND_CPU, 32, {.columns = 4}), cases);
 }
 
+// One launch lists the shards of 64 ranks.
+EXEMPT_TEST(AllGatherRanks, UnevenShardsOnSixtyFiveRanks, kThreadSanitizer);  // slow, and more of the same
+TEST(AllGatherRanks, UnevenShardsOnSixtyFiveRanks) {
+  Shape lengths(65);
+  for (int rank = 0; rank < 65; ++rank) lengths[rank] = 1 + rank * 3 % 7;
+  Shape only_the_last(65, 0);
+  only_the_last.back() = 2;
+  const GatherCase small{.name = "small", .shape = {0, 3}, .lengths = lengths, .rounds = 1};
+  GatherCase large{
+      .name = "from a buffer", .shape = {2, 0, 40}, .dim = 1, .lengths = lengths, .input = Where::kBuffer, .rounds = 1};
+  std::vector<TrialCase> cases = {
+      trial(large),
+      trial(GatherCase{
+          .name = "uneven only in the call", .shape = {7, 3}, .call_lengths = {lengths, only_the_last}, .rounds = 2})};
+  add_topologies(cases, small);
+  large.name = "into a buffer";
+  large.output = Where::kBuffer;
+  cases.push_back(trial(large));
+  run_trials(Ranks(SHUNT_BACKEND_CPU, 65), cases);
+}
+
 BACKEND_TEST(AllGatherRanks, AlongEachAxisOfAMesh) {
   std::vector<TrialCase> cases;
   for (const auto axis : {SHUNT_CLUSTER_AXIS_0, SHUNT_CLUSTER_AXIS_1}) {

@@ -29,6 +29,7 @@ class FusedTrial : public Trial {
   const Plan& plan() const override { return plan_; }
   void prepare(int round) override;
   shunt_status try_queue() const override;
+  void queue_overwrite() const override { overwrite(rank_, a_.view().data, rows() * k_of(rank_.index())); }
   void check() const override;
 
  private:

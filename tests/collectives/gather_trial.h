@@ -34,6 +34,7 @@ class GatherTrial : public Trial {
   const Plan& plan() const override { return plan_; }
   void prepare(int round) override;
   shunt_status try_queue() const override;
+  void queue_overwrite() const override { overwrite(rank_, input_.data(), input_.capacity()); }
   void check() const override;
 
   const Arena& input() const { return input_; }

@@ -22,6 +22,10 @@ void run_rounds(const TrialCase& param, const Trials& trials) {
 
 }  // namespace
 
+void overwrite(const Rank& rank, const void* data, size_t bytes) {
+  if (bytes > 0) REQUIRE_OK(shunt_memory_fill(rank.context(), const_cast<void*>(data), 0x41, bytes, rank.stream()));
+}
+
 void run_trials(const std::vector<const Rank*>& ranks, const std::function<void()>& connect,
                 const std::vector<TrialCase>& cases) {
   for (size_t first = 0; first < cases.size(); first += kCasesPerConnect) {
@@ -69,6 +73,8 @@ Arena::Arena(const Rank& rank, Where where, size_t capacity, size_t skew)
     base_ = array_.data();
   }
 }
+
+size_t Arena::capacity() const { return size_ - offset_ - kGuardBytes; }
 
 void Arena::write(const Bytes& bytes) const {
   REQUIRE_OK(shunt_memory_fill(rank_.context(), base_, kDirty, size_, rank_.stream()));

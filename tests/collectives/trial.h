@@ -20,11 +20,16 @@ class Trial {
   // Uploads the inputs of a round, and makes the output dirty.
   virtual void prepare(int round) = 0;
   virtual shunt_status try_queue() const = 0;
-  // Of the round last prepared, once the stream has run.
+  // Queues the overwriting of the inputs, as a caller may do straight after a call.
+  virtual void queue_overwrite() const = 0;
+  // Checks the round last prepared, once the stream has run.
   virtual void check() const = 0;
 
   void queue() const { REQUIRE_OK(try_queue()); }
 };
+
+// Queues a fill with bytes that are finite in every format.
+void overwrite(const Rank& rank, const void* data, size_t bytes);
 
 struct TrialCase {
   std::string name;
@@ -68,6 +73,7 @@ class Arena {
   Arena(const Rank& rank, Where where, size_t capacity, size_t skew = 0);
 
   uint8_t* data() const { return base_ + offset_; }
+  size_t capacity() const;
   // The rest becomes dirty.
   void write(const Bytes& bytes = {}) const;
   // The first `count` bytes. It fails the test unless the rest, and the guards, are dirty.

@@ -59,6 +59,24 @@ BACKEND_TEST(MeshRanks, FillsInItsDefaultsAndTheTransport) {
   EXPECT_EQ(desc.transport, SHUNT_TRANSPORT_PEER);
 }
 
+BACKEND_TEST(MeshRanks, SaysHowItReachesEachPeer) {
+  const Ranks ranks(backend, 3);
+  auto peer = sized<shunt_peer_info>();
+  EXPECT_INVALID(shunt_mesh_get_peer(ranks[1].mesh(), 0, &peer), "has not connected");
+  ranks.connect();
+  const Rank alone(backend, 0, 1, {.mesh_for_one = true});
+  for (const auto& [mesh, rank] :
+       {std::pair{ranks[1].mesh(), 0}, {ranks[1].mesh(), 1}, {ranks[1].mesh(), 2}, {alone.mesh(), 0}}) {
+    peer = sized<shunt_peer_info>();
+    REQUIRE_OK(shunt_mesh_get_peer(mesh, rank, &peer));
+    EXPECT_EQ(peer.transport, SHUNT_TRANSPORT_PEER);
+    EXPECT_STREQ(peer.fallback_reason, "");
+  }
+  for (const int rank : {-1, 3}) EXPECT_INVALID(shunt_mesh_get_peer(ranks[1].mesh(), rank, &peer), "rank is");
+  EXPECT_INVALID(shunt_mesh_get_peer(ranks[1].mesh(), 0, nullptr), "info");
+  EXPECT_INVALID(shunt_mesh_get_peer(nullptr, 0, &peer), "mesh");
+}
+
 BACKEND_TEST(MeshRanks, OfOneRank) { run_trials(Ranks(backend, 1, {.mesh_for_one = true}), every_kind_of_wait()); }
 
 BACKEND_TEST(MeshRanks, OneThreadDrivesAll) { run_trials(Ranks(backend, 4, {.columns = 2}), every_operation(4)); }

@@ -1,13 +1,20 @@
 test_sources += files(
+  'abort_test.cpp',
   'allocation_test.cpp',
   'connect_test.cpp',
   'failure_test.cpp',
+  'fallback_test.cpp',
+  'limits_test.cpp',
   'nccl_absence_test.cpp',
   'nccl_calls.cpp',
   'nccl_test.cpp',
   'process_test.cpp',
   'processes.cpp',
+  'round_trip.cpp',
   'sizes_test.cpp',
   'workloads.cpp',
 )
-test_dependencies += dependency('dl')
+
+# fallback_test.cpp calls the choice of transport, which the library does not export.
+test_sources += files('../../src/core/base/error.cpp', '../../src/transport/connect/agreement.cpp')
+test_dependencies += [dependency('dl'), dependency('fmt').partial_dependency(compile_args: true, includes: true)]

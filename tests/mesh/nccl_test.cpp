@@ -26,6 +26,13 @@ shunt_transport transport_of(const Rank& rank) {
   return desc.transport;
 }
 
+std::string reason_for_nccl(const Rank& rank, int other) {
+  auto peer = sized<shunt_peer_info>();
+  REQUIRE_OK(shunt_mesh_get_peer(rank.mesh(), other, &peer));
+  EXPECT_EQ(peer.transport, SHUNT_TRANSPORT_NCCL);
+  return peer.fallback_reason;
+}
+
 // Both sum small integers, which BF16 adds exactly in any order.
 void compare_with_nccl(Process& process, const Rank& rank, void* comm) {
   constexpr int kNcclBf16 = 9;
@@ -80,6 +87,9 @@ CUDA_CASES(MeshNccl, RunsEveryOperation, rank_counts({2, 4})) {
     }
     process.run(rank, every_operation(process.count()));
     EXPECT_EQ(transport_of(rank), SHUNT_TRANSPORT_NCCL);
+    if (process.index() == 0) {
+      EXPECT_EQ(reason_for_nccl(rank, 1), "ranks 0 and 1 are on different hosts");
+    }
     replay_in_a_graph(process, rank, moe_trial());
     replay_in_a_graph(process, rank, trial(GatherCase{.shape = {999}, .topology = SHUNT_TOPOLOGY_RING}));
   });
@@ -132,6 +142,7 @@ CUDA_TEST(MeshNccl, EndsWaitsOnATimeOutAndOnAbort) {
     }
     const Rank rank(backend, process.index(), 2, {.timeout_ms = 600'000, .transport = SHUNT_TRANSPORT_NCCL});
     const auto scatter = start(process, rank, trial(ScatterCase{.shape = {4096}}));
+    EXPECT_EQ(reason_for_nccl(rank, 1 - process.index()), "");  // the caller chose it
     if (process.index() == 0) {
       scatter->queue();
       const std::jthread aborter([&] {
@@ -139,6 +150,28 @@ CUDA_TEST(MeshNccl, EndsWaitsOnATimeOutAndOnAbort) {
         EXPECT_OK(shunt_mesh_abort(rank.mesh()));
       });
       expect_finished(rank, *scatter, SHUNT_ERROR_ABORTED, "aborted");
+    }
+    process.meet();
+  });
+}
+
+// Rank 1 is aborted before rank 0's tokens come, so the results that it has queued to send back are garbage.
+CUDA_TEST(MeshNccl, TakesNothingFromAnAbortedPeer) {
+  if (nccl_library() == nullptr) GTEST_SKIP() << "no NCCL";
+  on_processes(2, [&](Process& process) {
+    process.pretend_to_be_a_host();
+    const Rank rank(backend, process.index(), 2, {.timeout_ms = 1500 * slowdown()});
+    const auto moe = start(process, rank, moe_trial());
+    moe->prepare(2);
+    if (process.index() == 1) {
+      moe->queue();
+      EXPECT_OK(shunt_mesh_abort(rank.mesh()));
+      expect_finished(rank, *moe, SHUNT_ERROR_ABORTED, "aborted");
+    }
+    process.meet();
+    if (process.index() == 0) {
+      const shunt_status queued = moe->try_queue();  // NCCL may already know
+      EXPECT_STATUS(queued != SHUNT_OK ? queued : moe->plan().finish(), SHUNT_ERROR_TIMEOUT, "rank 1");
     }
     process.meet();
   });

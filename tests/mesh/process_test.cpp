@@ -4,6 +4,7 @@
 #include "collectives/rank_counts.h"
 #include "collectives/scatter_trial.h"
 #include "mesh/processes.h"
+#include "mesh/round_trip.h"
 #include "mesh/workloads.h"
 #include "support/backend.h"
 #include "support/environment.h"
@@ -30,62 +31,6 @@ BACKEND_CASES(MeshProcess, RunsEveryOperation, rank_counts({2, 4})) {
   });
 }
 
-// A dispatch and the combine that answers it, of one token that goes to every rank.
-class RoundTrip {
- public:
-  explicit RoundTrip(const Rank& rank)
-      : rank_(rank),
-        dispatch_(rank, shunt_dispatch_plan,
-                  sized<shunt_dispatch_desc>({.max_tokens = 1, .hidden = 128, .num_experts = 3, .top_k = 3})),
-        combine_(rank, shunt_combine_plan,
-                 sized<shunt_combine_desc>({.max_tokens = 1, .hidden = 128, .num_slots = 3, .top_k = 3})),
-        workspace_(rank, dispatch_.sizes().workspace_bytes),
-        token_(rank, Table(1, 128, 1.0), SHUNT_DTYPE_BF16),
-        ids_(rank, std::vector<int32_t>{0, 1, 2}),
-        weights_(rank, std::vector<float>{1, 1, 1}),
-        rows_(rank, 9, 128, SHUNT_DTYPE_BF16),
-        tables_(rank, 3 * kTableInts * sizeof(int32_t)) {}
-
-  shunt_status dispatch() const {
-    const auto rows = sized<shunt_rows>({.data = rows_.data()});
-    const auto args = sized<shunt_dispatch_args>({.num_tokens = 1,
-                                                  .input = token_.data(),
-                                                  .ids = ids_.data<int32_t>(),
-                                                  .rows = &rows,
-                                                  .offsets = table(0),
-                                                  .origins = table(1),
-                                                  .routes = table(2)});
-    REQUIRE_OK(shunt_dispatch_execute(dispatch_.get(), &args, workspace_.data(), workspace_.size(), rank_.stream()));
-    return dispatch_.finish();
-  }
-
-  shunt_status combine() const {
-    const auto args = sized<shunt_combine_args>({.num_tokens = 1,
-                                                 .rows = rows_.data(),
-                                                 .offsets = table(0),
-                                                 .origins = table(1),
-                                                 .routes = table(2),
-                                                 .weights = weights_.data<float>(),
-                                                 .output = token_.data()});
-    REQUIRE_OK(shunt_combine_execute(combine_.get(), &args, rank_.stream()));
-    return combine_.finish();
-  }
-
- private:
-  static constexpr size_t kTableInts = 64;
-  int32_t* table(size_t index) const { return tables_.data<int32_t>() + index * kTableInts; }
-
-  const Rank& rank_;
-  Plan dispatch_;
-  Plan combine_;
-  DeviceArray workspace_;
-  DeviceMatrix token_;
-  DeviceArray ids_;
-  DeviceArray weights_;
-  DeviceMatrix rows_;
-  DeviceArray tables_;
-};
-
 // The survivors still write into the dead rank's memory, which must not fault.
 BACKEND_TEST(MeshProcess, SurvivesAKilledPeer) {
   on_processes(3, [&](Process& process) {
@@ -101,13 +46,16 @@ BACKEND_TEST(MeshProcess, SurvivesAKilledPeer) {
         REQUIRE_OK(trials.back()->plan().finish());
         trials.back()->check();
       }
-      const RoundTrip trip(ranks.emplace_back(backend, process.index(), 3, options));
+      RoundTrip trip(ranks.emplace_back(backend, process.index(), 3, options), {});
+      trip.prepare(0);
       process.connect(ranks.back());
-      REQUIRE_OK(trip.dispatch());
+      REQUIRE_OK(trip.try_dispatch());
+      REQUIRE_OK(trip.plan().finish());
 
       process.kill(1);
       for (const auto& trial : trials) trial->queue();
-      EXPECT_STATUS(trip.combine(), SHUNT_ERROR_TIMEOUT, "rank 1");
+      REQUIRE_OK(trip.try_combine());
+      EXPECT_STATUS(trip.plan().finish(), SHUNT_ERROR_TIMEOUT, "rank 1");
       for (size_t at = 0; at < trials.size(); ++at)
         expect_finished(ranks[at], *trials[at], SHUNT_ERROR_TIMEOUT, "rank 1");
     }

@@ -32,8 +32,8 @@ class MoeTrial : public Trial {
 
   void prepare(int round) override {
     const Rank& rank = moe_.rank();
-    const bool is_sharded = model_.desc.token_mode == SHUNT_TOKENS_SHARDED;
-    const int seed = round + (is_sharded ? rank.index() : 0);
+    const shunt_token_mode mode = model_.desc.token_mode;
+    const int seed = round + (mode == SHUNT_TOKENS_SHARDED ? rank.index() : 0);
     const int tokens = (13 + 7 * seed) % 20 % 17;  // 13, 0, 7, 14, ...
     Batch batch = fixture_batch(model_, tokens, {0, 1});
     expected_.clear();
@@ -42,19 +42,27 @@ class MoeTrial : public Trial {
       const int first = batch.ids[2 * token] = (token + seed) % 4;
       const int second = batch.ids[2 * token + 1] = token / 2 % 4;
       batch.tokens.fill_row(token, value);
-      if (is_sharded || token >= part_start(tokens, rank.count(), rank.index())) {
-        expected_.push_back(value * value * (first + second + 2) / 2.0);
+      if (mode != SHUNT_TOKENS_REPLICATED_SCATTER || token >= part_start(tokens, rank.count(), rank.index())) {
+        expected_.push_back(value * value * (factor_of(first) + factor_of(second)) / 2.0);
       }
     }
     call_ = std::make_unique<MoeCall>(moe_, batch);
   }
 
   shunt_status try_queue() const override { return moe_.try_execute(call_->args); }
+  void queue_overwrite() const override { overwrite(moe_.rank(), call_->input.data(), call_->input.array().size()); }
   void check() const override {
     EXPECT_TRUE(has_rows(call_->output.read(), expected_)) << "rank " << moe_.rank().index();
   }
 
  private:
+  // What an expert multiplies by. With replicated tokens a rank's output holds only its own experts' results.
+  int factor_of(int expert) const {
+    const auto first_of = [&](int rank) { return part_start(model_.desc.num_experts, moe_.rank().count(), rank); };
+    const bool is_own = expert >= first_of(moe_.rank().index()) && expert < first_of(moe_.rank().index() + 1);
+    return is_own || model_.desc.token_mode != SHUNT_TOKENS_REPLICATED ? expert + 1 : 0;
+  }
+
   Model model_;
   MoeRank moe_;
   std::unique_ptr<MoeCall> call_;

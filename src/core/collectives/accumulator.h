@@ -1,4 +1,4 @@
-// The two launches round a GEMM whose tiles every rank adds into their owners' accumulators.
+// The launches before and after a GEMM whose tiles every rank adds into their owners' accumulators.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@ namespace shunt {
 // since a kernel ends on each side of the adds and orders all proxies: the owner's zeroes, its release, the adder's
 // acquire, the end of the adder's kOpen, the adds, the end of the GEMM, the adder's release, the owner's acquire.
 // Neither launch starts early or lets the GEMM do so, so those are whole kernel boundaries.
-// Beyond AllGatherStage's needs, a Team has clear(data, bytes).
+// Besides what AllGatherParams needs, a Team has clear(data, bytes).
 struct AccumulatorParams {
   enum class Path : uint8_t {
     kOpen,   // zeroes this rank's accumulator, and waits until all have
@@ -22,7 +22,7 @@ struct AccumulatorParams {
   };
 
   Path path = Path::kOpen;
-  Channels channels;
+  GroupWindows windows;
   Division division;
   int64_t bytes = 0;  // of this rank's rows
   std::byte* output = nullptr;
@@ -34,9 +34,9 @@ struct AccumulatorParams {
   template <class Team>
   SHUNT_HD void run(Path taken, int index, const Team& team) const {
     const Piece piece = division.piece(index, bytes);
-    std::byte* own = accumulator(channels.group.own) + piece.first;
+    std::byte* own = accumulator(windows.group.own) + piece.first;
     bool met = false;
-    with_channel(channels, index, team, [&](Channel<Team>& channel) {
+    with_channel(windows, index, team, [&](Channel<Team>& channel) {
       if (taken == Path::kOpen) team.clear(own, piece.bytes);
       met = channel.meet();
       if (met && taken == Path::kClose && !shared.exists()) {
@@ -45,14 +45,14 @@ struct AccumulatorParams {
     });
     if (taken != Path::kOpen || index != 0) return;
     // A peer that has not come may still be reading its last output, so then the GEMM adds into this rank's window.
-    team.after_all(channels.group.size, [&](int member) {
-      addresses[member] = met ? accumulator(member) : channels.own_window + accumulator_offset;
+    team.after_all(windows.group.size, [&](int member) {
+      addresses[member] = met ? accumulator(member) : windows.own + accumulator_offset;
     });
   }
 
  private:
   SHUNT_HD std::byte* accumulator(int member) const {
-    return shared.exists() ? shared.at(channels.group.rank(member)) : channels.windows[member] + accumulator_offset;
+    return shared.exists() ? shared.at(windows.group.rank(member)) : windows.members[member] + accumulator_offset;
   }
 };
 

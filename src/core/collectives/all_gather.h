@@ -12,7 +12,8 @@
 namespace shunt {
 
 // Where the shards of `count` members, from `first` on, lie along a Walk's axis. They travel by value, so that a
-// captured graph keeps them.
+// captured graph keeps them. A launch treats the other members' shards as empty, so a longer list takes several
+// launches.
 struct Shards {
   static constexpr int kMaxListed = 64;
 
@@ -23,41 +24,41 @@ struct Shards {
   int64_t starts[kMaxListed + 1] = {};
 
   SHUNT_HD int64_t start(int member) const {
-    return common_length > 0 ? member * common_length : starts[member - first];
+    return common_length > 0 ? member * common_length : starts[smaller(larger(member - first, 0), count)];
   }
   SHUNT_HD int64_t length(int member) const { return start(member + 1) - start(member); }
   SHUNT_HD int64_t bytes(int member) const { return length(member) * bytes_per_index; }
 };
 
-// Beyond a Lane's needs, a Team has copy(count, transfer), which carries out transfer(i) for each i.
+// Besides what a Channel needs, a Team has copy(count, transfer), which carries out transfer(i) for each i.
 struct AllGatherParams {
   enum class Path : uint8_t {
-    kStaged,   // through the destinations' slots
-    kPush,     // `shared` is the output
-    kPull,     // `shared` is the input; direct only
-    kUnpack,   // NCCL has left division.range of member m's shard at inbox + m * inbox_stride
-    kPackets,  // small, direct and contiguous
+    kStaged,      // through the destinations' slots
+    kPush,        // `shared` is the output
+    kPull,        // `shared` is the input; direct only
+    kUnpack,      // after NCCL: division.range of member m's shard is message m of receive_buffer
+    kLowLatency,  // small, direct and contiguous
   };
 
   Path path = Path::kStaged;
-  Channels channels;
+  GroupWindows windows;
   PacketLayout packets;
   Division division;
   int64_t chunks = 0;  // staged: slots that a channel's piece fills
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   SymmetricTensor shared;
-  const std::byte* inbox = nullptr;
-  int64_t inbox_stride = 0;
+  const std::byte* receive_buffer = nullptr;
+  int64_t message_stride = 0;
   Walk walk;  // of the output
   Shards shards;
 
   // `taken` is `path`: a kernel passes it as a constant, and so holds that path's code alone.
   template <class Team>
   SHUNT_HD void run(Path taken, int index, const Team& team) const {
-    if (taken == Path::kPackets) return exchange_packets(index, team);
+    if (taken == Path::kLowLatency) return exchange_packets(index, team);
     if (taken == Path::kUnpack) return gather(index, team);
-    with_channel(channels, index, team, [&](Channel<Team>& channel) {
+    with_channel(windows, index, team, [&](Channel<Team>& channel) {
       if (taken == Path::kStaged) {
         relay(index, channel, team);
       } else if (taken == Path::kPush) {
@@ -69,7 +70,7 @@ struct AllGatherParams {
   }
 
  private:
-  SHUNT_HD int own() const { return channels.group.own; }
+  SHUNT_HD int own() const { return windows.group.own; }
 
   SHUNT_HD View placed(const std::byte* tensor, int origin, Piece piece) const {
     return View::shard(tensor, walk, shards.start(origin), shards.length(origin), piece.first);
@@ -80,12 +81,12 @@ struct AllGatherParams {
     return origin == own() ? View::flat(input + piece.first) : placed(output, origin, piece);
   }
 
-  // One transfer for each edge, into target(edge, origin, piece); and in step 0, this rank's own into its output.
+  // Copies each edge's piece to target(edge, origin, piece). Step 0 also copies this rank's piece to its own output.
   template <class Team, class PieceOf, class Target>
   SHUNT_HD void send(int step, const Team& team, const PieceOf& piece_of, const Target& target) const {
-    const int count = channels.schedule.num_channels();
+    const int count = windows.schedule.num_edges();
     team.copy(count + (step == 0 ? 1 : 0), [&](int edge) -> Transfer {
-      const int origin = edge < count ? channels.schedule.sent_origin(step, edge) : own();
+      const int origin = edge < count ? windows.schedule.sent_origin(step, edge) : own();
       if (origin == kNobody) return {};
       const Piece piece = piece_of(origin);
       return {held(origin, piece), edge < count ? target(edge, origin, piece) : placed(output, origin, piece),
@@ -96,9 +97,9 @@ struct AllGatherParams {
   template <class Team>
   SHUNT_HD void relay(int index, Channel<Team>& channel, const Team& team) const {
     const auto chunk_of = [&](int64_t chunk, int origin) {
-      return division.chunk(index, chunk, channels.slot_bytes, shards.bytes(origin));
+      return division.chunk(index, chunk, windows.slot_bytes, shards.bytes(origin));
     };
-    channel.stream(
+    channel.pipeline(
         chunks,
         [&](int step, int64_t chunk, int buffer) {
           send(
@@ -106,8 +107,8 @@ struct AllGatherParams {
               [&](int edge, int, Piece) { return View::flat(channel.peer_slot(buffer, edge)); });
         },
         [&](int step, int64_t chunk, int buffer) {
-          team.copy(channels.schedule.num_channels(), [&](int edge) -> Transfer {
-            const int origin = channels.schedule.received_origin(step, edge);
+          team.copy(windows.schedule.num_edges(), [&](int edge) -> Transfer {
+            const int origin = windows.schedule.received_origin(step, edge);
             if (origin == kNobody) return {};
             const Piece piece = chunk_of(chunk, origin);
             return {View::flat(channel.own_slot(buffer, edge)), placed(output, origin, piece), piece.bytes};
@@ -117,7 +118,7 @@ struct AllGatherParams {
 
   template <class Team>
   SHUNT_HD void exchange_packets(int index, const Team& team) const {
-    LowLatencyChannel(channels, packets, index)
+    LowLatencyChannel(windows, packets, index)
         .exchange(
             division.piece(index, division.range.bytes), team,
             [&](int, int64_t at) { return load_word(input, at, shards.bytes(own())); },
@@ -132,8 +133,8 @@ struct AllGatherParams {
   SHUNT_HD void write_to_peers(int index, int step, const Team& team) const {
     send(
         step, team, [&](int origin) { return division.piece(index, shards.bytes(origin)); },
-        [&](int channel, int origin, Piece piece) {
-          return placed(shared.at(channels.group.rank(channels.schedule.destination(channel))), origin, piece);
+        [&](int edge, int origin, Piece piece) {
+          return placed(shared.at(windows.group.rank(windows.schedule.destination(edge))), origin, piece);
         });
   }
 
@@ -149,8 +150,8 @@ struct AllGatherParams {
 
   SHUNT_HD const std::byte* address_of(int origin, int64_t byte) const {
     if (origin == own()) return input + byte;
-    if (path == Path::kPull) return shared.at(channels.group.rank(origin)) + byte;
-    return inbox + origin * inbox_stride + (byte - division.range.first);
+    if (path == Path::kPull) return shared.at(windows.group.rank(origin)) + byte;
+    return receive_buffer + origin * message_stride + (byte - division.range.first);
   }
 };
 

@@ -36,7 +36,8 @@ struct PacketLayout {
   }
 };
 
-// Word `at / 4` of a run of `bytes`, at any alignment. What lies past the run's end is zero, and is not stored.
+// These three access word `at / 4` of a run of `bytes`, at any alignment. What lies past the run's end loads as zero,
+// and is not stored.
 SHUNT_HD bool is_whole_word(const std::byte* run, int64_t at, int64_t bytes) {
   return at + PacketLayout::kWordBytes <= bytes && reinterpret_cast<uintptr_t>(run) % PacketLayout::kWordBytes == 0;
 }
@@ -63,16 +64,16 @@ SHUNT_HD void store_word(std::byte* run, int64_t at, int64_t bytes, uint32_t wor
     run[at + i] = static_cast<std::byte>(word >> 8 * i);
 }
 
-// Every member sends every other the same number of words, whatever their shards' lengths. Beyond a Lane's needs, a
-// Team has each(count, body), which calls body(i) for each i with no barrier.
+// Every member sends every other the same number of words, whatever their shards' lengths. Besides what a Channel
+// needs, a Team has each(count, body), which calls body(i) for each i with no barrier.
 class LowLatencyChannel {
  public:
-  SHUNT_HD LowLatencyChannel(const Channels& channels, const PacketLayout& layout, int index)
-      : channels_(channels),
+  SHUNT_HD LowLatencyChannel(const GroupWindows& windows, const PacketLayout& layout, int index)
+      : windows_(windows),
         layout_(layout),
         offset_(layout.offset + index * layout.channel_bytes()),
         epoch_(last_epoch() + 1),
-        is_silent_(channels.spin_limit.has_given_up()) {}
+        has_given_up_(windows.spin_limit.has_given_up()) {}
 
   // For each word of the piece, at its byte `at`: member m is sent word_for(m, at), and then take(at, arrivals) is
   // called. arrivals(use) calls use(m, word) for each member in order, and returns false if one never came.
@@ -88,7 +89,7 @@ class LowLatencyChannel {
  private:
   static constexpr int kBatch = 8;  // members whose loads are in flight together
 
-  SHUNT_HD uint32_t& last_epoch() const { return *reinterpret_cast<uint32_t*>(channels_.own_window + offset_); }
+  SHUNT_HD uint32_t& last_epoch() const { return *reinterpret_cast<uint32_t*>(windows_.own + offset_); }
 
   SHUNT_HD SystemAtomic<uint64_t> packet(std::byte* window, int sender, int word) const {
     auto* packets = reinterpret_cast<uint64_t*>(window + offset_ + Division::kQuantum);
@@ -96,7 +97,7 @@ class LowLatencyChannel {
         packets[(static_cast<int>(epoch_ % 2) * layout_.members + sender) * layout_.words + word]);
   }
 
-  // A batch that runs past the group repeats its last member, so that no branch parts the loads.
+  // A batch that runs past the group repeats its last member, so that no branch separates the loads.
   SHUNT_HD int member(int index) const { return smaller(index, layout_.members - 1); }
 
   template <class WordFor>
@@ -105,11 +106,11 @@ class LowLatencyChannel {
     for (int first = 0; first < layout_.members; first += kBatch) {
       std::byte* windows[kBatch];
       uint32_t words[kBatch];
-      for (int i = 0; i < kBatch; ++i) windows[i] = channels_.windows[member(first + i)];
+      for (int i = 0; i < kBatch; ++i) windows[i] = windows_.members[member(first + i)];
       for (int i = 0; i < kBatch; ++i) words[i] = word_for(member(first + i));
       for (int i = 0; i < kBatch; ++i) {
-        if (first + i >= layout_.members || is_silent_) continue;
-        packet(windows[i], channels_.group.own, word)
+        if (first + i >= layout_.members || has_given_up_) continue;
+        packet(windows[i], windows_.group.own, word)
             .store(uint64_t{epoch_} << 32 | words[i], order::memory_order_relaxed);
       }
     }
@@ -122,15 +123,15 @@ class LowLatencyChannel {
       uint64_t packets[kBatch];
       const auto absent_rank = [&] {
         for (int i = 0; i < kBatch; ++i) {
-          packets[i] = packet(channels_.own_window, member(first + i), word).load(order::memory_order_relaxed);
+          packets[i] = packet(windows_.own, member(first + i), word).load(order::memory_order_relaxed);
         }
         int absent = SpinLimit::kAllCame;
         for (int i = kBatch - 1; i >= 0; --i) {
-          if (packets[i] >> 32 != epoch_) absent = channels_.group.rank(member(first + i));
+          if (packets[i] >> 32 != epoch_) absent = windows_.group.rank(member(first + i));
         }
         return absent;
       };
-      if (is_silent_ || !channels_.spin_limit.wait_for(absent_rank)) return false;
+      if (has_given_up_ || !windows_.spin_limit.wait_for(absent_rank)) return false;
       for (int i = 0; i < kBatch; ++i) {
         if (first + i < layout_.members) use(first + i, static_cast<uint32_t>(packets[i]));
       }
@@ -138,11 +139,11 @@ class LowLatencyChannel {
     return true;
   }
 
-  const Channels& channels_;
+  const GroupWindows& windows_;
   const PacketLayout& layout_;
   int64_t offset_;
   uint32_t epoch_;
-  bool is_silent_;
+  bool has_given_up_;
 };
 
 }  // namespace shunt

@@ -29,39 +29,45 @@ struct Parts {
   Walk walk() const { return {.num_dims = rows > 1 ? 2 : 1, .extents = {0, rows}, .strides = {1, row_bytes()}}; }
 };
 
+// How a team's threads share a Sum: each starts at its thr_local_start, adds one vector, and moves on by the stride.
+SHUNT_HD constexpr Partition team_partition(shunt_dtype dtype) {
+  return Partition::flat(0, 1, kVectorBytes / bytes_of(dtype), kTeamThreads);
+}
+
 // Parts move unsummed and their owner adds them, so the order and the one rounding are the same on every path.
-// Beyond AllGatherStage's needs, a Team has add(sum, base), where base(i) stands in for sum.from.base in term i; and
-// word_sum(), which can add(word) four bytes of elements at a time, and give them rounded().
+// Besides what AllGatherParams needs, a Team has add(sum, base), where base(i) stands in for sum.from.base in term i;
+// and word_sum(), which can add(word) four bytes of elements at a time, and give them rounded().
 struct ReduceScatterParams {
   enum class Path : uint8_t {
-    kStaged,     // through the owners' slots
-    kPull,       // `shared` is the input, unless the rank is alone
-    kFillBoxes,  // before NCCL: division.range of part m goes to outbox + m * box_stride, and this rank's to the inbox
-    kSumInbox,   // after NCCL: member m's term is at inbox + m * box_stride
-    kPackets,    // small and contiguous
+    kStaged,       // through the owners' slots
+    kPull,         // `shared` is the input, unless the rank is alone
+    kPack,         // before NCCL: division.range of part m goes to message m of send_buffer, or for this rank of
+                   // receive_buffer
+    kSumReceived,  // after NCCL: member m's term is message m of receive_buffer
+    kLowLatency,   // small and contiguous
   };
 
   Path path = Path::kStaged;
-  Channels channels;
+  GroupWindows windows;
   PacketLayout packets;
   Division division;
   int64_t chunks = 0;  // staged: slots that a channel's piece fills
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   SymmetricTensor shared;
-  std::byte* outbox = nullptr;
-  std::byte* inbox = nullptr;
-  int64_t box_stride = 0;
+  std::byte* send_buffer = nullptr;
+  std::byte* receive_buffer = nullptr;
+  int64_t message_stride = 0;
   Parts parts;
   Walk walk;  // of the input
 
   // `taken` is `path`: a kernel passes it as a constant, and so holds that path's code alone.
   template <class Team>
   SHUNT_HD void run(Path taken, int index, const Team& team) const {
-    if (taken == Path::kPackets) return exchange_packets(index, team);
-    if (taken == Path::kFillBoxes) return fill_boxes(index, team);
-    if (taken == Path::kSumInbox) return sum_inbox(index, team);
-    with_channel(channels, index, team, [&](Channel<Team>& channel) {
+    if (taken == Path::kLowLatency) return exchange_packets(index, team);
+    if (taken == Path::kPack) return pack(index, team);
+    if (taken == Path::kSumReceived) return sum_received(index, team);
+    with_channel(windows, index, team, [&](Channel<Team>& channel) {
       if (taken == Path::kStaged) {
         relay(index, channel, team);
       } else {
@@ -71,8 +77,8 @@ struct ReduceScatterParams {
   }
 
  private:
-  SHUNT_HD int own() const { return channels.group.own; }
-  SHUNT_HD int size() const { return channels.group.size; }
+  SHUNT_HD int own() const { return windows.group.own; }
+  SHUNT_HD int size() const { return windows.group.size; }
 
   SHUNT_HD View part(int member, Piece piece) const {
     return View::shard(input, walk, parts.start(member), parts.length(member), piece.first);
@@ -80,17 +86,17 @@ struct ReduceScatterParams {
 
   SHUNT_HD Sum sum_of(View from, Piece piece) const { return {from, output + piece.first, piece.bytes, size()}; }
 
-  // Channel c carries the term of the member c + 1 before the owner, so the owner's own goes in the last slot.
+  // Edge e carries the term of the member e + 1 before the owner, so the owner's own goes in the last slot.
   template <class Team>
   SHUNT_HD void relay(int index, Channel<Team>& channel, const Team& team) const {
     const auto chunk_of = [&](int64_t chunk, int member) {
-      return division.chunk(index, chunk, channels.slot_bytes, parts.bytes(member));
+      return division.chunk(index, chunk, windows.slot_bytes, parts.bytes(member));
     };
-    channel.stream(
+    channel.pipeline(
         chunks,
         [&](int, int64_t chunk, int buffer) {
           team.copy(size(), [&](int slot) -> Transfer {
-            const int owner = channels.schedule.destination(slot);
+            const int owner = windows.schedule.destination(slot);
             const Piece piece = chunk_of(chunk, owner);
             std::byte* to = owner == own() ? channel.own_slot(buffer, slot) : channel.peer_slot(buffer, slot);
             return {part(owner, piece), View::flat(to), piece.bytes};
@@ -105,7 +111,7 @@ struct ReduceScatterParams {
 
   template <class Team>
   SHUNT_HD void exchange_packets(int index, const Team& team) const {
-    LowLatencyChannel(channels, packets, index)
+    LowLatencyChannel(windows, packets, index)
         .exchange(
             division.piece(index, division.range.bytes), team,
             [&](int owner, int64_t at) { return load_word(input + parts.start(owner), at, parts.length(owner)); },
@@ -121,27 +127,28 @@ struct ReduceScatterParams {
     const Piece piece = division.piece(index, parts.bytes(own()));
     const View from = part(own(), piece);
     team.add(sum_of(from, piece), [&](int member) {
-      return shared.exists() ? shared.at(channels.group.rank(member)) + (from.base - input) : from.base;
+      return shared.exists() ? shared.at(windows.group.rank(member)) + (from.base - input) : from.base;
     });
   }
 
-  SHUNT_HD std::byte* in_box(std::byte* box, int member, Piece piece) const {
-    return box + member * box_stride + (piece.bytes > 0 ? piece.first - division.range.first : 0);
+  SHUNT_HD std::byte* message_in(std::byte* buffer, int member, Piece piece) const {
+    return buffer + member * message_stride + (piece.bytes > 0 ? piece.first - division.range.first : 0);
   }
 
   template <class Team>
-  SHUNT_HD void fill_boxes(int index, const Team& team) const {
+  SHUNT_HD void pack(int index, const Team& team) const {
     team.copy(size(), [&](int owner) -> Transfer {
       const Piece piece = division.piece(index, parts.bytes(owner));
-      return {part(owner, piece), View::flat(in_box(owner == own() ? inbox : outbox, owner, piece)), piece.bytes};
+      return {part(owner, piece), View::flat(message_in(owner == own() ? receive_buffer : send_buffer, owner, piece)),
+              piece.bytes};
     });
   }
 
   template <class Team>
-  SHUNT_HD void sum_inbox(int index, const Team& team) const {
+  SHUNT_HD void sum_received(int index, const Team& team) const {
     const Piece piece = division.piece(index, parts.bytes(own()));
-    team.add(sum_of(View::flat(in_box(inbox, 0, piece)), piece),
-             [&](int member) { return in_box(inbox, member, piece); });
+    team.add(sum_of(View::flat(message_in(receive_buffer, 0, piece)), piece),
+             [&](int member) { return message_in(receive_buffer, member, piece); });
   }
 };
 

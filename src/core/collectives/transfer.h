@@ -35,7 +35,7 @@ struct View {
 
   SHUNT_HD static View flat(const std::byte* data) { return {const_cast<std::byte*>(data)}; }
 
-  // Of the shard that takes `length` indices from `start` along the axis.
+  // Views the shard that takes `length` indices from `start` along the axis.
   SHUNT_HD static View shard(const std::byte* tensor, const Walk& walk, int64_t start, int64_t length, int64_t first) {
     std::byte* base = const_cast<std::byte*>(tensor) + start * walk.strides[walk.axis];
     return walk.num_dims == 1 ? flat(base + first) : View{base, &walk, length, first};
@@ -111,7 +111,7 @@ struct Division {
     return chunk(channel, 0, channel_bytes, shard_bytes);
   }
 
-  // Of a channel's piece that is cut into chunks of `chunk_bytes`.
+  // Chunk `index` of a channel's piece, which is cut every `chunk_bytes`.
   SHUNT_HD constexpr Piece chunk(int channel, int64_t index, int64_t chunk_bytes, int64_t shard_bytes) const {
     const int64_t channel_first = range.first + channel * channel_bytes;
     const int64_t first = channel_first + index * chunk_bytes;

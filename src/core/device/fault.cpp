@@ -21,6 +21,9 @@ void throw_fault(Fault fault) {
            fault.value);
     case FaultKind::kTimeout:
       fail(SHUNT_ERROR_TIMEOUT, "rank {} did not answer within timeout_ms; the mesh is finished", fault.value);
+    case FaultKind::kPeerGaveUp:
+      fail(SHUNT_ERROR_TIMEOUT, "rank {} timed out or was aborted while its data was in transit; the mesh is finished",
+           fault.value);
     case FaultKind::kAborted: fail(SHUNT_ERROR_ABORTED, "the mesh was aborted");
   }
 }

@@ -18,6 +18,7 @@ enum class FaultKind : uint8_t {
   kOverflow,      // the rank that was sent too many rows
   kTimeout,       // the rank that did not answer
   kAborted,
+  kPeerGaveUp,  // the rank whose time-out or abort may have spoilt the data that it gave this one
 };
 
 struct Fault {

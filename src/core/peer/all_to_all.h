@@ -23,12 +23,13 @@ struct AllToAll {
 
   SHUNT_HD bool exists() const { return incoming != nullptr; }
 
-  // Before the exchange has finished. A rank that has failed writes only to itself: a late peer may still be reading.
+  // Where to write for `peer`, until the exchange has finished. A rank that has given up writes only to itself, because
+  // a late peer may still be reading an earlier exchange.
   SHUNT_HD std::byte* to(int peer) const {
     return outgoing[signals.spin_limit.has_given_up() ? signals.rank : peer] + phase_offset(signals.open_epoch());
   }
 
-  // After it has.
+  // What `peer` wrote, once the exchange has finished.
   SHUNT_HD const std::byte* from(int peer) const {
     return incoming + phase_offset(*signals.epoch) + peer * source_stride;
   }
@@ -40,8 +41,8 @@ struct AllToAll {
 // Ends an exchange over peer memory. On the GPU it is a kernel of its own, so that nothing large ever spins.
 struct SignalParams {
   Signals signals;
-  bool publish = false;  // everything queued before this launch
-  bool await = false;    // all peers, then finish
+  bool publish = false;  // releases everything queued before this launch
+  bool await = false;    // waits for all peers, and finishes the exchange
 };
 
 }  // namespace shunt

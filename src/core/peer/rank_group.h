@@ -11,7 +11,7 @@ namespace shunt {
 // A "member" counts within the group, a "rank" within the mesh.
 struct RankGroup {
   int32_t size = 1;
-  int32_t own = 0;  // the member that asked
+  int32_t own = 0;  // this rank's member number
   int32_t first_rank = 0;
   int32_t rank_stride = 1;
 

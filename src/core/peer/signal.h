@@ -11,13 +11,17 @@
 
 namespace shunt {
 
-// Flags hold epochs, which only grow and are compared modulo 2^32. They start just short of the wrap, so that every
-// long run crosses it.
+// Flags hold epochs, which count messages and are compared modulo 2^32. They start just short of the wrap, so that
+// every long run crosses it.
 constexpr uint32_t kFirstEpoch = 0U - 128U;
 
 SHUNT_HD bool has_reached(uint32_t flag, uint32_t epoch) { return static_cast<int32_t>(flag - epoch) >= 0; }
 
 // Bounds every wait on a mesh.
+//
+// A rank whose wait fails has "given up": its stream runs on, with garbage. It raises no flag after that, on any plan
+// of the mesh, and peers use only data whose flag they have seen. So they time out in their turn, and never take the
+// garbage for a result. Data that peers read in place needs more than this: see Channel::pull.
 struct SpinLimit {
   static constexpr int kAllCame = -1;
 
@@ -25,14 +29,25 @@ struct SpinLimit {
   uint32_t* given_up = nullptr;  // the mesh's, in device memory: whether one of this rank's waits has failed
   int64_t timeout_ns = 0;
 
-  // After a failed wait this rank runs on with garbage. It then falls silent on all its plans, so a late peer times out
-  // in its turn.
+  // Sees a failure in any kernel that is ordered before this one, and only those can have spoilt this one's inputs. It
+  // may miss one on another stream, so on the GPU a cached load will do.
   SHUNT_HD bool has_given_up() const {
 #ifdef __CUDA_ARCH__
-    return *given_up != 0;  // it matters only to later kernels, so a cached load will do
+    return *given_up != 0;
 #else
-    return SystemAtomic<uint32_t>(*given_up).load(order::memory_order_relaxed) != 0;
+    return has_given_up_by_now();
 #endif
+  }
+
+  // Bypasses the cache, and so also sees a failure that any other thread of this kernel has acted on.
+  SHUNT_HD bool has_given_up_by_now() const {
+    return SystemAtomic<uint32_t>(*given_up).load(order::memory_order_relaxed) != 0;
+  }
+
+  // Finishes the mesh because `peer` has given up, and its data cannot be trusted.
+  SHUNT_HD void give_up_with(int peer) const {
+    fault.report(FaultKind::kPeerGaveUp, peer);
+    give_up();
   }
 
   // Acquires `flag` once `peer` has raised it to `epoch`. False if the mesh is finished instead.
@@ -61,11 +76,13 @@ struct SpinLimit {
       // This rank may itself have been descheduled past the deadline, so it looks once more before blaming the peer.
       is_overdue = now_ns() - start > timeout_ns;
     }
-    SystemAtomic<uint32_t>(*given_up).store(1, order::memory_order_relaxed);
+    give_up();
     return false;
   }
 
  private:
+  SHUNT_HD void give_up() const { SystemAtomic<uint32_t>(*given_up).store(1, order::memory_order_relaxed); }
+
   SHUNT_HD static int64_t now_ns() {
 #ifdef __CUDA_ARCH__
     int64_t now;
@@ -95,9 +112,10 @@ struct Signals {
 
   SHUNT_HD uint32_t open_epoch() const { return *epoch + 1; }
 
-  // Releases every write that happens before this call, also other threads': release is cumulative.
+  // Releases every write that happens before this call, also other threads': release is cumulative. If another stream's
+  // wait has failed meanwhile, AllToAll::to may have diverted some of those writes, so then the flag stays down.
   SHUNT_HD void publish(int peer) const {
-    if (!spin_limit.has_given_up())
+    if (!spin_limit.has_given_up_by_now())
       SystemAtomic<uint32_t>(*outgoing[peer]).store(open_epoch(), order::memory_order_release);
   }
 

@@ -67,13 +67,31 @@ struct ThreadTeam {
     }
   }
 
+  // Walks as a block's threads do. Neighbouring threads' vectors are adjacent, so a batch of them is added at once.
   template <class BaseOf>
   void add(const Sum& sum, const BaseOf& base_of) const {
-    constexpr int64_t kBatch = 1024;
-    std::array<float, kBatch> totals;  // NOLINT(cppcoreguidelines-pro-type-member-init): loaded before it is read
-    std::array<float, kBatch> terms;   // NOLINT(cppcoreguidelines-pro-type-member-init)
-    for (int64_t done = 0, run = 0; done < sum.bytes; done += run) {
-      run = sum.from.run(done, std::min(sum.bytes - done, kBatch * bytes_of(dtype)));
+    const Partition threads = team_partition(dtype);
+    const int width = bytes_of(dtype);
+    for (int64_t trip = 0; trip * width < sum.bytes; trip += threads.stride()) {
+      for (int thread = 0; thread < kTeamThreads; thread += kBatchThreads) {
+        const int64_t first = trip + threads.thr_local_start(thread);
+        const int64_t end = trip + threads.thr_local_start(thread + kBatchThreads);
+        add_batch(sum, first * width, std::min(end * width, sum.bytes), base_of);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBatchThreads = 128;
+
+  // Adds bytes [first, end).
+  template <class BaseOf>
+  void add_batch(const Sum& sum, int64_t first, int64_t end, const BaseOf& base_of) const {
+    using Batch = std::array<float, kBatchThreads * kVectorBytes / sizeof(uint16_t)>;
+    Batch totals;  // NOLINT(cppcoreguidelines-pro-type-member-init): loaded before it is read
+    Batch terms;   // NOLINT(cppcoreguidelines-pro-type-member-init)
+    for (int64_t done = first, run = 0; done < end; done += run) {
+      run = sum.from.run(done, end - done);
       const int64_t offset = sum.from.offset(done);
       const size_t count = run / bytes_of(dtype);
       load_values(base_of(0) + offset, dtype, std::span(totals).first(count));

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -86,6 +87,12 @@ class SharedMemory final : public PeerMemory {
   Location location() const override { return {.host = host_identity()}; }
 
   std::shared_ptr<Block> allocate(size_t bytes) override {
+    // Growing a file past this limit raises SIGXFSZ, which ends the process.
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+      fail(SHUNT_ERROR_OUT_OF_MEMORY,
+           "{} bytes of shared memory need a file of that size, but the file size limit (ulimit -f) is {} bytes", bytes,
+           limit.rlim_cur);
+    }
     File file(memfd_create("shunt", MFD_CLOEXEC));
     if (file.get() < 0) fail_with_errno("memfd_create", bytes);
     if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) fail_with_errno("ftruncate", bytes);
@@ -108,8 +115,6 @@ class SharedMemory final : public PeerMemory {
 
   void enable_access(const Location& /*peer*/) override {}
   bool may_be(shunt_memory /*kind*/, const void* /*pointer*/) const override { return true; }
-  void with_device(const std::function<void()>& body) override { body(); }
-  void bind_thread() noexcept override {}
 };
 
 }  // namespace

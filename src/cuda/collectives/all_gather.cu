@@ -9,7 +9,7 @@ using Path = AllGatherParams::Path;
 const KernelEntry kByPath[] = {
     KernelEntry(run_channels<AllGatherParams, Path::kStaged>), KernelEntry(run_channels<AllGatherParams, Path::kPush>),
     KernelEntry(run_channels<AllGatherParams, Path::kPull>), KernelEntry(run_channels<AllGatherParams, Path::kUnpack>),
-    KernelEntry(run_channels<AllGatherParams, Path::kPackets>)};
+    KernelEntry(run_channels<AllGatherParams, Path::kLowLatency>)};
 
 }  // namespace
 

@@ -1,16 +1,16 @@
-// On the GPU, one block runs a lane.
+// On the GPU, one block runs a channel.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
+#include "core/collectives/channel.h"
 #include "core/collectives/transfer.h"
 #include "cuda/collectives/copy.cuh"
 #include "cuda/launch.h"
 
 namespace shunt::cuda {
 
-constexpr int kTeamThreads = 512;
 constexpr int kTeamWarps = kTeamThreads / kWarpSize;
 
 struct BlockTeam {
@@ -26,7 +26,7 @@ struct BlockTeam {
     each(count, body);
   }
 
-  // The last threads wait, so that they need not first sit out the fence of after_all's, which are the first.
+  // The block's last threads poll, because its first may still be in the fence of an after_all body.
   template <class Test>
   SHUNT_DEVICE bool all_of(int count, const Test& test) const {
     bool held = true;
@@ -35,7 +35,7 @@ struct BlockTeam {
     return __syncthreads_and(held ? 1 : 0) != 0;
   }
 
-  // Whole, aligned vectors.
+  // `data` and `bytes` are multiples of a vector.
   SHUNT_DEVICE void clear(std::byte* data, int64_t bytes) const {
     for (int64_t i = thread_index(); i < bytes / kVectorBytes; i += kTeamThreads)
       reinterpret_cast<uint4*>(data)[i] = {};
@@ -45,12 +45,12 @@ struct BlockTeam {
   // peer's link busy.
   template <class TransferAt>
   SHUNT_DEVICE void copy(int count, const TransferAt& transfer_at) const {
-    const int crews = smaller(count, kTeamWarps);
-    const int threads = kTeamWarps / crews * kWarpSize;
-    const int crew = thread_index() / threads;
-    if (crew >= crews) return;
+    const int groups = smaller(count, kTeamWarps);
+    const int threads = kTeamWarps / groups * kWarpSize;
+    const int group = thread_index() / threads;
+    if (group >= groups) return;
 #pragma unroll 1
-    for (int i = crew; i < count; i += crews) cuda::copy(transfer_at(i), {thread_index() - crew * threads, threads});
+    for (int i = group; i < count; i += groups) cuda::copy(transfer_at(i), {thread_index() - group * threads, threads});
   }
 };
 
@@ -63,11 +63,11 @@ __global__ void __launch_bounds__(kTeamThreads, 1) run_channels(const __grid_con
     params.run(kPath, channel, Team{});
 }
 
-// Nor does it start early itself. A release here stands for the earlier kernels' writes, TMA's into peers included, and
-// only an ordinary launch is promised to order those, in every proxy.
+// The kernel does not start early either. A release here stands for the earlier kernels' writes, TMA's into peers
+// included, and only an ordinary launch is promised to order those, in every proxy.
 template <class Params>
 void launch_channels(const Device& device, Stream stream, const KernelEntry& kernel, const Params& params) {
-  const int blocks = std::min(params.division.channels, params.channels.max_teams);
+  const int blocks = std::min(params.division.channels, params.windows.max_teams);
   launch_on(device, stream, kernel, {.blocks = blocks, .threads = kTeamThreads, .overlaps_previous = false}, params);
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/base/arithmetic.h"
+#include "cuda/collectives/launchers.h"
 #include "cuda/runtime.h"
 #include "transport/connect/identity.h"
 
@@ -131,6 +132,8 @@ class IpcMemory final : public PeerMemory {
   void bind_thread() noexcept override {
     if (cudaSetDevice(ordinal_) != cudaSuccess) cudaGetLastError();
   }
+
+  void launch(Stream stream, const TrailerParams& params) override { cuda::launch(*device_, stream, params); }
 
  private:
   std::shared_ptr<Device> device_;

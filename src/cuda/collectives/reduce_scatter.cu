@@ -60,9 +60,12 @@ struct SummingTeam : BlockTeam {
  private:
   template <class BaseOf>
   SHUNT_DEVICE static void add_vectors(const Sum& sum, int64_t end, const BaseOf& base_of) {
-    constexpr int kSpan = kTeamThreads * kVectorBytes;
+    constexpr Partition kThreads = team_partition(kDtype);
+    constexpr int kWidth = bytes_of(kDtype);
+    constexpr int kSpan = kThreads.stride() * kWidth;
 #pragma unroll 1
-    for (int64_t byte = thread_index() * kVectorBytes; byte < end; byte += kVectorsInFlight * kSpan) {
+    for (int64_t byte = kThreads.thr_local_start(thread_index()) * kWidth; byte < end;
+         byte += kVectorsInFlight * kSpan) {
       int64_t offsets[kVectorsInFlight];  // past the end, a thread repeats its first vector and stores nothing
 #pragma unroll
       for (int v = 0; v < kVectorsInFlight; ++v)
@@ -78,7 +81,7 @@ struct SummingTeam : BlockTeam {
     }
   }
 
-  // Terms past the last read as -0, so that no branch parts the loads and they all leave before the first returns.
+  // Terms past the last read as -0, so that no branch separates the loads and all are issued before the first returns.
   template <class BaseOf>
   SHUNT_DEVICE static void add_terms(VectorSum<kDtype> (&sums)[kVectorsInFlight],
                                      const int64_t (&offsets)[kVectorsInFlight], int first, int count,
@@ -102,6 +105,7 @@ struct SummingTeam : BlockTeam {
     }
   }
 
+  // Adds what fills no aligned vector, from byte `first` on, an element for each thread at a time.
   template <class BaseOf>
   SHUNT_DEVICE static void add_elements(const Sum& sum, int64_t first, const BaseOf& base_of) {
     constexpr int kWidth = bytes_of(kDtype);
@@ -133,14 +137,14 @@ struct ByDtype {
 
 const ByDtype<Path::kStaged> kStaged;
 const ByDtype<Path::kPull> kPull;
-const ByDtype<Path::kSumInbox> kSumInbox;
-const ByDtype<Path::kPackets> kPackets;
-const KernelEntry kFillBoxes(kKernel<Path::kFillBoxes, SHUNT_DTYPE_BF16>);  // it only copies
+const ByDtype<Path::kSumReceived> kSumReceived;
+const ByDtype<Path::kLowLatency> kLowLatency;
+const KernelEntry kPack(kKernel<Path::kPack, SHUNT_DTYPE_BF16>);  // it only copies
 
 const KernelEntry& kernel_for(Path path, shunt_dtype dtype) {
-  if (path == Path::kFillBoxes) return kFillBoxes;
-  if (path == Path::kSumInbox) return kSumInbox.kernels[dtype];
-  if (path == Path::kPackets) return kPackets.kernels[dtype];
+  if (path == Path::kPack) return kPack;
+  if (path == Path::kSumReceived) return kSumReceived.kernels[dtype];
+  if (path == Path::kLowLatency) return kLowLatency.kernels[dtype];
   return path == Path::kPull ? kPull.kernels[dtype] : kStaged.kernels[dtype];
 }
 

@@ -12,21 +12,21 @@ namespace shunt {
 using Path = AllGatherParams::Path;
 
 shunt_sizes AllGatherPlan::query_sizes(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh) {
-  return link_sizes(Gathering(desc, mesh).link_spec(), mesh);
+  return link_sizes(AllGatherGeometry(desc, mesh).link_spec(), mesh);
 }
 
 AllGatherPlan::AllGatherPlan(const std::shared_ptr<Device>& device, std::shared_ptr<Mesh> mesh,
                              const shunt_all_gather_desc& desc)
     : Plan(device, std::move(mesh)),
-      gathering_(desc, ranks()),
-      links_(device, this->mesh(), gathering_.link_spec(), gathering_.terms()) {}
+      geometry_(desc, ranks()),
+      links_(device, this->mesh(), geometry_.link_spec(), geometry_.settings()) {}
 
 // Link 0 has the first channel, and so is the busiest.
 int64_t AllGatherPlan::bytes_on_first_link(int64_t shard_bytes) const {
   const LinkSpec& spec = links_.geometry().spec();
   int64_t bytes = 0;
   if (links_.window().is_over_nccl()) {
-    const int64_t stride = links_.geometry().box_stride();
+    const int64_t stride = links_.geometry().message_stride();
     for (int64_t first = 0; first < shard_bytes; first += stride) {
       const Piece round{first, std::min(stride, spec.shard_bytes - first)};
       bytes += Division::of(round, spec.num_links).piece(0, shard_bytes).bytes;
@@ -43,20 +43,20 @@ shunt_all_gather_schedule AllGatherPlan::schedule() const {
   const LinkGeometry& geometry = links_.geometry();
   const LinkSpec& spec = geometry.spec();
   const Schedule steps = geometry.schedule();
-  const Placement placement = gathering_.place(nullptr);
+  const Placement placement = geometry_.place(nullptr);
   shunt_all_gather_schedule schedule{.struct_size = sizeof schedule,
                                      .buffer_bytes = links_.window().is_over_nccl()
-                                                         ? ceil_div(geometry.box_stride(), spec.num_buffers)
+                                                         ? ceil_div(geometry.message_stride(), spec.num_buffers)
                                                          : geometry.slot_bytes(links_.mesh().budget()),
                                      .topology = spec.topology,
                                      .num_links = spec.num_links,
                                      .num_workers = links_.divide({0, spec.shard_bytes}).channels / spec.num_links,
                                      .num_buffers_per_channel = spec.num_buffers,
                                      .num_steps = steps.num_steps()};
-  for (int channel = 0; channel < steps.num_channels(); ++channel) {
-    if (steps.sent_origin(0, channel) != kNobody) ++schedule.num_peers;
+  for (int edge = 0; edge < steps.num_edges(); ++edge) {
+    if (steps.sent_origin(0, edge) != kNobody) ++schedule.num_peers;
     for (int step = 0; step < steps.num_steps(); ++step) {
-      const int origin = steps.sent_origin(step, channel);
+      const int origin = steps.sent_origin(step, edge);
       if (origin != kNobody) schedule.bytes_per_link += bytes_on_first_link(placement.bytes(origin));
     }
   }
@@ -69,7 +69,7 @@ void AllGatherPlan::check_tensors(const shunt_all_gather_args& args, const Place
   if (input.row_bytes > 0) check_pointer(args.input, 1, input.name);
   check_pointer(args.output, 1, output.name);
   check_apart(input, output);
-  if (const auto kind = gathering_.memory()) {
+  if (const auto kind = geometry_.memory()) {
     require(links_.mesh().memory().may_be(*kind, args.output),
             "args.output is {}, which is not in the {} memory that memory_config names", output.data,
             *kind == SHUNT_MEMORY_DEVICE ? "device" : "pinned host");
@@ -80,14 +80,14 @@ void AllGatherPlan::check_tensors(const shunt_all_gather_args& args, const Place
 void AllGatherPlan::choose_path(AllGatherParams& params, const Placement& placement) const {
   const int64_t longest = placement.longest_bytes();
   if (links_.fits_packets(longest, params.walk)) {
-    params.path = Path::kPackets;
+    params.path = Path::kLowLatency;
     params.packets = links_.geometry().packets();
     params.division = params.packets.divide(longest);
     return;
   }
   params.division = links_.divide({0, longest});
-  params.chunks = ceil_div(params.division.channel_bytes, params.channels.slot_bytes);
-  if (params.channels.group.size == 1) {
+  params.chunks = ceil_div(params.division.channel_bytes, params.windows.slot_bytes);
+  if (params.windows.group.size == 1) {
     params.path = Path::kPull;
     return;
   }
@@ -95,31 +95,32 @@ void AllGatherPlan::choose_path(AllGatherParams& params, const Placement& placem
   params.shared = links_.mesh().find_shared(params.output, placement.output_bytes);
   if (params.shared.exists()) {
     params.path = Path::kPush;
-  } else if (params.channels.schedule.topology == SHUNT_TOPOLOGY_DIRECT && placement.shortest > 0) {
+  } else if (params.windows.schedule.topology == SHUNT_TOPOLOGY_DIRECT && placement.shortest > 0) {
     params.shared = links_.mesh().find_shared(params.input, longest);
     if (params.shared.exists()) params.path = Path::kPull;
   }
 }
 
-// Each link is a message of its own. A shard is forwarded from the inbox.
-void AllGatherPlan::list_step(Messages& messages, const AllGatherParams& params, const Placement& placement,
+// Each link is a message of its own. A shard is forwarded from the receive buffer.
+void AllGatherPlan::list_step(nccl::Messages& messages, const AllGatherParams& params, const Placement& placement,
                               int step) const {
-  const RankGroup& group = params.channels.group;
-  const Schedule& schedule = params.channels.schedule;
+  const RankGroup& group = params.windows.group;
+  const Schedule& schedule = params.windows.schedule;
   const Division links = Division::of(params.division.range, links_.geometry().spec().num_links);
-  const auto in_inbox = [&](int origin, Piece piece) {
-    return links_.inbox() + origin * params.inbox_stride + (piece.bytes > 0 ? piece.first - links.range.first : 0);
+  const auto received_at = [&](int origin, Piece piece) {
+    return links_.receive_buffer() + origin * params.message_stride +
+           (piece.bytes > 0 ? piece.first - links.range.first : 0);
   };
-  for (int channel = 0; channel < schedule.num_channels(); ++channel) {
+  for (int edge = 0; edge < schedule.num_edges(); ++edge) {
     for (int link = 0; link < links.channels; ++link) {
-      if (const int origin = schedule.sent_origin(step, channel); origin != kNobody) {
+      if (const int origin = schedule.sent_origin(step, edge); origin != kNobody) {
         const Piece piece = links.piece(link, placement.bytes(origin));
-        messages.send(group.rank(schedule.destination(channel)),
-                      origin == group.own ? params.input + piece.first : in_inbox(origin, piece), piece.bytes);
+        messages.send(group.rank(schedule.destination(edge)),
+                      origin == group.own ? params.input + piece.first : received_at(origin, piece), piece.bytes);
       }
-      if (const int origin = schedule.received_origin(step, channel); origin != kNobody) {
+      if (const int origin = schedule.received_origin(step, edge); origin != kNobody) {
         const Piece piece = links.piece(link, placement.bytes(origin));
-        messages.receive(group.rank(schedule.source(channel)), in_inbox(origin, piece), piece.bytes);
+        messages.receive(group.rank(schedule.source(edge)), received_at(origin, piece), piece.bytes);
       }
     }
   }
@@ -127,39 +128,37 @@ void AllGatherPlan::list_step(Messages& messages, const AllGatherParams& params,
 
 void AllGatherPlan::queue_over_nccl(AllGatherParams params, const Placement& placement, Stream stream) const {
   params.path = Path::kUnpack;
-  params.inbox = links_.inbox();
-  params.inbox_stride = links_.geometry().box_stride();
+  params.receive_buffer = links_.receive_buffer();
+  params.message_stride = links_.geometry().message_stride();
   const int64_t longest = placement.longest_bytes();
-  for (int64_t first = 0; first < longest; first += params.inbox_stride) {
-    params.division = links_.divide({first, std::min(params.inbox_stride, longest - first)});
-    for (int step = 0; step < params.channels.schedule.num_steps(); ++step) {
-      links_.window().exchange(stream, [&](Messages& messages) { list_step(messages, params, placement, step); });
+  for (int64_t first = 0; first < longest; first += params.message_stride) {
+    params.division = links_.divide({first, std::min(params.message_stride, longest - first)});
+    for (int step = 0; step < params.windows.schedule.num_steps(); ++step) {
+      links_.window().exchange(stream, [&](nccl::Messages& messages) { list_step(messages, params, placement, step); });
     }
-    for (int member = 0; member < params.channels.group.size; member += params.shards.count) {
-      params.shards = placement.shards(member);
-      Queue(device(), stream).push(params);
-    }
+    queue_by_shards(params, placement, stream);
+  }
+}
+
+// A launch lists only so many shards of different lengths. All ranks know all lengths, so they make the same launches.
+void AllGatherPlan::queue_by_shards(AllGatherParams params, const Placement& placement, Stream stream) const {
+  for (int member = 0; member < params.windows.group.size; member += params.shards.count) {
+    params.shards = placement.shards(member);
+    Queue(device(), stream).push(params);
   }
 }
 
 void AllGatherPlan::execute(const shunt_all_gather_args& args, Stream stream) const {
-  const Placement placement = gathering_.place(args.shard_lengths);
-  AllGatherParams params{.channels = links_.channels(),
+  const Placement placement = geometry_.place(args.shard_lengths);
+  AllGatherParams params{.windows = links_.windows(),
                          .input = static_cast<const std::byte*>(args.input),
                          .output = static_cast<std::byte*>(args.output),
                          .walk = placement.walk};
   if (placement.longest_bytes() == 0) return;
   check_tensors(args, placement);
   if (links_.window().is_over_nccl()) return queue_over_nccl(params, placement, stream);
-
-  params.shards = placement.shards(0);
-  if (params.shards.count < params.channels.group.size) {
-    fail(SHUNT_ERROR_UNSUPPORTED,
-         "shard_lengths differ in a group of {} ranks; over peer memory the limit for that is {}",
-         params.channels.group.size, Shards::kMaxListed);
-  }
   choose_path(params, placement);
-  Queue(device(), stream).push(params);
+  queue_by_shards(params, placement, stream);
 }
 
 }  // namespace shunt

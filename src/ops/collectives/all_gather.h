@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "capi.h"
-#include "ops/collectives/gathering.h"
+#include "ops/collectives/all_gather_geometry.h"
 #include "ops/collectives/links.h"
 #include "ops/common/plan.h"
 
@@ -26,10 +26,11 @@ class AllGatherPlan : public Plan {
   void check_tensors(const shunt_all_gather_args& args, const Placement& placement) const;
   void choose_path(AllGatherParams& params, const Placement& placement) const;
   void queue_over_nccl(AllGatherParams params, const Placement& placement, Stream stream) const;
-  void list_step(Messages& messages, const AllGatherParams& params, const Placement& placement, int step) const;
+  void queue_by_shards(AllGatherParams params, const Placement& placement, Stream stream) const;
+  void list_step(nccl::Messages& messages, const AllGatherParams& params, const Placement& placement, int step) const;
   int64_t bytes_on_first_link(int64_t shard_bytes) const;
 
-  Gathering gathering_;
+  AllGatherGeometry geometry_;
   Links links_;
 };
 

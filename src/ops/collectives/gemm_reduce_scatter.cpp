@@ -52,7 +52,7 @@ LinkSpec link_spec(const Desc& desc, const shunt_mesh_desc& mesh) {
           .nccl_extra_bytes = parts.row_bytes()};
 }
 
-PlanSettings terms_of(const Desc& desc) {
+PlanSettings settings_of(const Desc& desc) {
   return {GemmReduceScatterPlan::kOperation,
           {{"max_rows", desc.max_rows}, {"n", desc.n}, {"c_dtype", desc.c_dtype, &kDtypeNames}}};
 }
@@ -69,7 +69,7 @@ GemmReduceScatterPlan::GemmReduceScatterPlan(const std::shared_ptr<Device>& devi
     : Plan(device, std::move(mesh)),
       override_(check(desc, *device)),
       desc_(desc),
-      links_(device, this->mesh(), link_spec(desc, ranks()), terms_of(desc)) {
+      links_(device, this->mesh(), link_spec(desc, ranks()), settings_of(desc)) {
   desc_.config = nullptr;
 }
 
@@ -88,7 +88,7 @@ GemmParams GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& arg
       .writes("output", params.linear.c, own_rows, desc_.n)
       .reads("a", params.a, rows, desc_.k)
       .reads("b", params.b, 1, desc_.n, desc_.k);
-  // Ranks start on different peers, to use all links. With no links they keep together, and their adds meet in L2.
+  // Ranks start on different peers, to use all links. On one GPU they keep together, so that their adds meet in L2.
   const int first_part = links_.mesh().is_on_one_gpu() ? 0 : (group.own + 1) % parts;
   params.groups = {.num_groups = parts,
                    .rows = static_cast<int32_t>(rows),
@@ -107,11 +107,11 @@ GemmParams GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& arg
   return params;
 }
 
-void GemmReduceScatterPlan::queue_fused(GemmParams gemm, const Channels& channels, Stream stream) const {
-  const RankGroup& group = channels.group;
+void GemmReduceScatterPlan::queue_fused(GemmParams gemm, const GroupWindows& windows, Stream stream) const {
+  const RankGroup& group = windows.group;
   const Parts parts = parts_of(desc_, gemm.groups.rows, group.size);
   AccumulatorParams accumulator{.path = AccumulatorParams::Path::kOpen,
-                                .channels = channels,
+                                .windows = windows,
                                 .division = links_.divide({0, parts.longest_bytes()}),
                                 .bytes = parts.bytes(group.own),
                                 .output = gemm.linear.c.data,
@@ -132,11 +132,11 @@ void GemmReduceScatterPlan::queue_fused(GemmParams gemm, const Channels& channel
 
 void GemmReduceScatterPlan::execute(const shunt_gemm_reduce_scatter_args& args, Stream stream) const {
   check_planned(args.num_rows, desc_.max_rows, "num_rows");
-  const Channels channels = links_.channels();
+  const GroupWindows windows = links_.windows();
   if (args.num_rows == 0 || desc_.n == 0) return;
-  const int size = channels.group.size;
+  const int size = windows.group.size;
   if (size == 1) return Queue(device(), stream).push(bind(args, 1));
-  if (!links_.window().is_over_nccl()) return queue_fused(bind(args, size), channels, stream);
+  if (!links_.window().is_over_nccl()) return queue_fused(bind(args, size), windows, stream);
 
   GemmParams gemm = bind(args, 1);
   gemm.linear.c.data = links_.extra();

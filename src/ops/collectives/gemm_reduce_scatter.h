@@ -24,7 +24,7 @@ class GemmReduceScatterPlan : public Plan {
 
  private:
   GemmParams bind(const shunt_gemm_reduce_scatter_args& args, int parts) const;
-  void queue_fused(GemmParams gemm, const Channels& channels, Stream stream) const;
+  void queue_fused(GemmParams gemm, const GroupWindows& windows, Stream stream) const;
 
   shunt_gemm_config override_;
   shunt_gemm_reduce_scatter_desc desc_;

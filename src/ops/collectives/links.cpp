@@ -15,7 +15,7 @@ constexpr int64_t kAlignment = 256;
 constexpr int kDefaultBuffers = 2;
 constexpr int kMostPlannedChannels = 128;
 constexpr int64_t kChannelWorkBytes = 32 << 10;  // of all shards together: one trip to memory for a block
-constexpr int64_t kBufferBytes = 8 << 20;        // one slot of every channel and channel together
+constexpr int64_t kBufferBytes = 8 << 20;        // one slot of every channel and edge together
 constexpr int64_t kLeastUsefulSlot = 4 << 10;
 constexpr int64_t kLargestSlot = 256 << 10;
 constexpr int64_t kSmallBytes = 64 << 10;  // of all shards together
@@ -29,11 +29,11 @@ PacketLayout packet_layout(const LinkSpec& spec, int members, int64_t offset) {
   return {offset, ceil_div(words, PacketLayout::kMaxWords), std::min(words, PacketLayout::kMaxWords), members};
 }
 
-WindowSpec window_spec(const LinkGeometry& geometry, PlanSettings terms) {
+WindowSpec window_spec(const LinkGeometry& geometry, PlanSettings settings) {
   WindowSpec spec{.peer_bytes = geometry.bytes(false), .nccl_bytes = geometry.bytes(true)};
   spec.first_words = geometry.first_words();
-  spec.terms = std::move(terms);
-  spec.terms.cluster_axis = geometry.spec().cluster_axis;
+  spec.settings = std::move(settings);
+  spec.settings.cluster_axis = geometry.spec().cluster_axis;
   return spec;
 }
 
@@ -62,19 +62,19 @@ int64_t LinkGeometry::slot_bytes(int budget) const {
   return std::min(least_slot_bytes_ * (max_channels_ / channels(spec_.shard_bytes, budget)), kLargestSlot);
 }
 
-int64_t LinkGeometry::box_stride() const {
+int64_t LinkGeometry::message_stride() const {
   const int64_t affordable = spec_.num_buffers * (kBufferBytes / group_.size / kQuantum * kQuantum);
   return std::clamp(round_up(spec_.shard_bytes, kQuantum), kQuantum, affordable);
 }
 
 int32_t LinkGeometry::control_bytes() const {
   return static_cast<int32_t>(
-      round_up(sizeof(ChannelHeader) + sizeof(uint32_t) * 2 * schedule().num_channels(), kQuantum));
+      round_up(sizeof(ChannelHeader) + sizeof(uint32_t) * 2 * schedule().num_edges(), kQuantum));
 }
 
 int32_t LinkGeometry::slots_per_buffer() const {
   if (!spec_.has_slots || group_.size == 1) return 0;
-  return schedule().num_channels() + (spec_.sums ? 1 : 0);
+  return schedule().num_edges() + (spec_.sums ? 1 : 0);
 }
 
 int64_t LinkGeometry::staging_offset() const {
@@ -82,7 +82,7 @@ int64_t LinkGeometry::staging_offset() const {
 }
 
 int64_t LinkGeometry::extra_offset(bool over_nccl) const {
-  const int64_t staging = over_nccl ? box_stride() * group_.size * (spec_.sums ? 2 : 1)
+  const int64_t staging = over_nccl ? message_stride() * group_.size * (spec_.sums ? 2 : 1)
                                     : least_slot_bytes_ * max_channels_ * spec_.num_buffers * slots_per_buffer();
   return round_up(staging_offset() + staging, kAlignment);
 }
@@ -105,16 +105,16 @@ shunt_sizes LinkGeometry::sizes(const shunt_mesh_desc& mesh) const {
 }
 
 Links::Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec,
-             PlanSettings terms)
+             PlanSettings settings)
     : mesh_(mesh ? mesh : make_mesh(device, queried_ranks(nullptr))),
       geometry_(spec, mesh_->desc()),
-      window_(mesh_, window_spec(geometry_, std::move(terms))) {}
+      window_(mesh_, window_spec(geometry_, std::move(settings))) {}
 
-Channels Links::channels() const {
+GroupWindows Links::windows() const {
   mesh_->check_alive();
   window_.check_connected();
-  return {.windows = window_.table(),
-          .own_window = window_.data(),
+  return {.members = window_.table(),
+          .own = window_.data(),
           .group = geometry_.group(),
           .schedule = geometry_.schedule(),
           .max_teams = mesh_->budget(),

@@ -1,4 +1,5 @@
-// The window behind a collective: its channels' flags, packets and staging slots, or over NCCL its boxes.
+// The window behind a collective: its channels' flags, packets and staging slots, or over NCCL its send and receive
+// buffers.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +23,7 @@ struct LinkSpec {
   int32_t num_links = 1;
   int32_t num_workers = 0;  // 0 follows the message and the budget
   int32_t num_buffers = 0;  // 0 is two
-  bool sums = false;        // then a rank launches its own term too, and NCCL needs an outbox
+  bool sums = false;        // then a rank stages its own term too, and NCCL needs a send buffer
   bool has_slots = true;
   int64_t peer_extra_bytes = 0;  // the plan's own, after the rest
   int64_t nccl_extra_bytes = 0;
@@ -37,14 +38,15 @@ class LinkGeometry {
   const RankGroup& group() const { return group_; }
   Schedule schedule() const { return {spec_.topology, group_.size, group_.own}; }
 
-  // For shards of `bytes`, with `budget` teams running at once. Lane l belongs to link l % num_links.
+  // How many channels serve shards of `bytes`, with `budget` teams running at once. Channel c belongs to link c %
+  // num_links.
   int channels(int64_t bytes, int budget) const;
-  // Over peer memory; the fewer the channels, the larger.
+  // Over peer memory: the size of a staging slot. Fewer channels get larger slots.
   int64_t slot_bytes(int budget) const;
   // Over NCCL: what one exchange carries of each shard.
-  int64_t box_stride() const;
+  int64_t message_stride() const;
 
-  // With no channels if the spec asks for a schedule of its own.
+  // The low-latency layout. It has no channels if the spec asks for a schedule of its own.
   const PacketLayout& packets() const { return packets_; }
 
   int32_t control_bytes() const;
@@ -60,7 +62,7 @@ class LinkGeometry {
   RankGroup group_;
   int max_channels_ = std::numeric_limits<int>::max();
   PacketLayout packets_;
-  int64_t least_slot_bytes_ = 0;  // with max_lanes_
+  int64_t least_slot_bytes_ = 0;  // with max_channels_ in use
 };
 
 inline shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh) {
@@ -71,7 +73,7 @@ class Links {
  public:
   // With no mesh, the rank is alone.
   Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec,
-        PlanSettings terms);
+        PlanSettings settings);
 
   const LinkGeometry& geometry() const { return geometry_; }
   const Window& window() const { return window_; }
@@ -79,18 +81,18 @@ class Links {
   shunt_sizes sizes() const { return geometry_.sizes(mesh_->desc()); }
 
   // Throws unless the mesh is alive and has connected since this was made.
-  Channels channels() const;
+  GroupWindows windows() const;
   Division divide(Piece range) const { return Division::of(range, geometry_.channels(range.bytes, mesh_->budget())); }
-  // Below this, one round of flags and a staging copy beat the two rounds that reaching into a buffer takes.
+  // For a small call, one round of flags and a staging copy beat the two rounds that reaching into a buffer takes.
   bool is_small(int64_t shard_bytes) const;
 
   bool fits_packets(int64_t shard_bytes, const Walk& walk) const {
     return walk.num_dims == 1 && shard_bytes <= geometry_.packets().capacity();
   }
 
-  // Over NCCL: [group size, box_stride] each.
-  std::byte* inbox() const { return window_.data() + geometry_.staging_offset(); }
-  std::byte* outbox() const { return inbox() + geometry_.group().size * geometry_.box_stride(); }
+  // Over NCCL: [group size, message_stride] each.
+  std::byte* receive_buffer() const { return window_.data() + geometry_.staging_offset(); }
+  std::byte* send_buffer() const { return receive_buffer() + geometry_.group().size * geometry_.message_stride(); }
   std::byte* extra() const { return window_.data() + geometry_.extra_offset(window_.is_over_nccl()); }
 
  private:

@@ -1,6 +1,6 @@
 library_sources += files(
   'all_gather.cpp',
-  'gathering.cpp',
+  'all_gather_geometry.cpp',
   'gemm_reduce_scatter.cpp',
   'links.cpp',
   'make_mesh.cpp',

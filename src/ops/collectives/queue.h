@@ -1,4 +1,4 @@
-// A Queue that also takes the collectives' launches. Include it before ops/queue.h.
+// A Queue that also takes the collectives' launches. Include it before ops/common/queue.h.
 #pragma once
 
 // clang-format off

@@ -14,27 +14,28 @@ using Path = ReduceScatterParams::Path;
 // NCCL only moves the parts: its own reduce-scatter would add in another order, and round at every hop.
 void queue_over_nccl(const Links& links, ReduceScatterParams params, Stream stream) {
   const Queue queue(*links.mesh().device(), stream);
-  const RankGroup& group = params.channels.group;
-  params.outbox = links.outbox();
-  params.inbox = links.inbox();
-  params.box_stride = links.geometry().box_stride();
+  const RankGroup& group = params.windows.group;
+  params.send_buffer = links.send_buffer();
+  params.receive_buffer = links.receive_buffer();
+  params.message_stride = links.geometry().message_stride();
   const int64_t longest = params.parts.longest_bytes();
-  for (int64_t first = 0; first < longest; first += params.box_stride) {
-    const Piece round{first, std::min(params.box_stride, longest - first)};
+  for (int64_t first = 0; first < longest; first += params.message_stride) {
+    const Piece round{first, std::min(params.message_stride, longest - first)};
     const auto bytes_of_part = [&](int member) {
       return Division::of(round, 1).piece(0, params.parts.bytes(member)).bytes;
     };
     params.division = links.divide(round);
-    params.path = Path::kFillBoxes;
+    params.path = Path::kPack;
     queue.push(params);
-    links.window().exchange(stream, [&](Messages& messages) {
+    links.window().exchange(stream, [&](nccl::Messages& messages) {
       for (int member = 0; member < group.size; ++member) {
         if (member == group.own) continue;
-        messages.send(group.rank(member), params.outbox + member * params.box_stride, bytes_of_part(member));
-        messages.receive(group.rank(member), params.inbox + member * params.box_stride, bytes_of_part(group.own));
+        messages.send(group.rank(member), params.send_buffer + member * params.message_stride, bytes_of_part(member));
+        messages.receive(group.rank(member), params.receive_buffer + member * params.message_stride,
+                         bytes_of_part(group.own));
       }
     });
-    params.path = Path::kSumInbox;
+    params.path = Path::kSumReceived;
     queue.push(params);
   }
 }
@@ -43,19 +44,19 @@ void queue_over_nccl(const Links& links, ReduceScatterParams params, Stream stre
 
 void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, InputOwner owner, void* output,
                           Stream stream) {
-  ReduceScatterParams params{.channels = links.channels(),
+  ReduceScatterParams params{.windows = links.windows(),
                              .input = static_cast<const std::byte*>(input),
                              .output = static_cast<std::byte*>(output),
                              .parts = parts,
                              .walk = parts.walk()};
   const int64_t longest = parts.longest_bytes();
   if (longest == 0) return;
-  const bool is_alone = params.channels.group.size == 1;
+  const bool is_alone = params.windows.group.size == 1;
   if (links.window().is_over_nccl() && !is_alone) return queue_over_nccl(links, params, stream);
 
   const Queue queue(*links.mesh().device(), stream);
   if (links.fits_packets(longest, params.walk)) {
-    params.path = Path::kPackets;
+    params.path = Path::kLowLatency;
     params.packets = links.geometry().packets();
     params.division = params.packets.divide(longest);
     return queue.push(params);
@@ -65,7 +66,7 @@ void queue_reduce_scatter(const Links& links, const Parts& parts, const void* in
   }
   params.path = is_alone || params.shared.exists() ? Path::kPull : Path::kStaged;
   params.division = links.divide({0, longest});
-  params.chunks = ceil_div(params.division.channel_bytes, params.channels.slot_bytes);
+  params.chunks = ceil_div(params.division.channel_bytes, params.windows.slot_bytes);
   queue.push(params);
 }
 
@@ -100,12 +101,12 @@ LinkSpec ReduceScatterPlan::Problem::link_spec() const {
   return {.cluster_axis = cluster_axis, .shard_bytes = parts(shape, "desc.shape").longest_bytes(), .sums = true};
 }
 
-PlanSettings ReduceScatterPlan::Problem::terms() const {
-  PlanSettings terms{kOperation};
-  terms.settings = {
+PlanSettings ReduceScatterPlan::Problem::settings() const {
+  PlanSettings settings{kOperation};
+  settings.values = {
       {"dtype", dtype, &kDtypeNames}, {"has_dim", dim != kFlat ? 1 : 0}, {"dim", dim}, {"granularity", granularity}};
-  shape.append_to(terms.settings);
-  return terms;
+  shape.append_to(settings.values);
+  return settings;
 }
 
 shunt_sizes ReduceScatterPlan::query_sizes(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh) {
@@ -116,7 +117,7 @@ ReduceScatterPlan::ReduceScatterPlan(const std::shared_ptr<Device>& device, std:
                                      const shunt_reduce_scatter_desc& desc)
     : Plan(device, std::move(mesh)),
       problem_(desc, ranks()),
-      links_(device, this->mesh(), problem_.link_spec(), problem_.terms()) {}
+      links_(device, this->mesh(), problem_.link_spec(), problem_.settings()) {}
 
 void ReduceScatterPlan::execute(const shunt_reduce_scatter_args& args, Stream stream, InputOwner owner) const {
   const int element_bytes = bytes_of(problem_.dtype);

@@ -38,7 +38,7 @@ class ReduceScatterPlan : public Plan {
     Problem(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh);
     Parts parts(const Shape& of, const char* name) const;
     LinkSpec link_spec() const;
-    PlanSettings terms() const;
+    PlanSettings settings() const;
 
     Shape shape;
     int dim = kFlat;

@@ -43,19 +43,19 @@ void check_same_window(Tickets tickets, int index, const PlanSettings& own) {
   };
   check_same(tickets, own.operation, "cluster_axis",
              [&](const Ticket& ticket) { return spelt(record(ticket).cluster_axis, &kClusterAxisNames); });
-  size_t listed = own.settings.size();
+  size_t listed = own.values.size();
   for (const Ticket& ticket : tickets) listed = std::min<size_t>(listed, record(ticket).num_settings);
   for (size_t at = 0; at < listed; ++at) {
     const auto value = [&](const Ticket& ticket) { return ticket.settings[record(ticket).first_setting + at]; };
     const auto as_float = [&](const Ticket& ticket) {
       return std::bit_cast<float>(static_cast<uint32_t>(value(ticket)));
     };
-    if (own.settings[at].is_float) {
-      compare(own.settings[at].name, as_float);
-    } else if (const EnumNames* names = own.settings[at].names) {
-      compare(own.settings[at].name, [&](const Ticket& ticket) { return spelt(value(ticket), names); });
+    if (own.values[at].is_float) {
+      compare(own.values[at].name, as_float);
+    } else if (const EnumNames* names = own.values[at].names) {
+      compare(own.values[at].name, [&](const Ticket& ticket) { return spelt(value(ticket), names); });
     } else {
-      compare(own.settings[at].name, value);
+      compare(own.values[at].name, value);
     }
   }
   compare("the number of settings", [&](const Ticket& ticket) { return record(ticket).num_settings; });
@@ -68,6 +68,7 @@ bool share_gpu(const Ticket& a, const Ticket& b) {
 
 // The kernels of one process share a GPU's SMs; those of several take turns on all of them.
 int ranks_on_gpu_of(const Ticket& ticket, Tickets tickets) {
+  if (ticket.backend != SHUNT_BACKEND_CUDA) return 0;
   return static_cast<int>(std::ranges::count_if(
       tickets, [&](const Ticket& other) { return other.process == ticket.process && share_gpu(ticket, other); }));
 }
@@ -95,6 +96,9 @@ std::string obstacle_between(const Ticket& from, const Ticket& to) {
 // The first pair's obstacle, or empty if every rank can address every other's memory.
 std::string obstacle_to_peer_memory(Tickets tickets) {
   for (const Ticket& from : tickets) {
+    // A rank in the same place as the one before it meets the same obstacles.
+    const Ticket& before = tickets[std::max(from.rank - 1, 0)];
+    if (from.rank > 0 && from.process == before.process && from.location.gpu == before.location.gpu) continue;
     for (const Ticket& to : tickets) {
       if (std::string obstacle = obstacle_between(from, to); !obstacle.empty()) return obstacle;
     }

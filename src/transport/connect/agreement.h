@@ -1,5 +1,5 @@
-// What follows from the ranks' tickets. Every rank reads the same tickets, so all reach the same verdict without
-// another word between them.
+// What follows from the ranks' tickets. Every rank reads the same tickets, so all reach the same result with no
+// further communication.
 #pragma once
 
 #include <span>
@@ -11,6 +11,14 @@
 #include "transport/connect/ticket.h"
 
 namespace shunt {
+
+// Tickets that have passed the checks below, and what the ranks settle by them at their first connect.
+struct Agreement {
+  std::vector<Ticket> tickets;
+  shunt_transport transport = SHUNT_TRANSPORT_AUTO;
+  int budget = 0;
+  bool is_on_one_gpu = false;
+};
 
 // Refuses tickets that are out of order, or whose meshes differ.
 void check_same_mesh(std::span<const Ticket> tickets);

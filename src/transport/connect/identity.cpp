@@ -5,16 +5,37 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <random>
 
-namespace shunt {
+#include "core/base/per_process.h"
 
-// 64-bit FNV-1a.
+namespace shunt {
+namespace {
+
+struct Nonce {
+  uint64_t value = [] {
+    std::random_device source;
+    return uint64_t{source()} << 32 | source();
+  }();
+};
+
+}  // namespace
+
+// A multiplicative hash of eight bytes at a time, since a connect checks up to 16 MiB of tickets. Each step is a
+// bijection of the state, so a change to one word always shows.
 uint64_t digest(const void* data, size_t bytes, uint64_t seed) {
-  constexpr uint64_t kBasis = 0xcbf29ce484222325;
-  constexpr uint64_t kPrime = 0x100000001b3;
-  uint64_t state = kBasis ^ seed;
-  for (size_t at = 0; at < bytes; ++at) state = (state ^ static_cast<const unsigned char*>(data)[at]) * kPrime;
+  constexpr uint64_t kOddMultiplier = 0x9e3779b97f4a7c15;
+  uint64_t state = ~seed + bytes;
+  const auto mix = [&](size_t at, size_t count) {
+    uint64_t word = 0;
+    std::memcpy(&word, static_cast<const std::byte*>(data) + at, count);
+    state = (state ^ word) * kOddMultiplier;
+    state ^= state >> 32;
+  };
+  const size_t tail = bytes % sizeof state;
+  for (size_t at = 0; at < bytes - tail; at += sizeof state) mix(at, sizeof state);
+  if (tail > 0) mix(bytes - tail, tail);
   return state;
 }
 
@@ -36,13 +57,7 @@ uint64_t host_identity() {
   return digest(&parts, sizeof parts);
 }
 
-uint64_t process_identity() {
-  static const uint64_t nonce = [] {
-    std::random_device source;
-    return uint64_t{source()} << 32 | source();
-  }();
-  return nonce + static_cast<uint64_t>(getpid());
-}
+uint64_t process_identity() { return PerProcess<Nonce>::get().value; }
 
 uint64_t next_serial() {
   static std::atomic<uint64_t> last{0};

@@ -6,7 +6,7 @@
 
 namespace shunt {
 
-// Detects accidents, not forgery.
+// A hash that detects accidents, not forgery.
 uint64_t digest(const void* data, size_t bytes, uint64_t seed = 0);
 
 // Equal for processes that run under one kernel and see each other's process ids.

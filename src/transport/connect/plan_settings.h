@@ -25,7 +25,7 @@ struct Setting {
 // `operation` and the settings' names are static strings, and an operation always lists the same names.
 struct PlanSettings {
   const char* operation = "";
-  std::vector<Setting> settings;
+  std::vector<Setting> values;
   shunt_cluster_axis cluster_axis = SHUNT_CLUSTER_AXIS_NONE;  // settings are compared, and memory mapped, by group
 };
 

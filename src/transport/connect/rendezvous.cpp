@@ -5,14 +5,16 @@
 #include <vector>
 
 #include "core/base/error.h"
+#include "transport/connect/agreement.h"
 #include "transport/connect/ticket.h"
 
 namespace shunt {
 
 void connect_local(std::span<Mesh* const> meshes) {
   std::vector<std::byte> tickets(meshes.size() * SHUNT_TICKET_BYTES);
-  const auto export_all = [&](Mesh::Offer offer) {
+  const auto agree = [&](Mesh::Offer offer) {
     for (size_t at = 0; at < meshes.size(); ++at) meshes[at]->export_ticket(&tickets[at * SHUNT_TICKET_BYTES], offer);
+    return meshes[0]->agree(tickets.data(), tickets.size());
   };
   for (size_t at = 0; at < meshes.size(); ++at) {
     const shunt_mesh_desc& desc = meshes[at]->desc();
@@ -23,16 +25,16 @@ void connect_local(std::span<Mesh* const> meshes) {
             meshes.size(), desc.num_ranks);
     require(std::cmp_equal(desc.rank, at), "meshes[{}] is rank {}; they must be in rank order", at, desc.rank);
   }
-  export_all(Mesh::Offer::kNoId);
-  if (!meshes[0]->needs_nccl_id(tickets.data())) {
-    for (Mesh* mesh : meshes) mesh->connect(tickets.data(), tickets.size());
+  Agreement agreement = agree(Mesh::Offer::kNoId);
+  if (!meshes[0]->needs_nccl_id(agreement)) {
+    for (Mesh* mesh : meshes) mesh->join(agreement);
     return;
   }
   // Making a communicator waits for all ranks, so each needs a thread.
-  export_all(Mesh::Offer::kId);
+  agreement = agree(Mesh::Offer::kId);
   std::vector<std::future<void>> connects;
   for (Mesh* mesh : meshes) {
-    connects.push_back(std::async(std::launch::async, [&, mesh] { mesh->connect(tickets.data(), tickets.size()); }));
+    connects.push_back(std::async(std::launch::async, [&, mesh] { mesh->join(agreement); }));
   }
   for (std::future<void>& connect : connects) connect.get();
 }
@@ -44,17 +46,18 @@ void connect_with(Mesh& mesh, shunt_all_gather_function all_gather, void* user_d
     try {
       mesh.export_ticket(mine.data(), offer);
     } catch (...) {
-      write_apology(mine.data());  // the caller's all-gather may have no time-out
+      write_refusal(mine.data());  // the caller's all-gather may have no time-out
       all_gather(user_data, mine.data(), all.data(), mine.size());
       throw;
     }
     if (const int32_t result = all_gather(user_data, mine.data(), all.data(), mine.size()); result != 0) {
       fail(SHUNT_ERROR_BACKEND, "all_gather returned {}", result);
     }
+    return mesh.agree(all.data(), all.size());
   };
-  meet(Mesh::Offer::kNoId);
-  if (mesh.needs_nccl_id(all.data())) meet(Mesh::Offer::kId);
-  mesh.connect(all.data(), all.size());
+  Agreement agreement = meet(Mesh::Offer::kNoId);
+  if (mesh.needs_nccl_id(agreement)) agreement = meet(Mesh::Offer::kId);
+  mesh.join(agreement);
 }
 
 }  // namespace shunt

@@ -11,7 +11,7 @@ namespace shunt {
 namespace {
 
 constexpr uint64_t kMagic = 0x544b54544e554853;  // "SHUNTTKT"
-constexpr uint64_t kApology = ~kMagic;
+constexpr uint64_t kRefusal = ~kMagic;
 
 uint64_t checksum_of(const Ticket& ticket) {
   constexpr size_t kFirst = offsetof(Ticket, version);
@@ -35,9 +35,9 @@ void write_ticket(Ticket& ticket, void* destination) {
   std::memcpy(destination, &ticket, sizeof ticket);
 }
 
-void write_apology(void* destination) {
+void write_refusal(void* destination) {
   std::memset(destination, 0, SHUNT_TICKET_BYTES);
-  std::memcpy(destination, &kApology, sizeof kApology);
+  std::memcpy(destination, &kRefusal, sizeof kRefusal);
 }
 
 std::vector<Ticket> read_tickets(const void* source, int count) {
@@ -45,7 +45,7 @@ std::vector<Ticket> read_tickets(const void* source, int count) {
   for (int at = 0; at < count; ++at) {
     Ticket& ticket = tickets[at];
     std::memcpy(&ticket, static_cast<const std::byte*>(source) + size_t{SHUNT_TICKET_BYTES} * at, sizeof ticket);
-    if (ticket.magic == kApology) {
+    if (ticket.magic == kRefusal) {
       fail(SHUNT_ERROR_MISMATCH, "rank {} cannot connect, most likely because its mesh is finished", at);
     }
     require(ticket.magic == kMagic, "tickets[{}] was not written by shunt_mesh_export", at);

@@ -56,7 +56,7 @@ static_assert(sizeof(Ticket) <= SHUNT_TICKET_BYTES && std::has_unique_object_rep
 void write_ticket(Ticket& ticket, void* destination);
 
 // For a rank that has no ticket, but whose peers wait for one: read_tickets then refuses on all of them.
-void write_apology(void* destination);
+void write_refusal(void* destination);
 
 // Refuses whatever write_ticket did not write. Neither side need be aligned.
 std::vector<Ticket> read_tickets(const void* source, int count);

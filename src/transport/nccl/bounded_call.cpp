@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-namespace shunt {
+namespace shunt::nccl {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -36,4 +36,4 @@ bool bounded_call(const std::shared_ptr<PeerMemory>& memory, const Health& healt
   return true;
 }
 
-}  // namespace shunt
+}  // namespace shunt::nccl

@@ -1,5 +1,5 @@
-// Bounds a wait inside NCCL. Its calls block, beyond anyone's reach, where the caller's communicator is a blocking one
-// or NCCL_COMM_BLOCKING=1 overrules Shunt's choice.
+// Bounds a wait inside NCCL. Its calls block, and cannot be interrupted, where the caller's communicator is a blocking
+// one or NCCL_COMM_BLOCKING=1 overrides Shunt's choice.
 #pragma once
 
 #include <chrono>
@@ -9,7 +9,7 @@
 #include "transport/health.h"
 #include "transport/peer_memory.h"
 
-namespace shunt {
+namespace shunt::nccl {
 
 // Runs `job` on a thread of its own, and passes on what it throws. The job should end by itself once `limit` has passed
 // or the mesh is finished. If it lingers after that, this returns false and the job goes on alone: it must own all it
@@ -17,4 +17,4 @@ namespace shunt {
 [[nodiscard]] bool bounded_call(const std::shared_ptr<PeerMemory>& memory, const Health& health,
                                 std::chrono::milliseconds limit, std::function<void()> job);
 
-}  // namespace shunt
+}  // namespace shunt::nccl

@@ -8,55 +8,51 @@
 #include "core/base/error.h"
 #include "transport/nccl/bounded_call.h"
 
-namespace shunt {
+namespace shunt::nccl {
 namespace {
 
-using nccl::Result;
-constexpr nccl::DataType kBytes = nccl::DataType::kUint8;
+constexpr DataType kBytes = DataType::kUint8;
 
 // NCCL takes seconds to find the machine's topology and connect, which a short timeout_ms does not allow for.
 constexpr std::chrono::milliseconds kShortestHostWait{20000};
 
-void check_matches_mesh(nccl::Comm comm, const Endpoint& endpoint) {
+void check_matches_mesh(Comm comm, const Endpoint& endpoint) {
   const auto expect = [&](auto query, const char* call, const char* what, int wanted) {
     int value = 0;
-    nccl::check(query(comm, &value), call);
+    check(query(comm, &value), call);
     require(value == wanted, "nccl_comm has {} {}, but the mesh has {}", what, value, wanted);
   };
-  expect(nccl::library().count, "ncclCommCount", "size", endpoint.desc.num_ranks);
-  expect(nccl::library().user_rank, "ncclCommUserRank", "rank", endpoint.desc.rank);
-  expect(nccl::library().cuda_device, "ncclCommCuDevice", "device", endpoint.device->info().device);
+  expect(library().count, "ncclCommCount", "size", endpoint.desc.num_ranks);
+  expect(library().user_rank, "ncclCommUserRank", "rank", endpoint.desc.rank);
+  expect(library().cuda_device, "ncclCommCuDevice", "device", endpoint.device->info().device);
 }
 
 }  // namespace
 
-bool Messages::is_first(int rank, Greeted direction) {
-  return (std::exchange(greeted_[rank], greeted_[rank] | direction) & direction) == 0;
-}
-
 void Messages::send(int rank, const void* data, size_t bytes) {
-  const auto buffer = [&](const void* from, size_t count) {
-    nccl::check(nccl::library().send(from, count, kBytes, rank, comm_, stream_), "ncclSend");
-  };
-  if (is_first(rank, kSent)) buffer(progress_.greeting(), sizeof(uint32_t));
-  if (bytes > 0) buffer(data, bytes);
+  directions_[rank] |= kSends;
+  if (bytes > 0) check(library().send(data, bytes, kBytes, rank, comm_, stream_), "ncclSend");
 }
 
 void Messages::receive(int rank, void* data, size_t bytes) {
-  const auto buffer = [&](void* to, size_t count) {
-    nccl::check(nccl::library().receive(to, count, kBytes, rank, comm_, stream_), "ncclRecv");
-  };
-  if (is_first(rank, kReceived)) buffer(progress_.expect(rank), sizeof(uint32_t));
-  if (bytes > 0) buffer(data, bytes);
+  directions_[rank] |= kReceives;
+  if (bytes > 0) check(library().receive(data, bytes, kBytes, rank, comm_, stream_), "ncclRecv");
 }
 
-std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const nccl::UniqueId& id) {
+void Messages::add_trailers(FaultSlot fault, ProgressFlags& progress) {
+  for (int rank = 0; rank < std::ssize(directions_); ++rank) {
+    if ((directions_[rank] & kSends) != 0) send(rank, fault.word, sizeof *fault.word);
+    if ((directions_[rank] & kReceives) != 0) receive(rank, progress.expect(rank), sizeof *fault.word);
+  }
+}
+
+std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const UniqueId& id) {
   const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
   self->run_bounded("ncclCommInitRankConfig", [self, id] {
     const shunt_mesh_desc& desc = self->endpoint_.desc;
-    nccl::Config config;
-    nccl::Comm comm = nullptr;
-    nccl::check(nccl::library().init_rank(&comm, desc.num_ranks, id, desc.rank, &config), "ncclCommInitRankConfig");
+    Config config;
+    Comm comm = nullptr;
+    check(library().init_rank(&comm, desc.num_ranks, id, desc.rank, &config), "ncclCommInitRankConfig");
     self->adopt(comm);
   });
   // NCCL connects two ranks, allocating and waiting as it does, at the first message between them.
@@ -66,16 +62,16 @@ std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const ncc
   return self;
 }
 
-std::shared_ptr<Communicator> Communicator::from_parent(Endpoint endpoint, nccl::Comm parent) {
+std::shared_ptr<Communicator> Communicator::from_parent(Endpoint endpoint, Comm parent) {
   check_matches_mesh(parent, endpoint);
   const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
   self->run_bounded("ncclCommSplit of nccl_comm", [self, parent] {
-    nccl::Config config;
+    Config config;
     // A non-blocking parent writes this from another thread, even after a time-out here; then it is never freed.
-    auto* child = new nccl::Comm{};
-    const Result result = nccl::library().split(parent, 0, self->endpoint_.desc.rank, child, &config);
+    auto* child = new Comm{};
+    const Result result = library().split(parent, 0, self->endpoint_.desc.rank, child, &config);
     self->complete(parent, result, "ncclCommSplit");
-    self->adopt(*std::unique_ptr<nccl::Comm>(child));
+    self->adopt(*std::unique_ptr<Comm>(child));
   });
   return self;
 }
@@ -93,13 +89,13 @@ std::chrono::milliseconds Communicator::host_limit() const {
   return std::max(std::chrono::milliseconds(endpoint_.desc.timeout_ms), kShortestHostWait);
 }
 
-void Communicator::adopt(nccl::Comm comm) {
-  warden_ = std::make_unique<Warden>(comm, endpoint_.memory, endpoint_.health,
-                                     std::chrono::milliseconds(endpoint_.desc.timeout_ms));
-  warden_->use([&](nccl::Comm held) { complete(held, Result::kInProgress, "making the NCCL communicator"); });
+void Communicator::adopt(Comm comm) {
+  watchdog_ = std::make_unique<Watchdog>(comm, endpoint_.memory, endpoint_.health,
+                                         std::chrono::milliseconds(endpoint_.desc.timeout_ms));
+  watchdog_->use([&](Comm held) { complete(held, Result::kInProgress, "making the NCCL communicator"); });
 }
 
-void Communicator::complete(nccl::Comm comm, Result result, const char* call) const {
+void Communicator::complete(Comm comm, Result result, const char* call) const {
   Health& health = *endpoint_.health;
   const auto limit = host_limit();
   const auto deadline = ProgressFlags::Clock::now() + limit;
@@ -107,14 +103,14 @@ void Communicator::complete(nccl::Comm comm, Result result, const char* call) co
     result = settle(comm, [&] { return health.is_finished() || ProgressFlags::Clock::now() > deadline; });
   }
   if (result == Result::kSuccess) return;
-  if (result == Result::kRemoteError && warden_) warden_->report_lost_peer();
+  if (result == Result::kRemoteError && watchdog_) watchdog_->report_lost_peer();
   if (result == Result::kInProgress) {
     health.finish(
         {SHUNT_ERROR_TIMEOUT, text("a peer did not join {} within {} ms; the mesh is finished", call, limit.count())});
   } else {
     health.finish({result == Result::kRemoteError ? SHUNT_ERROR_TIMEOUT : SHUNT_ERROR_BACKEND,
-                   text("{} failed, and the mesh is finished: {}. {}", call, nccl::library().error_string(result),
-                        nccl::library().last_error(comm))});
+                   text("{} failed, and the mesh is finished: {}. {}", call, library().error_string(result),
+                        library().last_error(comm))});
   }
   health.check();
 }
@@ -134,15 +130,15 @@ void Communicator::gather_in_place(std::span<std::byte> parts, size_t bytes) {
   const auto part = [&](int rank) { return pinned.get() + rank * bytes; };
   std::memcpy(pinned.get(), parts.data(), parts.size());
   {
-    Courier courier(*this, host_limit());
+    Exchange exchange(*this, host_limit());
     const auto drain = [&device](Stream stream) noexcept {
       try {
-        device.destroy_stream(stream);  // waits for the exchange, which the warden bounds
+        device.destroy_stream(stream);  // waits for the exchange, which the watchdog bounds
       } catch (...) {                   // NOLINT(bugprone-empty-catch): the error has been thrown by synchronize
       }
     };
     const std::unique_ptr<void, decltype(drain)> stream(device.create_stream(), drain);
-    courier.exchange(stream.get(), [&](Messages& messages) {
+    exchange.queue(stream.get(), [&](Messages& messages) {
       for (int rank = 0; rank < num_ranks; ++rank) {
         if (rank == own) continue;
         messages.send(rank, part(own), bytes);
@@ -155,34 +151,36 @@ void Communicator::gather_in_place(std::span<std::byte> parts, size_t bytes) {
   std::memcpy(parts.data(), pinned.get(), parts.size());
 }
 
-Courier::Courier(Communicator& communicator, std::chrono::milliseconds limit)
+Exchange::Exchange(Communicator& communicator, std::chrono::milliseconds limit)
     : communicator_(communicator),
       progress_(communicator.endpoint_.device, communicator.endpoint_.desc.num_ranks, limit),
-      greeted_(communicator.endpoint_.desc.num_ranks) {
-  communicator_.warden_->watch(progress_);
+      directions_(communicator.endpoint_.desc.num_ranks) {
+  communicator_.watchdog_->watch(progress_);
 }
 
-Courier::~Courier() { communicator_.warden_->forget(progress_); }
+Exchange::~Exchange() { communicator_.watchdog_->forget(progress_); }
 
-void Courier::queue(Stream stream, const std::function<void(Messages&)>& list) {
-  const auto launch = [&](nccl::Comm comm) {
-    std::ranges::fill(greeted_, 0);
-    Messages messages(comm, stream, progress_, greeted_);
-    nccl::check(nccl::library().group_start(), "ncclGroupStart");
+void Exchange::queue(Stream stream, const std::function<void(Messages&)>& list) {
+  const FaultSlot fault = communicator_.endpoint_.health->slot();
+  const auto launch = [&](Comm comm) {
+    std::ranges::fill(directions_, 0);
+    Messages messages(comm, stream, directions_);
+    check(library().group_start(), "ncclGroupStart");
     try {
       list(messages);
+      messages.add_trailers(fault, progress_);
     } catch (const Error& error) {
-      nccl::library().group_end();
+      library().group_end();
       communicator_.endpoint_.health->finish(error);
       throw;
     }
     // NCCL launches from another thread, so nothing may follow on the stream until it has.
-    communicator_.complete(comm, nccl::library().group_end(), "an NCCL exchange");
+    communicator_.complete(comm, library().group_end(), "an NCCL exchange");
   };
-  const auto launch_guarded = [&] { communicator_.warden_->use(std::cref(launch)); };
+  const auto launch_guarded = [&] { communicator_.watchdog_->use(std::cref(launch)); };
   progress_.queue_start(stream);
   communicator_.endpoint_.memory->with_device(std::cref(launch_guarded));
-  progress_.queue_end(stream);
+  communicator_.endpoint_.memory->launch(stream, progress_.end_params(fault));
 }
 
-}  // namespace shunt
+}  // namespace shunt::nccl

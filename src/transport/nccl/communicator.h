@@ -17,7 +17,7 @@
 #include "transport/nccl/watchdog.h"
 #include "transport/peer_memory.h"
 
-namespace shunt {
+namespace shunt::nccl {
 
 // What a communicator borrows from its mesh.
 struct Endpoint {
@@ -34,68 +34,63 @@ class Messages {
   void receive(int rank, void* data, size_t bytes);
 
  private:
-  friend class Courier;
-  enum Greeted : uint8_t { kSent = 1, kReceived = 2 };
+  friend class Exchange;
+  enum Direction : uint8_t { kSends = 1, kReceives = 2 };
 
-  Messages(nccl::Comm comm, Stream stream, ProgressFlags& progress, std::vector<uint8_t>& greeted)
-      : comm_(comm), stream_(stream), progress_(progress), greeted_(greeted) {}
-  bool is_first(int rank, Greeted direction);
+  Messages(Comm comm, Stream stream, std::span<uint8_t> directions)
+      : comm_(comm), stream_(stream), directions_(directions) {}
+  // Ends each direction that is in use with a trailer: see core/peer/trailers.h.
+  void add_trailers(FaultSlot fault, ProgressFlags& progress);
 
-  nccl::Comm comm_;
+  Comm comm_;
   Stream stream_;
-  ProgressFlags& progress_;
-  std::vector<uint8_t>& greeted_;
+  std::span<uint8_t> directions_;  // [num_ranks]
 };
 
-// Shared with its errands, which may outlive the mesh.
+// It is shared with the threads of bounded calls, which may outlive the mesh.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   // Collective. It leaves every pair of ranks connected, so that no later exchange waits on the host.
-  static std::shared_ptr<Communicator> from_id(Endpoint endpoint, const nccl::UniqueId& id);
+  static std::shared_ptr<Communicator> from_id(Endpoint endpoint, const UniqueId& id);
   // Collective. The pairs are connected by the all_gather that must follow.
-  static std::shared_ptr<Communicator> from_parent(Endpoint endpoint, nccl::Comm parent);
+  static std::shared_ptr<Communicator> from_parent(Endpoint endpoint, Comm parent);
 
-  // Collective. Between host memory, and complete on return. It frees pinned memory, which waits for the kernels of the
-  // whole process: two in a row would deadlock ranks that are threads.
+  // Collective. It gathers host memory, and is complete on return. It frees pinned memory, which waits for the kernels
+  // of the whole process: two in a row would deadlock ranks that are threads.
   void all_gather(const void* mine, void* all, size_t bytes);
 
  private:
-  friend class Courier;
+  friend class Exchange;
 
   explicit Communicator(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
   std::chrono::milliseconds host_limit() const;
-  // Runs a job that waits for the peers on the host, as an errand. If NCCL does not let it go, the mesh is finished.
+  // Runs a job that waits for the peers on the host, through bounded_call. If it stays blocked, the mesh is finished.
   void run_bounded(const char* call, std::function<void()> job) const;
-  void adopt(nccl::Comm comm);
+  void adopt(Comm comm);
   void gather_in_place(std::span<std::byte> parts, size_t bytes);  // [num_ranks, bytes]
   // Waits for a call that returned `result`. If it fails or takes too long, the mesh is finished.
-  void complete(nccl::Comm comm, nccl::Result result, const char* call) const;
+  void complete(Comm comm, Result result, const char* call) const;
 
   Endpoint endpoint_;
-  std::unique_ptr<Warden> warden_;
+  std::unique_ptr<Watchdog> watchdog_;
 };
 
-// Queues the exchanges of one plan, which are ordered on the device, and has them watched.
-class Courier {
+// One plan's exchange, which the watchdog watches. Its runs must be ordered on the device.
+class Exchange {
  public:
-  Courier(Communicator& communicator, std::chrono::milliseconds limit);
-  ~Courier();
-  Courier(const Courier&) = delete;
-  Courier& operator=(const Courier&) = delete;
+  Exchange(Communicator& communicator, std::chrono::milliseconds limit);
+  ~Exchange();
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
 
   // `list` is called with the Messages to fill.
-  template <class List>
-  void exchange(Stream stream, const List& list) {
-    queue(stream, std::cref(list));
-  }
-
- private:
   void queue(Stream stream, const std::function<void(Messages&)>& list);
 
+ private:
   Communicator& communicator_;
   ProgressFlags progress_;
-  std::vector<uint8_t> greeted_;  // [num_ranks]
+  std::vector<uint8_t> directions_;  // [num_ranks], kept here so that queueing allocates nothing
 };
 
-}  // namespace shunt
+}  // namespace shunt::nccl

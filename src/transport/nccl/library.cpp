@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/base/error.h"
+#include "core/base/per_process.h"
 
 namespace shunt::nccl {
 namespace {
@@ -49,11 +50,6 @@ struct SpareIds {
   std::vector<UniqueId> ids;
 };
 
-SpareIds& spare_ids() {
-  static auto* spare = new SpareIds;  // outlives meshes that static destructors destroy
-  return *spare;
-}
-
 }  // namespace
 
 const Library& library() {
@@ -67,7 +63,7 @@ void check(Result result, const char* call) {
 }
 
 UniqueId take_unique_id() {
-  SpareIds& spare = spare_ids();
+  SpareIds& spare = PerProcess<SpareIds>::get();
   const std::scoped_lock lock(spare.mutex);
   UniqueId id{};
   if (spare.ids.empty()) {
@@ -80,7 +76,7 @@ UniqueId take_unique_id() {
 }
 
 void give_back(const UniqueId& id) {
-  SpareIds& spare = spare_ids();
+  SpareIds& spare = PerProcess<SpareIds>::get();
   const std::scoped_lock lock(spare.mutex);
   spare.ids.push_back(id);
 }

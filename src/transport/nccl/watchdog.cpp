@@ -7,17 +7,16 @@
 #include <utility>
 #include <vector>
 
-namespace shunt {
+namespace shunt::nccl {
 namespace {
 
 using Clock = ProgressFlags::Clock;
-using nccl::Result;
 
 constexpr std::chrono::milliseconds kWatchPeriod{10};
-constexpr std::chrono::milliseconds kGreetingGrace{100};  // for the living to be heard
-constexpr std::chrono::milliseconds kLongestFarewell{5000};
+constexpr std::chrono::milliseconds kTrailerGrace{100};  // for live peers' trailers to arrive
+constexpr std::chrono::milliseconds kLongestShutdown{5000};
 
-// NCCL carries all peers' messages on a few threads, so a dead peer can hold up the greetings of live ones.
+// NCCL carries all peers' messages on a few threads, so a dead peer can hold up the trailers of live ones.
 std::string names_of(const std::vector<int>& silent) {
   std::string names;
   for (const int rank : silent) names += text("{}rank {}", names.empty() ? "" : ", ", rank);
@@ -32,11 +31,11 @@ Error timeout_error(const std::vector<int>& silent) {
 
 }  // namespace
 
-Result settle(nccl::Comm comm, const std::function<bool()>& give_up) {
+Result settle(Comm comm, const std::function<bool()>& give_up) {
   constexpr int kEagerPolls = 4096;  // queueing takes microseconds, and connecting seconds
   for (int polls = 0;; polls += polls < kEagerPolls ? 1 : 0) {
     Result state = Result::kSuccess;
-    if (const Result asked = nccl::library().async_error(comm, &state); asked != Result::kSuccess) return asked;
+    if (const Result asked = library().async_error(comm, &state); asked != Result::kSuccess) return asked;
     if (state != Result::kInProgress || give_up()) return state;
     if (polls < kEagerPolls) {
       std::this_thread::yield();
@@ -46,41 +45,41 @@ Result settle(nccl::Comm comm, const std::function<bool()>& give_up) {
   }
 }
 
-struct Warden::State {
+struct Watchdog::State {
   std::chrono::milliseconds timeout;
 
   std::mutex calls;  // NCCL allows one thread at a time
-  nccl::Comm comm = nullptr;
+  Comm comm = nullptr;
 
-  std::mutex mutex;  // of all that follows
+  std::mutex mutex;  // guards all that follows
   std::condition_variable changed;
-  std::shared_ptr<Health> health;  // null once the Warden is being destroyed
-  std::vector<ProgressFlags*> pulses;
+  std::shared_ptr<Health> health;  // null once the Watchdog is being destroyed
+  std::vector<ProgressFlags*> watched;
   bool failed = false;
   bool ended = false;
 
   void run() {
     const bool abort = watch();
-    nccl::Comm ending = nullptr;
+    Comm ending = nullptr;
     {
       const std::scoped_lock lock(calls);
       ending = std::exchange(comm, nullptr);
     }
     if (!abort && flush(ending)) {
-      nccl::library().destroy(ending);
+      library().destroy(ending);
     } else {
-      nccl::library().abort(ending);  // NCCL's kernels see this and return, so the stream drains
+      library().abort(ending);  // NCCL's kernels see this and return, so the stream drains
     }
     const std::scoped_lock lock(mutex);
     ended = true;
     changed.notify_all();
   }
 
-  // Returns when the communicator's time has come: true if because the mesh is finished.
+  // Returns once the mesh is finished (true) or destroyed in good health (false).
   bool watch() {
     std::unique_lock lock(mutex);
     for (; health && !health->is_finished(); changed.wait_for(lock, kWatchPeriod)) {
-      for (ProgressFlags* progress : pulses) {
+      for (ProgressFlags* progress : watched) {
         if (progress->is_overdue(Clock::now())) health->finish(timeout_error(progress->silent_ranks()));
       }
     }
@@ -88,16 +87,16 @@ struct Warden::State {
   }
 
   // A send's kernel ends before its bytes have left the host, and aborting would drop them.
-  bool flush(nccl::Comm ending) const {
+  bool flush(Comm ending) const {
     const Clock::time_point deadline = Clock::now() + timeout;
-    const Result begun = nccl::library().finalize(ending);
+    const Result begun = library().finalize(ending);
     if (begun != Result::kSuccess && begun != Result::kInProgress) return false;
     return settle(ending, [&] { return Clock::now() > deadline; }) == Result::kSuccess;
   }
 };
 
-Warden::Warden(nccl::Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
-               std::chrono::milliseconds timeout)
+Watchdog::Watchdog(Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
+                   std::chrono::milliseconds timeout)
     : state_(std::make_shared<State>()) {
   state_->timeout = timeout;
   state_->comm = comm;
@@ -108,11 +107,11 @@ Warden::Warden(nccl::Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_
   });
 }
 
-Warden::~Warden() {
+Watchdog::~Watchdog() {
   std::unique_lock lock(state_->mutex);
   state_->failed = std::exchange(state_->health, nullptr)->is_finished();
   state_->changed.notify_all();
-  const bool ended = state_->changed.wait_for(lock, kLongestFarewell, [&] { return state_->ended; });
+  const bool ended = state_->changed.wait_for(lock, kLongestShutdown, [&] { return state_->ended; });
   lock.unlock();
   if (ended) {
     thread_.join();
@@ -121,20 +120,20 @@ Warden::~Warden() {
   }
 }
 
-void Warden::watch(ProgressFlags& progress) {
+void Watchdog::watch(ProgressFlags& progress) {
   const std::scoped_lock lock(state_->mutex);
-  state_->pulses.push_back(&progress);
+  state_->watched.push_back(&progress);
 }
 
-void Warden::forget(ProgressFlags& progress) {
+void Watchdog::forget(ProgressFlags& progress) {
   const std::scoped_lock lock(state_->mutex);
-  std::erase(state_->pulses, &progress);
+  std::erase(state_->watched, &progress);
 }
 
-void Warden::report_lost_peer() {
-  std::this_thread::sleep_for(kGreetingGrace);
+void Watchdog::report_lost_peer() {
+  std::this_thread::sleep_for(kTrailerGrace);
   const std::scoped_lock lock(state_->mutex);
-  for (const ProgressFlags* progress : state_->pulses) {
+  for (const ProgressFlags* progress : state_->watched) {
     const std::vector<int> silent = progress->silent_ranks();
     if (!silent.empty())
       state_->health->finish(
@@ -143,10 +142,10 @@ void Warden::report_lost_peer() {
   }
 }
 
-void Warden::use(const std::function<void(nccl::Comm)>& body) {
+void Watchdog::use(const std::function<void(Comm)>& body) {
   const std::scoped_lock lock(state_->calls);
   state_->health->check();
   body(state_->comm);
 }
 
-}  // namespace shunt
+}  // namespace shunt::nccl

@@ -11,22 +11,22 @@
 #include "transport/nccl/progress_flags.h"
 #include "transport/peer_memory.h"
 
-namespace shunt {
+namespace shunt::nccl {
 
 // Polls a non-blocking communicator until its last call has ended. Gives kInProgress if `give_up` said so first.
-nccl::Result settle(nccl::Comm comm, const std::function<bool()>& give_up);
+Result settle(Comm comm, const std::function<bool()>& give_up);
 
-class Warden {
+class Watchdog {
  public:
-  Warden(nccl::Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
-         std::chrono::milliseconds timeout);
+  Watchdog(Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
+           std::chrono::milliseconds timeout);
   // NCCL keeps a communicator until every graph that captured it is gone, so this waits only for a while, and then
   // leaves the rest to the thread.
-  ~Warden();
-  Warden(const Warden&) = delete;
-  Warden& operator=(const Warden&) = delete;
+  ~Watchdog();
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
 
-  // Finishes the mesh if an exchange under this pulse is overdue.
+  // Finishes the mesh if an exchange with these flags is overdue.
   void watch(ProgressFlags& progress);
   void forget(ProgressFlags& progress);
 
@@ -34,7 +34,7 @@ class Warden {
   void report_lost_peer();
 
   // Calls `body` while the communicator cannot be ended. Throws instead if the mesh is finished.
-  void use(const std::function<void(nccl::Comm)>& body);
+  void use(const std::function<void(Comm)>& body);
 
  private:
   struct State;
@@ -43,4 +43,4 @@ class Warden {
   std::thread thread_;
 };
 
-}  // namespace shunt
+}  // namespace shunt::nccl

@@ -26,18 +26,18 @@ struct Placement {
 
   int64_t bytes(int member) const { return lengths[member] * bytes_per_length; }
   int64_t longest_bytes() const { return longest * bytes_per_length; }
-  // From `first` on, as many as a Shards holds.
+  // Lists the shards from member `first` on, as many as a Shards holds.
   Shards shards(int first) const;
 };
 
-class Gathering {
+class AllGatherGeometry {
  public:
-  Gathering(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh);
+  AllGatherGeometry(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh);
 
   // The kind of memory that the output was declared to be in.
   std::optional<shunt_memory> memory() const { return memory_; }
   LinkSpec link_spec() const;
-  PlanSettings terms() const;
+  PlanSettings settings() const;
 
   // Null is the planned lengths. The result points to the lengths.
   Placement place(const int64_t* shard_lengths) const;
@@ -55,7 +55,7 @@ class Gathering {
   int dim_ = 0;
   int64_t element_bytes_;
   std::vector<int64_t> lengths_;
-  Strides strides_{};  // of the output; 0 packs a dimension round the next
+  Strides strides_{};  // of the output; 0 is the next dimension's stride times its extent
   std::optional<shunt_memory> memory_;
 };
 

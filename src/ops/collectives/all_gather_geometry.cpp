@@ -1,4 +1,4 @@
-#include "ops/collectives/gathering.h"
+#include "ops/collectives/all_gather_geometry.h"
 
 #include <algorithm>
 #include <numeric>
@@ -29,7 +29,7 @@ Shards Placement::shards(int first) const {
   return shards;
 }
 
-Gathering::Gathering(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh)
+AllGatherGeometry::AllGatherGeometry(const shunt_all_gather_desc& desc, const shunt_mesh_desc& mesh)
     : element_bytes_(desc.element_bytes) {
   check_range(desc.element_bytes, 1, SHUNT_MAX_WIDTH, "desc.element_bytes");
   check_enum(desc.cluster_axis, kClusterAxisNames, "desc.cluster_axis");
@@ -51,7 +51,7 @@ Gathering::Gathering(const shunt_all_gather_desc& desc, const shunt_mesh_desc& m
   if (desc.memory_config != nullptr) read_memory_config(read_struct(desc.memory_config, "desc.memory_config"));
 }
 
-void Gathering::read_lengths(const int64_t* shard_lengths, const RankGroup& group) {
+void AllGatherGeometry::read_lengths(const int64_t* shard_lengths, const RankGroup& group) {
   lengths_.assign(group.size, shape_.extents[dim_]);
   if (shard_lengths != nullptr) {
     check_aligned(shard_lengths, alignof(int64_t), "desc.shard_lengths");
@@ -68,7 +68,7 @@ void Gathering::read_lengths(const int64_t* shard_lengths, const RankGroup& grou
   shape_.extents[dim_] = std::ranges::max(lengths_);
 }
 
-void Gathering::read_memory_config(const shunt_memory_config& config) {
+void AllGatherGeometry::read_memory_config(const shunt_memory_config& config) {
   check_enum(config.memory, kMemoryNames, "desc.memory_config.memory");
   memory_ = config.memory;
   if (config.strides == nullptr) return;
@@ -90,19 +90,19 @@ void Gathering::read_memory_config(const shunt_memory_config& config) {
             kStridesName, dim, strides[dim] / element_bytes_, span / element_bytes_);
     span += bounded_product(strides[dim], output.extents[dim] - 1, kStridesName);
   }
-  // Later calls may be shorter, so these stay as they are now: no packed dimension may shrink into a given one.
+  // Zero strides are fixed now. If they shrank with a shorter call, its elements could overlap along a given stride.
   if (std::ranges::any_of(strides_, [](int64_t stride) { return stride != 0; })) {
     for (int dim = 0; dim < output.num_dims; ++dim) strides_[dim] = strides[dim] / element_bytes_;
   }
 }
 
-Shape Gathering::gathered(std::span<const int64_t> lengths) const {
+Shape AllGatherGeometry::gathered(std::span<const int64_t> lengths) const {
   Shape output = shape_;
   output.extents[dim_] = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
   return output;
 }
 
-Gathering::Strides Gathering::byte_strides(const Shape& output) const {
+AllGatherGeometry::Strides AllGatherGeometry::byte_strides(const Shape& output) const {
   Strides strides{};
   int64_t packed = element_bytes_;
   for (int dim = output.num_dims - 1; dim >= 0; --dim) {
@@ -112,32 +112,32 @@ Gathering::Strides Gathering::byte_strides(const Shape& output) const {
   return strides;
 }
 
-LinkSpec Gathering::link_spec() const {
+LinkSpec AllGatherGeometry::link_spec() const {
   LinkSpec spec = links_;
   spec.shard_bytes = shape_.elements(0, shape_.num_dims) * element_bytes_;
   return spec;
 }
 
-PlanSettings Gathering::terms() const {
+PlanSettings AllGatherGeometry::settings() const {
   static constexpr std::array<const char*, SHUNT_MAX_DIMS> kStrideNames = {
       "strides[0]", "strides[1]", "strides[2]", "strides[3]", "strides[4]", "strides[5]", "strides[6]", "strides[7]"};
-  PlanSettings terms{"all_gather"};
-  terms.settings = {{"element_bytes", element_bytes_},
-                    {"dim", dim_},
-                    {"topology", links_.topology, &kTopologyNames},
-                    {"num_links", links_.num_links},
-                    {"num_workers", links_.num_workers},
-                    {"num_buffers_per_channel", links_.num_buffers}};
-  shape_.append_to(terms.settings);
-  terms.settings.push_back({"the sum of shard_lengths", gathered(lengths_).extents[dim_]});
-  terms.settings.push_back(
+  PlanSettings settings{"all_gather"};
+  settings.values = {{"element_bytes", element_bytes_},
+                     {"dim", dim_},
+                     {"topology", links_.topology, &kTopologyNames},
+                     {"num_links", links_.num_links},
+                     {"num_workers", links_.num_workers},
+                     {"num_buffers_per_channel", links_.num_buffers}};
+  shape_.append_to(settings.values);
+  settings.values.push_back({"the sum of shard_lengths", gathered(lengths_).extents[dim_]});
+  settings.values.push_back(
       {"a digest of shard_lengths", static_cast<uint32_t>(digest(lengths_.data(), lengths_.size() * sizeof(int64_t)))});
   // A rank writes into its peers' outputs by its own strides.
-  for (int dim = 0; dim < SHUNT_MAX_DIMS; ++dim) terms.settings.push_back({kStrideNames[dim], strides_[dim]});
-  return terms;
+  for (int dim = 0; dim < SHUNT_MAX_DIMS; ++dim) settings.values.push_back({kStrideNames[dim], strides_[dim]});
+  return settings;
 }
 
-Placement Gathering::place(const int64_t* shard_lengths) const {
+Placement AllGatherGeometry::place(const int64_t* shard_lengths) const {
   Placement placement{.lengths = lengths_};
   if (shard_lengths != nullptr) {
     check_aligned(shard_lengths, alignof(int64_t), "args.shard_lengths");
