@@ -12,10 +12,10 @@
 namespace shunt::cli {
 namespace {
 
-constexpr int64_t kSampledRows = 3;  // of each rank's part
+constexpr int64_t kRowsPerRank = 3;  // that are checked
 constexpr int kRounds = 3;
 
-struct Problem {
+struct FusedProblem {
   int64_t m;
   int64_t n;
   int64_t k;
@@ -25,8 +25,9 @@ struct Problem {
   int64_t row_bytes() const { return n * bytes_of(dtype); }
 };
 
-struct Part {
-  Part(const Rank& rank, const Problem& problem, const RandomWeights& weights, int group_size, const Options& options) {
+struct FusedPart {
+  FusedPart(const Rank& rank, const FusedProblem& problem, const RandomWeights& weights, int group_size,
+            const Options& options) {
     const shunt_cluster_axis axis = cluster_axis_of(options.collective);
     const auto config = sized<shunt_gemm_config>({.tile_m = options.tile_m, .cta_group = options.cta_group});
     const auto [m, n, k, format, dtype] = problem;
@@ -62,27 +63,27 @@ struct Part {
 };
 
 std::vector<int64_t> sampled_rows(Range part) {
-  std::vector<int64_t> rows = sample(part.count, kSampledRows);
+  std::vector<int64_t> rows = sample(part.count, kRowsPerRank);
   for (int64_t& row : rows) row += part.first;
   return rows;
 }
 
-// Returns, for each rank, what the sampled rows of its part should be: [kSampledRows, n], padded with zeros.
-PerRank<Table> expected_rows(Team& team, const PerRank<std::optional<Part>>& parts, const Problem& problem,
+// Returns, for each rank, what the sampled rows of its part should be: [kRowsPerRank, n], padded with zeros.
+PerRank<Table> expected_rows(Team& team, const PerRank<std::optional<FusedPart>>& parts, const FusedProblem& problem,
                              const RandomWeights& weights, const CollectiveOptions& collective) {
   const int group_size = Group(team, collective, 0).size();
-  PerRank<std::vector<double>> products(team.size());  // [group_size, kSampledRows, n]
+  PerRank<std::vector<double>> products(team.size());  // [group_size, kRowsPerRank, n]
   team.each([&](const Rank& rank) {
-    Table a(group_size * kSampledRows, problem.k);
+    Table a(group_size * kRowsPerRank, problem.k);
     for (int owner = 0; owner < group_size; ++owner) {
-      a.paste(owner * kSampledRows,
+      a.paste(owner * kRowsPerRank,
               parts[rank.index()]->a->read(rank, sampled_rows(share_of(problem.m, owner, group_size))));
     }
     products[rank.index()] = weights.multiply(a, rank.index()).values;
   });
   team.share(products);
 
-  PerRank<Table> sums(team.size(), Table(kSampledRows, problem.n));
+  PerRank<Table> sums(team.size(), Table(kRowsPerRank, problem.n));
   for (int rank = 0; rank < team.size(); ++rank) {
     const Group group(team, collective, rank);
     std::vector<double>& sum = sums[rank].values;
@@ -100,23 +101,23 @@ void bench_gemm_reduce_scatter(const Options& options) {
   Team team(options.team, 8);
   std::vector<int64_t> mnk = options.shape;
   if (mnk.empty()) mnk = team.on_gpu() ? std::vector<int64_t>{8192, 7168, 2048} : std::vector<int64_t>{256, 512, 256};
-  const Problem problem{mnk[0], mnk[1], mnk[2], options.format.value_or(SHUNT_FORMAT_FP8),
-                        options.dtype.value_or(SHUNT_DTYPE_BF16)};
+  const FusedProblem problem{mnk[0], mnk[1], mnk[2], options.format.value_or(SHUNT_FORMAT_FP8),
+                             options.dtype.value_or(SHUNT_DTYPE_BF16)};
   const int group_size = Group(team, options.collective, 0).size();
   const RandomWeights weights(problem.format, problem.n, problem.k, derive(options.seed, 0));
-  PerRank<std::optional<Part>> parts(team.size());
+  PerRank<std::optional<FusedPart>> parts(team.size());
   team.each([&](const Rank& rank) { parts[rank.index()].emplace(rank, problem, weights, group_size, options); });
   team.connect();
   const PerRank<Table> expected = expected_rows(team, parts, problem, weights, options.collective);
 
   const auto fused = [&](const Rank& rank, int /*call*/) {
-    const Part& part = *parts[rank.index()];
+    const FusedPart& part = *parts[rank.index()];
     const auto args = sized<shunt_gemm_reduce_scatter_args>(
         {.num_rows = problem.m, .a = part.a->rows(), .b = &part.b, .output = part.output.data()});
     check(shunt_gemm_reduce_scatter_execute(part.fused.get(), &args, rank.stream()));
   };
   const auto unfused = [&](const Rank& rank, int /*call*/) {
-    const Part& part = *parts[rank.index()];
+    const FusedPart& part = *parts[rank.index()];
     const auto gemm = sized<shunt_gemm_args>(
         {.a = part.a->rows(), .b = &part.b, .c = part.product.data(), .offsets = part.offsets.data<int32_t>()});
     const auto scatter = sized<shunt_reduce_scatter_args>({.input = part.product.data(), .output = part.output.data()});
@@ -124,7 +125,7 @@ void bench_gemm_reduce_scatter(const Options& options) {
     check(shunt_reduce_scatter_execute(part.scatter.get(), &scatter, rank.stream()));
   };
   const auto check_output = [&](const Rank& rank) {
-    const Part& part = *parts[rank.index()];
+    const FusedPart& part = *parts[rank.index()];
     for (const Plan* plan : {&part.fused, &part.gemm, &part.scatter}) rank.finish(*plan);
     const Range own = share_of(problem.m, Group(team, options.collective, rank.index()).position, group_size);
     int64_t next = 0;
@@ -154,16 +155,14 @@ void bench_gemm_reduce_scatter(const Options& options) {
   settings.emplace_back("format", Format(problem.format).name);
   Report report = start_report(team, options, "gemm-reduce-scatter", settings);
   // The two take turns, since the card's clock falls as it warms up.
-  std::array<double, kRounds> fused_times{};
-  std::array<double, kRounds> unfused_times{};
+  std::vector<double> fused_times(kRounds);
+  std::vector<double> unfused_times(kRounds);
   for (int round = 0; round < kRounds; ++round) {
     fused_times[round] = measure(fused);
     unfused_times[round] = measure(unfused);
   }
-  std::ranges::sort(fused_times);
-  std::ranges::sort(unfused_times);
-  const double fused_microseconds = fused_times[kRounds / 2];
-  const double unfused_microseconds = unfused_times[kRounds / 2];
+  const double fused_microseconds = median_of(fused_times);
+  const double unfused_microseconds = median_of(unfused_times);
   const double operations =
       2.0 * team.size() * static_cast<double>(problem.m) * static_cast<double>(problem.n * problem.k);
   report.add_row({{"us", fused_microseconds, 1},

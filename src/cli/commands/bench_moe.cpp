@@ -7,7 +7,7 @@
 namespace shunt::cli {
 namespace {
 
-constexpr int64_t kMostCheckedTokens = 16;
+constexpr int64_t kCpuCheckedTokens = 16;
 
 // Returns the bytes of the experts that a call reads, as a mean over the routings.
 double touched_weight_bytes(const shunt_moe_desc& desc, const std::vector<Routing>& routings) {
@@ -36,7 +36,7 @@ void bench_moe(const Options& options) {
   const RandomValues inputs(desc.dtype, derive(options.seed, 1));
   MoeJob job = source.start(team, desc, map);
   std::optional<CpuCheck> cpu;
-  if (!source.random() && team.is_root()) cpu.emplace(source, desc, kMostCheckedTokens);
+  if (!source.random() && team.is_root()) cpu.emplace(source, desc, kCpuCheckedTokens);
   const auto check_output = [&](const Table& input, const std::vector<float>& logits, const Table& output) {
     if (source.random()) return source.random()->check_output(input, logits, output);
     check_finite(output);

@@ -12,7 +12,7 @@ namespace shunt::cli {
 namespace {
 
 constexpr const char* kTensorName = "hidden_states";
-constexpr int64_t kDefaultTokens = 64;
+constexpr int64_t kRandomTokens = 64;
 constexpr int64_t kMostCheckedTokens = 256;
 
 struct Tokens {
@@ -23,7 +23,7 @@ struct Tokens {
 
 Tokens read_tokens(const Options& options, const shunt_moe_desc& desc) {
   if (options.input.empty()) {
-    const int64_t count = options.tokens.empty() ? kDefaultTokens : options.tokens[0];
+    const int64_t count = options.tokens.empty() ? kRandomTokens : options.tokens[0];
     return {{count, desc.hidden}, desc.dtype, normal_values(count, desc.hidden, 1, options.seed)};
   }
   const Tensor tensor(shunt_tensor_read, options.input.c_str(), kTensorName);

@@ -10,11 +10,6 @@ namespace {
 constexpr int kMostReplays = 11;
 constexpr double kBudgetMicroseconds = 5e5;  // slow graphs get fewer replays
 
-double median_of(std::vector<double> times) {
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
 // The count is odd, so that there is a median.
 int repeats_for(double microseconds) {
   return static_cast<int>(std::clamp(kBudgetMicroseconds / microseconds, 1.0, double{kMostReplays})) | 1;
@@ -58,6 +53,11 @@ double median_replay(const Rank& rank, const Recording& recording, int replays) 
 }
 
 }  // namespace
+
+double median_of(std::vector<double> times) {
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
 
 double time_calls(Team& team, int calls, const std::function<void(const Rank&, int call)>& queue) {
   PerRank<Recording> recordings(team.size());

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "ranks/team.h"
 
 namespace shunt::cli {
+
+double median_of(std::vector<double> times);
 
 // Collective. Each rank captures queue(rank, 0) to queue(rank, calls - 1) in one graph, and replays it back to back on
 // its own stream. Returns the microseconds of one call: the median over the replays, on the slowest rank.
