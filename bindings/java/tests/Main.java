@@ -1,13 +1,14 @@
 import org.junit.runner.JUnitCore;
 import org.junit.runner.Result;
 
-/** Runs the tests, and counts them on the last line. */
+/** Runs the tests of the classes named, and counts them on the last line. */
 public final class Main {
   private Main() {}
 
-  public static void main(String[] arguments) {
-    Result result = JUnitCore.runClasses(
-        LayerTest.class, OperationsTest.class, ErrorsTest.class, ElementTypesTest.class, HeaderTest.class);
+  public static void main(String[] names) throws ClassNotFoundException {
+    Class<?>[] classes = new Class<?>[names.length];
+    for (int index = 0; index < names.length; ++index) classes[index] = Class.forName(names[index]);
+    Result result = JUnitCore.runClasses(classes);
     result.getFailures().forEach(failure -> System.out.println(failure.getTestHeader() + "\n" + failure.getTrace()));
     int failed = result.getFailureCount();
     System.out.printf(
