@@ -55,7 +55,7 @@ BACKEND_CASES(CollectiveRanks, ReduceScatterThenAllGatherIsTheSum, rank_counts({
 }
 
 // Each replay copies one of three inputs into place, runs, and keeps the output. Ranks are delayed at random, and the
-// replays carry every lane's epoch across its wrap.
+// replays carry every channel's epoch across its wrap.
 template <class Kind, class Case, class Expected>
 void replay(const Ranks& ranks, const Case& param, size_t input_bytes, const Expected& expected) {
   constexpr int kInputs = 3;

@@ -75,7 +75,8 @@ class OnesInABuffer {
   static Plan make_plan(const Rank& rank, bool gathers) {
     if (gathers) {
       return {rank, shunt_all_gather_plan,
-              sized<shunt_all_gather_desc>({.shape = kShape, .num_dims = 2, .element_bytes = sizeof(float)})};
+              sized<shunt_all_gather_desc>(
+                  {.shape = kShape, .num_dims = 2, .element_bytes = sizeof(float), .num_workers = 1})};
     }
     return {rank, shunt_reduce_scatter_plan,
             sized<shunt_reduce_scatter_desc>({.shape = kShape, .num_dims = 2, .has_dim = 1, .dtype = SHUNT_DTYPE_F32})};
@@ -100,12 +101,16 @@ BACKEND_CASES(MeshAbort, APeerGivesUpWhileItIsBeingRead, kReadCases) {
   shunt_mesh* meshes[] = {reader.mesh(), source.mesh()};
   REQUIRE_OK(shunt_mesh_connect_local(meshes, 2));
 
-  // An aborted rank still replays a graph, and gives up at the first wait whose peer has not yet come: here, its last.
+  // An aborted rank gives up at the first wait whose peer has not yet come: here, its last. A GPU reads too quickly for
+  // the host to aim an abort, so there the abort comes first, and the work is a graph, which a finished mesh still
+  // runs.
   const Graph graph = source.capture([&] { fast.queue_and_zero_the_input(); });
   slow.queue_and_zero_the_input();
   std::this_thread::sleep_for(20ms);
-  if (param.is_aborted) REQUIRE_OK(shunt_mesh_abort(source.mesh()));
+  if (param.is_aborted && backend == SHUNT_BACKEND_CUDA) REQUIRE_OK(shunt_mesh_abort(source.mesh()));
   source.launch(graph);
+  std::this_thread::sleep_for(10ms);
+  if (param.is_aborted) REQUIRE_OK(shunt_mesh_abort(source.mesh()));
   source.synchronize();
 
   if (const shunt_status status = slow.plan().finish(); status == SHUNT_OK) {
@@ -118,7 +123,7 @@ BACKEND_CASES(MeshAbort, APeerGivesUpWhileItIsBeingRead, kReadCases) {
 // ---- Aborts at random moments ----
 
 constexpr int kRanks = 3;
-constexpr int kAborts = 12;  // of each case
+constexpr int kAborts = 24;  // of each case
 
 void add_gathers(std::vector<TrialCase>& cases, shunt_topology topology, const std::string& name) {
   // The shards differ in length, so that some ranks finish long before others.

@@ -195,8 +195,8 @@ class Channel {
     });
   }
 
-  // Returns the order that makes the atomic writes after it releases. The GPU pays for one fence here and for none
-  // there. The host takes the order instead, since ThreadSanitizer cannot follow a fence.
+  // Lets several atomic writes release for the price of one fence, and returns the order that they must use. The host
+  // has no fence and uses release order instead, since ThreadSanitizer cannot follow a fence.
   SHUNT_HD static order::memory_order shared_release_fence() {
 #ifdef __CUDA_ARCH__
     ::cuda::atomic_thread_fence(order::memory_order_release, ::cuda::thread_scope_system);

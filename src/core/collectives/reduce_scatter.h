@@ -41,8 +41,7 @@ struct ReduceScatterParams {
   enum class Path : uint8_t {
     kStaged,       // through the owners' slots
     kPull,         // `shared` is the input, unless the rank is alone
-    kPack,         // before NCCL: division.range of part m goes to message m of send_buffer, or for this rank of
-                   // receive_buffer
+    kPack,         // before NCCL: fills message m of send_buffer from part m, and this rank's of receive_buffer
     kSumReceived,  // after NCCL: member m's term is message m of receive_buffer
     kLowLatency,   // small and contiguous
   };

@@ -1,5 +1,4 @@
-// The window behind a collective: its channels' flags, packets and staging slots, or over NCCL its send and receive
-// buffers.
+// The window behind a collective: its channels' flags, packets and staging slots, or over NCCL its message buffers.
 #pragma once
 
 #include <cstddef>
@@ -38,8 +37,7 @@ class LinkGeometry {
   const RankGroup& group() const { return group_; }
   Schedule schedule() const { return {spec_.topology, group_.size, group_.own}; }
 
-  // How many channels serve shards of `bytes`, with `budget` teams running at once. Channel c belongs to link c %
-  // num_links.
+  // How many channels serve shards of `bytes`, with `budget` teams running at once. The links take them in turn.
   int channels(int64_t bytes, int budget) const;
   // Over peer memory: the size of a staging slot. Fewer channels get larger slots.
   int64_t slot_bytes(int budget) const;
