@@ -40,7 +40,7 @@ TEST(Tool, SaysWhatTheMachineCanRun) {
 TEST(Tool, SaysWhyItTookTheCpu) {
   SKIP_WITHOUT_PRELOADS();
   if (!has_cuda_backend()) GTEST_SKIP() << "the library was built without CUDA";
-  expect_fallback_to_cpu(fake_driver(12080, 0), "the NVIDIA driver is for CUDA 12.8");
+  expect_fallback_to_cpu(fake_driver(12080, 999), "the NVIDIA driver is for CUDA 12.8");
   expect_fallback_to_cpu(fake_driver(13000, 34), "libcuda is the CUDA toolkit's stub");
   expect_fallback_to_cpu(fake_driver(13000, 100), "no NVIDIA GPU is visible");
   expect_fallback_to_cpu(fake_driver(13000, 804), "the NVIDIA driver is older than release 580");

@@ -207,6 +207,18 @@ BACKEND_CASES(Tool, ChecksTheSampleAgainstTheCpu, samples()) {
   EXPECT_LT(numbers_after(outcome.output, "check").at(0), param.tolerance);
 }
 
+// A router of zeros ties all experts, for every token.
+TEST(Tool, ExcusesOnlyAFewTiedTokens) {
+  SKIP_WITHOUT_PRELOADS();
+  const Folder model("olmoe");
+  SavedTensors tensors = model.tensors();
+  std::ranges::fill(tensors.at("model.layers.0.mlp.gate.weight").bytes, 0);
+  model.save(tensors);
+  const Words wrong = preloading("swapped_weights");
+  EXPECT_TRUE(succeeded(run_tool(words("run --check --tokens 1", {model.path()}), wrong), "on 0 tokens"));
+  EXPECT_TRUE(failed(run_tool(words("run --check --tokens 2", {model.path()}), wrong), 1, "wrong result: token 1"));
+}
+
 TEST(Tool, NoticesAFiniteButWrongLayer) {
   SKIP_WITHOUT_PRELOADS();
   const Folder folder;

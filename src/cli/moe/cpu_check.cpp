@@ -40,6 +40,7 @@ CpuCheck::Result CpuCheck::check_output(const Table& input, const std::vector<fl
   const Table expected = job_.run().output;
 
   const bool is_quantized = Format(desc_.format).activations != SHUNT_FORMAT_BF16;
+  int64_t excuses = 1 + sampled.rows / 32;  // near ties are rare, and must not hide a layer that is all wrong
   Result result;
   for (int64_t at = 0; at < sampled.rows; ++at) {
     const Table row = expected.slice(at, 1);
@@ -49,7 +50,7 @@ CpuCheck::Result CpuCheck::check_output(const Table& input, const std::vector<fl
                                      is_quantized ? kQuantizedTolerance : kBf16Tolerance, text("token {}", tokens[at]));
       result = {result.tokens + 1, std::max(result.error, error)};
     } catch (const std::runtime_error&) {
-      if (!is_near_tie(sampled.slice(at, 1), logits_of(logits, tokens[at], desc_.num_experts))) throw;
+      if (excuses-- == 0 || !is_near_tie(sampled.slice(at, 1), logits_of(logits, tokens[at], desc_.num_experts))) throw;
     }
   }
   return result;

@@ -1,5 +1,5 @@
 // Preloaded into the tool, it stands for a libcuda.so.1 that cannot start. FAKE_DRIVER_VERSION is the CUDA version that
-// it reports, and FAKE_DRIVER_ERROR is what all its other functions return.
+// it reports, and FAKE_DRIVER_ERROR is what all its other functions return. They write no results, so it must not be 0.
 #include <cstdint>
 #include <cstdlib>
 #include <string_view>
