@@ -79,6 +79,7 @@ BACKEND_TEST(Tool, BenchmarksACheckpointsLayer) {
   }
 }
 
+EXEMPT_TEST(Tool, BenchmarksNoticeWrongResults, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, BenchmarksNoticeWrongResults) {
   SKIP_WITHOUT_PRELOADS();
   for (const char* name : {"moe", "gemm", "dispatch", "reduce-scatter", "all-gather", "gemm-reduce-scatter"}) {

@@ -2,6 +2,7 @@
 #include "checkpoint/loading.h"
 #include "cli/tool.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -27,6 +28,7 @@ void expect_fallback_to_cpu(const Words& environment, const std::string& reason)
   EXPECT_TRUE(failed(run_tool(words("run --backend cuda"), environment), 1, "backend is CUDA, but " + reason));
 }
 
+EXEMPT_TEST(Tool, SaysWhatTheMachineCanRun, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, SaysWhatTheMachineCanRun) {
   EXPECT_TRUE(succeeded(run_tool({"info"}), hopper_sm_count() > 0 ? "the cuda backend" : "the cpu backend"));
   const Outcome json = run_tool({"info", "--json"});
@@ -63,6 +65,7 @@ TEST(Tool, DoesNotTakeABrokenGpuForAMissingOne) {
   }
 }
 
+EXEMPT_TEST(Tool, DoesNotTakeAFullGpuForAMissingOne, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, DoesNotTakeAFullGpuForAMissingOne) {
   SKIP_WITHOUT_PRELOADS();
   const Words full = preloading("full_gpu");
@@ -79,6 +82,7 @@ CUDA_TEST(Tool, SaysWhenCudaCannotStart) {
   EXPECT_TRUE(failed(ToolProcess({"run"}, {}, cramped).wait(), 1, "starting CUDA failed: out of memory"));
 }
 
+EXEMPT_TEST(Tool, SaysWhyItTookNccl, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, SaysWhyItTookNccl) {
   SKIP_WITHOUT_PRELOADS();
   const std::string reason = "the GPUs have no peer access";

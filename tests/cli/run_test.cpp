@@ -84,6 +84,7 @@ TEST(Tool, AnswersInTheInputsShapeAndDtype) {
   }
 }
 
+EXEMPT_TEST(Tool, MakesARandomLayerFromItsSeed, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, MakesARandomLayerFromItsSeed) {
   const Folder folder;
   const auto result = [&](const std::string& options) {
@@ -97,6 +98,7 @@ TEST(Tool, MakesARandomLayerFromItsSeed) {
   }
 }
 
+EXEMPT_TEST(Tool, ChecksLayersThatMagnifyRounding, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, ChecksLayersThatMagnifyRounding) {
   for (const std::string options : {"--format fp8 --activation-limit 0.1", "--dtype f32 --activation-limit 0.01",
                                     "--format fp8 --hidden 16 --intermediate 16 --top-k 1"}) {
@@ -219,6 +221,7 @@ TEST(Tool, ExcusesOnlyAFewTiedTokens) {
   EXPECT_TRUE(failed(run_tool(words("run --check --tokens 2", {model.path()}), wrong), 1, "wrong result: token 1"));
 }
 
+EXEMPT_TEST(Tool, NoticesAFiniteButWrongLayer, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, NoticesAFiniteButWrongLayer) {
   SKIP_WITHOUT_PRELOADS();
   const Folder folder;

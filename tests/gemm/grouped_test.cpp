@@ -4,6 +4,7 @@
 #include "gemm/grouped_gemm.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -145,10 +146,12 @@ shunt_gemm_config run_and_check(shunt_backend backend, const GemmCase& param) {
   return gemm.config();
 }
 
+EXEMPT_TEST(Gemm, Shape, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Gemm, Shape, shape_cases()) { run_and_check(backend, param); }
 
 BACKEND_CASES(Gemm, Epilogue, epilogue_cases()) { run_and_check(backend, param); }
 
+EXEMPT_TEST(Gemm, Override, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Gemm, Override, override_cases()) {
   const shunt_gemm_config used = run_and_check(backend, param);
   for (const auto field :

@@ -1,6 +1,7 @@
 // The layer with random weights, against the reference.
 #include "moe/problem.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -147,7 +148,9 @@ std::vector<MoeCase> replicated_cases() {
   return in_bf16_and_fp8(shapes);
 }
 
+EXEMPT_TEST(Moe, Format, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Moe, Format, format_cases()) { run_and_check(backend, param); }
+EXEMPT_TEST(Moe, Shape, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Moe, Shape, shape_cases()) { run_and_check(backend, param); }
 BACKEND_CASES(Moe, Dtype, dtype_cases()) { run_and_check(backend, param); }
 BACKEND_CASES(Moe, Activation, activation_cases()) { run_and_check(backend, param); }

@@ -64,6 +64,7 @@ CUDA_CASES(FullSize, MatchesTheReference, published_sizes()) {
   model.run_and_check({.ranks = 8, .tokens = {2, 1024}});
 }
 
+EXEMPT_TEST(Moe, OnePlanServesGrowingBatches, kThreadSanitizer);  // slow, and more of the same
 BACKEND_TEST(Moe, OnePlanServesGrowingBatches) {
   const BigModel model(backend, {.hidden = 256,
                                  .intermediate = 128,

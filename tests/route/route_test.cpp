@@ -4,6 +4,7 @@
 #include "operands/weights.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -124,6 +125,7 @@ std::vector<RouteCase> route_cases() {
   return cases;
 }
 
+EXEMPT_TEST(Route, MatchesTheReference, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Route, MatchesTheReference, route_cases()) {
   Random random;
   const bool has_matrix = param.desc.hidden > 0;
