@@ -19,14 +19,14 @@ struct EncodedRow {
 
 void copy_row(const EncodedRow& from, const EncodedRow& to, int32_t width) {
   const Format format = from.rows.format;
-  std::memcpy(to.rows.row(to.index), from.rows.row(from.index), format.code_bytes(width));
+  if (to.rows.data != nullptr) std::memcpy(to.rows.row(to.index), from.rows.row(from.index), format.code_bytes(width));
   for (int64_t block = 0; block < format.blocks(width); ++block) {
     std::memcpy(to.rows.scale(to.index, block), from.rows.scale(from.index, block), format.scale_bytes());
   }
 }
 
 // The rows that one token goes to.
-using Targets = std::array<EncodedRow, SHUNT_MAX_TOP_K>;
+using Targets = std::array<EncodedRow, SHUNT_MAX_TOP_K + 1>;
 
 // With the split off, the token is encoded straight into the first target, which the others then copy.
 void write_directly(const Matrix& input, int64_t token, int32_t width, std::span<const EncodedRow> targets) {
@@ -79,6 +79,7 @@ void write_token(const Matrix& input, int64_t token, const RoleSplit& roles, std
 void encode_token(const EncodeParams& params, int64_t token) {
   Targets targets;
   size_t count = 0;
+  if (params.tokens.data != nullptr) targets[count++] = {params.tokens, token};
   for (int choice = 0; choice < params.top_k; ++choice) {
     const int64_t row = params.choice_rows != nullptr ? params.choice_rows[token * params.top_k + choice] : token;
     if (row >= 0) targets[count++] = {params.rows, row};

@@ -75,12 +75,14 @@ void run_activated(const ActivatedOutput& output, const Weights& up_matrix, cons
   }
 }
 
-// Its n is 0 if the group is invalid.
+// Its n is 0 if the group is invalid. The extra group is group -1.
 Job make_job(const GemmParams& params, const Problem& problem, const Tile& tile) {
   const Groups& groups = params.groups;
-  Job job{.a = params.a, .b = params.b, .c = params.linear.c, .n = problem.n};
+  const GemmOperands& operands = params.operands(tile.group < 0);
+  Job job{.a = operands.a, .b = operands.b, .c = operands.linear.c, .n = problem.n};
   Patch& patch = job.patch;
   patch.rows = tile.rows;
+  patch.a_sources = operands.a_sources;
   if (groups.layout == GroupLayout::kGeneral) {
     const GeneralGroup group = general_group(params, tile.group, problem);
     if (!group.valid) return {};
@@ -89,7 +91,7 @@ Job make_job(const GemmParams& params, const Problem& problem, const Tile& tile)
     job.c = group.c;
     patch.rows.first += tile.batch * problem.m;
     patch.expert = tile.batch;
-  } else {
+  } else if (tile.group >= 0) {
     patch.rows.first += groups.first_row(tile.group);
     patch.expert = groups.expert(tile.group);
   }
@@ -110,18 +112,21 @@ Job make_job(const GemmParams& params, const Problem& problem, const Tile& tile)
 void run_block(const GemmParams& params, int64_t index) {
   const auto block = static_cast<int>(index);
   const Tiling tiling = params.tiling();
-  TileScheduler scheduler(tiling, params.groups, block, params.config.grid);
+  const WithExtraGroup<Groups> problems{params.extra, params.groups};
+  TileScheduler scheduler(tiling, problems, block, params.config.grid);
   for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
-    const Problem problem = params.groups[item.group];
+    const Problem problem = problems[item.group];
+    item.group -= params.extra.count();
+    const GemmOperands& operands = params.operands(item.group < 0);
     const Tile tile = make_tile(tiling, problem, params.groups.split_k, item, block % tiling.cta_group);
     Job job = make_job(params, problem, tile);
     const int32_t end = smaller(tile.first_column + params.config.tile_n, job.n);
     for (int32_t column = tile.first_column; column < end; column += kPatchColumns) {
       job.patch.columns = {column, smaller(end - column, kPatchColumns)};
       if (params.is_activated()) {
-        run_activated(params.activated, params.up, job);
+        run_activated(operands.activated, operands.up, job);
       } else {
-        run_linear(params.linear, job);
+        run_linear(operands.linear, job);
       }
     }
   }

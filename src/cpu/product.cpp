@@ -25,8 +25,9 @@ static_assert(std::ranges::all_of(kFormatTable, [](const FormatTraits& weights) 
          (scales_whole_runs({weights.id}) || kFp8Block % weights.block == 0);
 }));
 
-void load_a(const EncodedRows& a, int64_t row, Span k, Run& run) {
-  load_codes(a.row(row) + a.format.code_bytes(k.first), a.format, std::span(run.values).first(k.count));
+void load_a(const EncodedRows& a, const int32_t* sources, int64_t row, Span k, Run& run) {
+  load_codes(a.row(sources != nullptr ? sources[row] : row) + a.format.code_bytes(k.first), a.format,
+             std::span(run.values).first(k.count));
   run.scale = a.format.has_scales() ? load_scale(a.scale(row, k.first / a.format.block()), a.format) : 1.0F;
 }
 
@@ -44,7 +45,7 @@ void load_b(const Weights& b, int32_t expert, int32_t n, Span k, Run& run) {
 
 SHUNT_VECTORISED void accumulate(const EncodedRows& a, const Weights& b, const Patch& patch, Span k, Sums& sums) {
   std::array<Run, kMaxTileM> a_runs;
-  for (int row = 0; row < patch.rows.count; ++row) load_a(a, patch.rows.first + row, k, a_runs[row]);
+  for (int row = 0; row < patch.rows.count; ++row) load_a(a, patch.a_sources, patch.rows.first + row, k, a_runs[row]);
   for (int column = 0; column < patch.columns.count; ++column) {
     Run b_run;
     load_b(b, patch.expert, patch.columns.first + column, k, b_run);

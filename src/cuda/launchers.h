@@ -4,6 +4,7 @@
 #include "core/device/device.h"
 #include "core/gemm/params.h"
 #include "core/moe/combine.h"
+#include "core/moe/decode.h"
 #include "core/moe/dispatch.h"
 #include "core/moe/route.h"
 #include "core/peer/all_to_all.h"
@@ -23,5 +24,6 @@ void launch(Device& device, Stream stream, const GemmParams& params);
 void launch(Device& device, Stream stream, const ReturnParams& params);
 void launch(Device& device, Stream stream, const SumParams& params);
 void launch(Device& device, Stream stream, const ClearParams& params);
+void launch(Device& device, Stream stream, const DecodeParams& params);
 
 }  // namespace shunt::cuda

@@ -28,6 +28,27 @@ const ContextCalls& current_context() {
   return calls;
 }
 
+using LaunchAttributes = std::array<cudaLaunchAttribute, 2>;
+
+// The result points to `attributes`.
+cudaLaunchConfig_t configure(const LaunchShape& shape, void* stream, LaunchAttributes& attributes) {
+  unsigned count = 0;
+  if (shape.overlaps_previous) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  }
+  return {.gridDim = dim3(shape.blocks),
+          .blockDim = dim3(shape.threads),
+          .dynamicSmemBytes = shape.shared_bytes,
+          .stream = static_cast<cudaStream_t>(stream),
+          .attrs = attributes.data(),
+          .numAttrs = count};
+}
+
 }  // namespace
 
 void check(cudaError_t result, const char* call) {
@@ -92,24 +113,19 @@ void KernelEntry::load_all() {
   }
 }
 
+int count_resident_clusters(int device, const KernelEntry& kernel, const LaunchShape& shape) {
+  LaunchAttributes attributes{};
+  const cudaLaunchConfig_t config = configure(shape, nullptr, attributes);
+  const CurrentDevice current(device);
+  int count = 0;
+  check(cudaOccupancyMaxActiveClusters(&count, kernel.function(), &config), "cudaOccupancyMaxActiveClusters");
+  return count;
+}
+
 void launch_kernel(int device, void* stream, const KernelEntry& kernel, const LaunchShape& shape,
                    const void* parameter) {
-  std::array<cudaLaunchAttribute, 2> attributes{};
-  unsigned count = 0;
-  if (shape.overlaps_previous) {
-    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
-  }
-  if (shape.cluster > 1) {
-    attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
-  }
-  const cudaLaunchConfig_t config{.gridDim = dim3(shape.blocks),
-                                  .blockDim = dim3(shape.threads),
-                                  .dynamicSmemBytes = shape.shared_bytes,
-                                  .stream = static_cast<cudaStream_t>(stream),
-                                  .attrs = attributes.data(),
-                                  .numAttrs = count};
+  LaunchAttributes attributes{};
+  const cudaLaunchConfig_t config = configure(shape, stream, attributes);
   void* argument = const_cast<void*>(parameter);
   const CurrentDevice current(device);
   check(cudaLaunchKernelExC(&config, kernel.function(), &argument), "cudaLaunchKernelExC");

@@ -71,6 +71,9 @@ struct LaunchShape {
   bool overlaps_previous = true;
 };
 
+// How many clusters of that shape the device holds at once.
+int count_resident_clusters(int device, const KernelEntry& kernel, const LaunchShape& shape);
+
 // Launches a kernel whose one parameter is `*parameter`.
 void launch_kernel(int device, void* stream, const KernelEntry& kernel, const LaunchShape& shape,
                    const void* parameter);

@@ -7,6 +7,7 @@ library_sources += files(
   'gemm/sm90_config.cpp',
   'moe/combine.cpp',
   'moe/combiner.cpp',
+  'moe/decoder.cpp',
   'moe/dispatch.cpp',
   'moe/dispatcher.cpp',
   'moe/experts.cpp',

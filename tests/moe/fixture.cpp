@@ -9,6 +9,7 @@ std::vector<FixtureMode> fixture_modes() {
           {.name = "fp8_reduce_r2", .combine = SHUNT_COMBINE_REDUCE},
           {.name = "bf16_r2", .format = SHUNT_FORMAT_BF16},
           {.name = "fp8_r1", .ranks = 1},
+          {.name = "fp8_invariant_r1", .ranks = 1, .batch_invariant = 1},
           {.name = "fp8_reduce_r1", .combine = SHUNT_COMBINE_REDUCE, .ranks = 1}};
 }
 
@@ -19,7 +20,8 @@ Model fixture_model(const FixtureShape& shape, const FixtureMode& mode) {
                        .num_experts = shape.num_experts,
                        .top_k = shape.top_k,
                        .format = mode.format,
-                       .combine = mode.combine}};
+                       .combine = mode.combine,
+                       .batch_invariant = mode.batch_invariant}};
   const auto matrix = [&](double value) { return Projection{diagonal(mode.format, shape.width, shape.width, value)}; };
   for (int expert = 0; expert < shape.num_experts; ++expert) {
     model.experts.push_back({matrix(16.0), matrix(1.0 / 16), matrix(expert + 1.0)});

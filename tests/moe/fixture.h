@@ -21,9 +21,10 @@ struct FixtureMode {
   shunt_format format = SHUNT_FORMAT_FP8;  // or BF16
   shunt_combine_mode combine = SHUNT_COMBINE_ORDERED;
   int ranks = 2;
+  int32_t batch_invariant = 0;  // keeps even a small batch on the chain of launches
 };
 
-// FP8 with each combine mode and BF16 on two ranks, and FP8 with each combine mode on one.
+// FP8 with each combine mode and BF16 on two ranks, and FP8 with each combine mode and batch invariance on one.
 std::vector<FixtureMode> fixture_modes();
 
 Model fixture_model(const FixtureShape& shape = {}, const FixtureMode& mode = {});

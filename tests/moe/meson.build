@@ -1,7 +1,9 @@
 test_sources += files(
+  'decode_test.cpp',
   'faults_test.cpp',
   'features_test.cpp',
   'fixture.cpp',
+  'invariance_test.cpp',
   'layer.cpp',
   'layer_test.cpp',
   'ordering_test.cpp',

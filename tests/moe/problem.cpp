@@ -25,8 +25,8 @@ Problem::Problem(const MoeCase& param) : param_(param), config_(sized(param.conf
   if (desc.shared_intermediate > 0) model.shared = make_expert(desc.shared_intermediate);
   model.packing = param.packing;
   const bool has_matrix = param.source == Source::kMatrix;
-  model.router = random_router(random_, routing_rule(desc), has_matrix, SHUNT_DTYPE_BF16, has_matrix && param.has_bias,
-                               desc.scoring == SHUNT_SCORING_SIGMOID);
+  model.router = random_router(random_, routing_rule(desc), has_matrix, param.router_dtype,
+                               has_matrix && param.has_bias, desc.scoring == SHUNT_SCORING_SIGMOID);
   for (const int64_t tokens : param.tokens) add_batch(tokens);
 }
 

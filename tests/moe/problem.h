@@ -16,6 +16,7 @@ struct MoeCase {
   shunt_format format = SHUNT_FORMAT_BF16;
   shunt_moe_desc desc = {};  // a size left at 0 gets a small default
   Source source = Source::kIds;
+  shunt_dtype router_dtype = SHUNT_DTYPE_BF16;
   Packing packing = Packing::kDense;
   bool has_bias = false;
   int64_t gap = 0;

@@ -109,6 +109,12 @@ std::vector<RouteCase> route_cases() {
                      .has_logit_bias = true,
                      .gap = 8});
   }
+  for (const int32_t experts : {24, 256, 530}) {
+    cases.push_back({.name = "matrix_deep_" + std::to_string(experts),
+                     .desc = {.hidden = 1352, .num_experts = experts, .top_k = 4},
+                     .tokens = 200,
+                     .dtype = experts == 256 ? SHUNT_DTYPE_BF16 : SHUNT_DTYPE_F32});
+  }
   for (const shunt_dtype token_dtype : kDtypes) {
     for (const shunt_dtype matrix_dtype : kDtypes) {
       RouteCase& param =

@@ -26,7 +26,8 @@ SHUNT_HD constexpr Divided divide(int32_t value, int32_t divisor) {
 // For a divisor that the host knows: a multiplication by its reciprocal, rounded up to 32 bits, which is exact.
 class Divisor {
  public:
-  constexpr explicit Divisor(int32_t value = 1)
+  constexpr Divisor() : Divisor(1) {}
+  constexpr explicit Divisor(int32_t value)
       : value_(value),
         shift_(31 + static_cast<int32_t>(std::bit_width(static_cast<uint32_t>(value - 1)))),
         reciprocal_(static_cast<uint32_t>((uint64_t{1} << shift_) / value + 1)) {}

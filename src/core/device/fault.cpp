@@ -16,6 +16,8 @@ void throw_fault(Fault fault) {
            fault.value);
     case FaultKind::kBadOrigin:
       fail(SHUNT_ERROR_BAD_INPUT, "origins is out of range at row {}; the row was skipped", fault.value);
+    case FaultKind::kWorkspaceInUse:
+      fail(SHUNT_ERROR_BAD_INPUT, "two executions used one workspace at the same time; make the plan anew");
     case FaultKind::kOverflow:
       fail(SHUNT_ERROR_OVERFLOW, "rank {} was sent more rows than receive_capacity; this step's outputs are undefined",
            fault.value);

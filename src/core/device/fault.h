@@ -11,12 +11,13 @@ namespace shunt {
 // Each kind's comment says what the fault's value is.
 enum class FaultKind : uint8_t {
   kNone,
-  kBadExpertId,   // the id
-  kBadExpertMap,  // the expert whose row names no valid slot
-  kBadGroup,      // the GEMM group whose sizes or pointers are invalid
-  kBadOrigin,     // the row whose origin is out of range
-  kOverflow,      // the rank that was sent too many rows
-  kTimeout,       // the rank that did not answer
+  kBadExpertId,     // the id
+  kBadExpertMap,    // the expert whose row names no valid slot
+  kBadGroup,        // the GEMM group whose sizes or pointers are invalid
+  kBadOrigin,       // the row whose origin is out of range
+  kWorkspaceInUse,  // nothing
+  kOverflow,        // the rank that was sent too many rows
+  kTimeout,         // the rank that did not answer
   kAborted,
   kPeerGaveUp,  // the rank whose time-out or abort may have spoilt the data that it gave this one
 };

@@ -29,6 +29,7 @@ struct GemmConfig {
   int32_t grid = 0;
   Architecture architecture = Architecture::kSm90;
   bool evicts_weights_first = false;  // from L2, where they are read only once
+  bool is_batch_invariant = false;    // a row is summed in the same order in a tile of any height
   bool claims_tiles = false;          // the launch gains from a tile counter, if its caller has one
 };
 

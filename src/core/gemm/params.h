@@ -122,17 +122,49 @@ struct ActivatedOutput {
   EncodedRows rows;
 };
 
-// Three things are independent here: whether there is a second matrix (`up`), which output is written (`activated` if
-// it has rows, else `linear`), and how wide a tile is (`config.tile_n`). So far every activation takes two products, so
-// plans set `up` and `activated` together.
-struct GemmParams {
-  GemmConfig config;
-  Groups groups;
+// Whether there is a second matrix (`up`), which output is written (`activated` if it has rows, else `linear`) and how
+// wide a tile is (`config.tile_n`) are independent. So far every activation takes two products, so plans set `up` and
+// `activated` together.
+struct GemmOperands {
   EncodedRows a;
+  // [rows], if the launch gathers: the codes of row r are a.row(a_sources[r]). Its scales are row r's all the same.
+  const int32_t* a_sources = nullptr;
   Weights b;
   Weights up;  // has B's shape and format, and multiplies the same A; B is then the gate
   LinearOutput linear;
   ActivatedOutput activated;
+
+  SHUNT_HD bool has_up() const { return up.data != nullptr; }
+  SHUNT_HD bool is_activated() const { return activated.rows.data != nullptr; }
+  SHUNT_HD int32_t a_source(int32_t row) const { return a_sources != nullptr ? a_sources[row] : row; }
+};
+
+// One more group ahead of the ragged ones, with its own widths and operands: the layer's shared experts. Its formats,
+// dtypes and kind of output are those of the other groups. K is not split.
+struct ExtraGroup {
+  Problem problem;  // has no rows if there is no such group
+  GemmOperands operands;
+
+  SHUNT_HD int32_t count() const { return problem.m > 0 ? 1 : 0; }
+};
+
+// All the groups of a launch, as the scheduler's `Problems`.
+template <class Problems>
+struct WithExtraGroup {
+  const ExtraGroup& extra;
+  const Problems& others;
+
+  SHUNT_HD int32_t size() const { return others.size() + extra.count(); }
+  SHUNT_HD Problem operator[](int index) const {
+    const Problem other = others[larger(index - extra.count(), 0)];
+    return index < extra.count() ? extra.problem : other;
+  }
+};
+
+struct GemmParams : GemmOperands {
+  GemmConfig config;
+  Groups groups;
+  ExtraGroup extra;
   GeneralOperands general;
   std::byte* tensor_maps = nullptr;  // the general layout's workspace
   // The sizes and B were complete before the previous launch began, so B may be loaded while that launch still runs.
@@ -140,14 +172,15 @@ struct GemmParams {
   // If set, it starts at 0, and each GPU block or pair claims every tile after its first by incrementing it.
   uint32_t* tile_counter = nullptr;
 
-  SHUNT_HD bool has_up() const { return up.data != nullptr; }
-  SHUNT_HD bool is_activated() const { return activated.rows.data != nullptr; }
+  SHUNT_HD const GemmOperands& operands(bool of_extra) const { return of_extra ? extra.operands : *this; }
+  // Only a launch with an activated output may gather.
+  SHUNT_HD bool gathers() const { return a_sources != nullptr; }
 
   Tiling tiling() const {
     return {.tile_m = Divisor(config.tile_m),
             .tile_n = Divisor(config.tile_n * config.cta_group),
             .tile_k = Divisor(config.tile_k),
-            .max_groups = SHUNT_MAX_EXPERTS,
+            .max_groups = SHUNT_MAX_EXPERTS + 1,
             .cta_group = config.cta_group,
             .num_stages = config.scheduler_stages,
             .band = config.band};

@@ -45,6 +45,9 @@ struct SortParams {
   std::byte** row_addresses = nullptr;  // [capacity], by `results`
   float* row_weights = nullptr;         // [capacity]
   ResultLayout results;
+  int32_t* row_sources = nullptr;  // [capacity], for a GEMM that gathers: source * source_step + token * token_step
+  int32_t source_step = 0;
+  int32_t token_step = 1;
   uint32_t* tile_counters = nullptr;  // [2], zeroed for the GPU's GEMMs; may be null
 
   SHUNT_HD int32_t first_slot() const { return static_cast<int32_t>(slots.rank_unit_start(rank)); }
@@ -73,6 +76,7 @@ struct SortParams {
       origin[1] = token;
       origin[2] = choice;
     }
+    if (row_sources != nullptr) row_sources[row] = source * source_step + token * token_step;
     if (row_addresses != nullptr) row_addresses[row] = results.address(source, token, choice);
     if (row_weights != nullptr)
       row_weights[row] = choices.source(source).weights[token * choices.layout.top_k + choice];
@@ -86,7 +90,8 @@ struct EncodeParams {
   RoleSplit roles;                       // also holds the width
   const int32_t* choice_rows = nullptr;  // [num_tokens, top_k]; null writes token t to row t
   int32_t top_k = 1;
-  EncodedRows rows;
+  EncodedRows rows;    // with no data, only the scales are written: a GEMM gathers the codes from `tokens`
+  EncodedRows tokens;  // if it has data, token t also goes to its row t
 };
 
 // Zeroes the rows that a reducing GEMM then adds to.
@@ -132,7 +137,7 @@ struct SpreadParams {
   const int32_t* choice_rows = nullptr;
   int32_t capacity = 0;
   int32_t expected_tokens = 0;
-  EncodedRows rows;
+  EncodedRows rows;  // with no data, only the scales are copied: a GEMM gathers the codes from the messages
 };
 
 }  // namespace shunt

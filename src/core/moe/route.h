@@ -9,7 +9,7 @@
 
 namespace shunt {
 
-// logits = input * matrix^T + bias, in F32.
+// logits = input * matrix^T + bias, in F32. The logits are dense, and 16-byte aligned.
 struct LogitsParams {
   Matrix input;
   Matrix matrix;
@@ -18,6 +18,7 @@ struct LogitsParams {
   int32_t num_tokens = 0;
   int32_t num_experts = 0;
   int32_t hidden = 0;
+  bool is_batch_invariant = false;  // a logit is summed in the same order in a batch of any size
 };
 
 // Experts are ranked by score + choice_bias; with neither a bias nor groups, by their logits, which give the same order

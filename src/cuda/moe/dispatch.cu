@@ -17,6 +17,7 @@ struct EncodeJob {
   SHUNT_HD Format format() const { return params.rows.format; }
   SHUNT_DEVICE const float* tensor_scale() const { return params.rows.tensor_scale; }
   SHUNT_DEVICE int64_t scale_block_bytes() const { return params.rows.scale_block_bytes; }
+  SHUNT_DEVICE const EncodedRows& tokens() const { return params.tokens; }
 
   SHUNT_DEVICE Target target(int token) const {
     if (lane_index() >= params.top_k) return {};
@@ -40,6 +41,7 @@ struct SendJob {
   SHUNT_HD Format format() const { return params.layout.format; }
   SHUNT_DEVICE const float* tensor_scale() const { return params.tensor_scale; }
   SHUNT_DEVICE int64_t scale_block_bytes() const { return scale_bytes; }
+  SHUNT_DEVICE static EncodedRows tokens() { return {}; }
 
   // Of a token's choices that one rank serves, the first carries the message.
   SHUNT_DEVICE Target target(int token) const {
@@ -136,9 +138,12 @@ struct EncodeKernels {
 const EncodeKernels<EncodeJob> kEncodeKernels;
 const EncodeKernels<SendJob> kSendKernels;
 
-SHUNT_HD int vectors_per_message(const DispatchBufferLayout& layout) {
-  return static_cast<int>(layout.format.code_bytes(layout.hidden) / kVectorBytes);
+SHUNT_HD int copied_vectors(const SpreadParams& params, Format format) {
+  return params.rows.data != nullptr ? static_cast<int>(format.code_bytes(params.choices.layout.hidden) / kVectorBytes)
+                                     : 0;
 }
+
+SHUNT_HD int tasks_per_message(int vectors) { return larger(ceil_div(vectors, kItemsPerTask), 1); }
 
 // A warp takes 2 KiB of one message's codes; the first also takes its scales.
 template <shunt_format kFormat>
@@ -147,8 +152,8 @@ __global__ void __launch_bounds__(kWideBlock) spread(const __grid_constant__ Spr
   const Choices& choices = params.choices;
   DispatchBufferLayout layout = choices.layout;
   layout.format = {kFormat};  // as a constant
-  const int vectors = vectors_per_message(layout);
-  const int tasks_per_token = ceil_div(vectors, kItemsPerTask);
+  const int vectors = copied_vectors(params, {kFormat});
+  const int tasks_per_token = tasks_per_message(vectors);
   const int longest = longest_source(choices);
   const int64_t tasks = int64_t{choices.num_sources()} * longest * tasks_per_token;
   for (int64_t task = grid_warp_index(); task < tasks; task += grid_warps()) {
@@ -161,7 +166,7 @@ __global__ void __launch_bounds__(kWideBlock) spread(const __grid_constant__ Spr
         lane_index() < layout.top_k ? params.choice_rows[choices.table_index(source, token) + lane_index()] : -1;
     // A late peer may rewrite its count after a time-out, so this entry may be one that the sort never wrote.
     const Target mine = Target::of(params.rows, row < params.capacity ? row : -1);
-    if (!__any_sync(kAllLanes, mine.codes != nullptr)) continue;
+    if (!__any_sync(kAllLanes, mine.exists())) continue;
 
     const EncodedRows messages = layout.messages(choices.all_to_all.from(source) + layout.messages_offset());
     const auto vector = [&](int i) { return first + i * kWarpSize + lane_index(); };
@@ -198,7 +203,7 @@ void launch(Device& device, Stream stream, const SendParams& params) {
 
 void launch(Device& device, Stream stream, const SpreadParams& params) {
   const int64_t messages = int64_t{params.choices.num_sources()} * params.expected_tokens;
-  const int64_t tasks = messages * ceil_div(vectors_per_message(params.choices.layout), kItemsPerTask);
+  const int64_t tasks = messages * tasks_per_message(copied_vectors(params, params.choices.layout.format));
   launch_on(device, stream, kSpread[params.choices.layout.format], warp_per_task(device, tasks), params);
 }
 

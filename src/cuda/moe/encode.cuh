@@ -1,7 +1,7 @@
 // Encodes tokens and delivers each to its targets, with the block's roles split or not. Both ways give the same bytes.
 //
-// A Job has input(), num_tokens(), roles(), tensor_scale(), scale_block_bytes(), and target(token), which a whole warp
-// calls and which gives each lane at most one of the token's targets.
+// A Job has input(), num_tokens(), roles(), tensor_scale(), scale_block_bytes(), tokens(), and target(token), which a
+// whole warp calls and which gives each lane at most one of the token's targets.
 #pragma once
 
 #include "core/formats/block_scale.h"
@@ -17,8 +17,10 @@ constexpr int kItemsPerTask = kItemsInFlight * kWarpSize;
 
 // One row of an EncodedRows.
 struct Target {
-  std::byte* codes = nullptr;  // null if there is none
+  std::byte* codes = nullptr;  // null if only the scales go there
   std::byte* scales = nullptr;
+
+  SHUNT_DEVICE bool exists() const { return codes != nullptr || scales != nullptr; }
 
   SHUNT_DEVICE static Target of(const EncodedRows& rows, int32_t row) {
     return row >= 0 ? Target{rows.row(row), rows.scale(row, 0)} : Target{};
@@ -28,7 +30,7 @@ struct Target {
 // Calls `visit`, on the whole warp, with each lane's target.
 template <class Visit>
 SHUNT_DEVICE void for_each_target(const Target& mine, const Visit& visit) {
-  for (uint32_t lanes = __ballot_sync(kAllLanes, mine.codes != nullptr); lanes != 0; lanes &= lanes - 1) {
+  for (uint32_t lanes = __ballot_sync(kAllLanes, mine.exists()); lanes != 0; lanes &= lanes - 1) {
     const int lane = __ffs(static_cast<int>(lanes)) - 1;
     visit(Target{from_lane(mine.codes, lane), from_lane(mine.scales, lane)});
   }
@@ -78,13 +80,17 @@ class EncodedItems {
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
       if (item(i) >= n_items_) break;
-      reinterpret_cast<Codes*>(target.codes)[item(i)] = codes_[i];
+      if (target.codes != nullptr) reinterpret_cast<Codes*>(target.codes)[item(i)] = codes_[i];
       if constexpr (Format{kFormat}.has_scales()) {
         if (lane_index() % kItemsPerBlock == 0) {
           *reinterpret_cast<Scale*>(target.scales + item(i) / kItemsPerBlock * scale_block_bytes) = scales_[i];
         }
       }
     }
+  }
+
+  SHUNT_DEVICE void store_if_wanted(const EncodedRows& rows, int row) const {
+    if (rows.data != nullptr) store(Target::of(rows, row), rows.scale_block_bytes);
   }
 
  private:
@@ -133,6 +139,7 @@ SHUNT_DEVICE void encode_directly(const Job& job) {
     const int first = static_cast<int>(task % tasks_per_token) * kItemsPerTask + lane_index();
     const Target mine = job.target(token);
     const EncodedItems<kFormat> items(job.input(), token, first, kWarpSize, n_items, tensor_scale);
+    items.store_if_wanted(job.tokens(), token);
     for_each_target(mine, [&](const Target& target) { items.store(target, job.scale_block_bytes()); });
   }
 }
@@ -162,8 +169,10 @@ SHUNT_DEVICE void encode_by_roles(const Job& job) {
       empty[cursor.slot].wait(cursor.empty_parity());
       for (int trip = 0; trip < roles.n_trips; trip += kItemsInFlight) {
         const int first = roles.copy_item(thread_index(), trip);
-        EncodedItems<kFormat>(job.input(), token, first, roles.n_copy_threads(), roles.n_items(), tensor_scale)
-            .store(Target::of(messages, cursor.slot), messages.scale_block_bytes);
+        const EncodedItems<kFormat> items(job.input(), token, first, roles.n_copy_threads(), roles.n_items(),
+                                          tensor_scale);
+        items.store(Target::of(messages, cursor.slot), messages.scale_block_bytes);
+        items.store_if_wanted(job.tokens(), token);
       }
       fence_shared_for_tma();
       full[cursor.slot].arrive();

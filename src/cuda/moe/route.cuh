@@ -14,29 +14,34 @@ class TokenRouter {
   SHUNT_DEVICE TokenRouter(const RouteParams& params, int token, uint32_t* keys)
       : params_(params), rule_(params.rule), token_(token), keys_(keys) {}
 
-  // Gives lane j the route of the token's choice j, if the launch asks for routes. The launch's outputs are written
-  // only if it `records`.
-  SHUNT_DEVICE int32_t run(bool records) {
+  struct Choice {
+    int32_t route;
+    float weight;  // 0 where the ids are given
+  };
+
+  // Gives lane j the token's choice j. The outputs in `params` are written only if it `records`.
+  SHUNT_DEVICE Choice run(bool records) {
     const int choice = token_ * rule_.top_k + lane_index();
     const bool has_choice = lane_index() < rule_.top_k;
     int32_t id = -1;
+    float weight = 0.0F;
     if (params_.logits.data != nullptr) {
       rank_experts();
       if (rule_.top_groups < rule_.num_groups) drop_groups();
       id = choose();
-      const float weight = records ? weigh(id) : 0.0F;
+      weight = weigh(id);
       if (records && has_choice && params_.ids != nullptr) params_.ids[choice] = id;
       if (records && has_choice && params_.weights != nullptr) params_.weights[choice] = weight;
     } else if (has_choice) {
       id = params_.given_ids[choice];
     }
-    if (params_.routes == nullptr) return -1;
+    if (params_.routes == nullptr) return {-1, weight};
     const int32_t route = params_.map.route(id, params_.first_turn + token_);
     if (records && has_choice) params_.routes[choice] = route;
     if (records && params_.expert_load != nullptr && params_.map.is_expert(id)) {
       atomicAdd(reinterpret_cast<unsigned long long*>(params_.expert_load + id), 1ULL);
     }
-    return route;
+    return {route, weight};
   }
 
  private:
@@ -65,73 +70,134 @@ class TokenRouter {
     for (int expert = lane_index(); expert < rule_.num_experts; expert += kWarpSize) visit(expert);
   }
 
-  SHUNT_DEVICE void rank_experts() {
-    uint32_t best = 0;
-    with_dtype(params_.logits.dtype, [&]<shunt_dtype kDtype> {
-      for_own_experts([&](int expert) {
-        keys_[expert] = to_key(load_element(params_.logits.row(token_), expert, kDtype));
-        best = max(best, keys_[expert]);
+  // Calls visit(expert, logit, choice bias) for the lane's experts. The loads go in batches: each is a trip to L2.
+  template <class Visit>
+  SHUNT_DEVICE void load_own_experts(const Visit& visit) const {
+    constexpr int kBatch = 8;
+#pragma unroll 1
+    for (int first = lane_index(); first < rule_.num_experts; first += kBatch * kWarpSize) {
+      const auto expert = [&](int i) { return smaller(first + i * kWarpSize, rule_.num_experts - 1); };
+      float logits[kBatch];
+      float biases[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        biases[i] = params_.choice_bias != nullptr ? params_.choice_bias[expert(i)] : 0.0F;
+      with_dtype(params_.logits.dtype, [&]<shunt_dtype kDtype> {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) logits[i] = load_element(params_.logits.row(token_), expert(i), kDtype);
       });
-    });
-    bool by_logits = params_.choice_bias == nullptr && rule_.num_groups == 1;
-    if (rule_.scoring == SHUNT_SCORING_SOFTMAX) {
-      largest_ = from_key(__reduce_max_sync(kAllLanes, best));
-      for_own_experts(
-          [&](int expert) { sum_ += keys_[expert] != 0 ? expf(from_key(keys_[expert]) - largest_) : 0.0F; });
-      sum_ = sum_over_warp(sum_);
-      by_logits = by_logits && isfinite(largest_);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * kWarpSize < rule_.num_experts) visit(first + i * kWarpSize, logits[i], biases[i]);
+      }
     }
-    if (by_logits) return;
-    for_own_experts([&](int expert) {
-      const float bias = params_.choice_bias != nullptr ? params_.choice_bias[expert] : 0.0F;
-      keys_[expert] = to_key(score(from_key(keys_[expert])) + bias);
-    });
   }
 
-  // A lane for each group.
+  SHUNT_DEVICE void rank_experts() {
+    bool by_logits = params_.choice_bias == nullptr && rule_.num_groups == 1;
+    if (by_logits || rule_.scoring == SHUNT_SCORING_SOFTMAX) {
+      uint32_t best = 0;
+      load_own_experts([&](int expert, float logit, float) { best = max(best, keys_[expert] = to_key(logit)); });
+      if (rule_.scoring == SHUNT_SCORING_SOFTMAX) {
+        largest_ = from_key(__reduce_max_sync(kAllLanes, best));
+        for_own_experts(
+            [&](int expert) { sum_ += keys_[expert] != 0 ? expf(from_key(keys_[expert]) - largest_) : 0.0F; });
+        sum_ = sum_over_warp(sum_);
+        by_logits = by_logits && isfinite(largest_);
+      }
+    }
+    if (by_logits) return;
+    load_own_experts([&](int expert, float logit, float bias) { keys_[expert] = to_key(score(logit) + bias); });
+  }
+
+  // Neighbouring lanes share a group, if there are few groups.
   SHUNT_DEVICE void drop_groups() const {
     const int size = rule_.num_experts / rule_.num_groups;
+    const int shift = larger(__clz(rule_.num_groups - 1) - __clz(kWarpSize - 1), 0);
+    const int lanes = 1 << shift;
     uint32_t* group_keys = keys_ + rule_.num_experts;
-    // Each group starts at another member, and so in another bank.
-    const auto for_members = [&](int group, const auto& visit) {
-      const int start = group % size;
-#pragma unroll 8
-      for (int i = start; i < start + size; ++i) visit(keys_[group * size + (i < size ? i : i - size)]);
+    const auto for_own_members = [&](int group, const auto& visit) {
+#pragma unroll 4
+      for (int i = lane_index() & (lanes - 1); i < size; i += lanes) visit(keys_[group * size + i]);
     };
     __syncwarp();
-    for (int group = lane_index(); group < rule_.num_groups; group += kWarpSize) {
+#pragma unroll 1
+    for (int first = 0; first < rule_.num_groups; first += kWarpSize) {
+      const int group = first + (lane_index() >> shift);
       uint32_t best = 0;
       uint32_t second = 0;
-      for_members(group, [&](uint32_t key) {
+      const auto offer = [&](uint32_t key) {
         second = max(second, min(best, key));
         best = max(best, key);
-      });
+      };
+      if (group < rule_.num_groups) for_own_members(group, offer);
+#pragma unroll 1
+      for (int distance = 1; distance < lanes; distance *= 2) {
+        const uint32_t other_best = __shfl_xor_sync(kAllLanes, best, distance);
+        second = max(second, __shfl_xor_sync(kAllLanes, second, distance));
+        offer(other_best);
+      }
+      if (group >= rule_.num_groups || (lane_index() & (lanes - 1)) != 0) continue;
       group_keys[group] = second != 0 ? to_key(from_key(best) + from_key(second)) : best;
     }
     __syncwarp();
-    for (int group = lane_index(); group < rule_.num_groups; group += kWarpSize) {
+#pragma unroll 1
+    for (int group = lane_index() >> shift; group < rule_.num_groups; group += kWarpSize) {
+      const uint32_t own = group_keys[group];
       int better = 0;
+#pragma unroll 4
       for (int other = 0; other < rule_.num_groups; ++other) {
-        better += other < group ? group_keys[other] >= group_keys[group] : group_keys[other] > group_keys[group];
+        better += other < group ? group_keys[other] >= own : group_keys[other] > own;
       }
-      if (better >= rule_.top_groups) for_members(group, [](uint32_t& key) { key = 0; });
+      if (better >= rule_.top_groups) for_own_members(group, [](uint32_t& key) { key = 0; });
     }
     __syncwarp();
   }
 
+  // A lane's best experts, in order. Few lanes hold more of a token's choices, so one look at the keys mostly serves.
+  struct Shortlist {
+    static constexpr int kLength = 3;
+
+    uint32_t keys[kLength] = {};
+    int32_t experts[kLength] = {};
+    int taken = 0;
+
+    // Among equal keys, the one offered first stays ahead.
+    SHUNT_DEVICE void offer(uint32_t key, int32_t expert) {
+#pragma unroll
+      for (int i = kLength - 1; i >= 0; --i) {
+        const bool displaces = i > 0 && key > keys[larger(i - 1, 0)];
+        experts[i] = displaces ? experts[larger(i - 1, 0)] : key > keys[i] ? expert : experts[i];
+        keys[i] = displaces ? keys[larger(i - 1, 0)] : max(key, keys[i]);
+      }
+    }
+
+    SHUNT_DEVICE void take_first() {
+#pragma unroll
+      for (int i = 0; i + 1 < kLength; ++i) {
+        keys[i] = keys[i + 1];
+        experts[i] = experts[i + 1];
+      }
+      ++taken;
+    }
+  };
+
   SHUNT_DEVICE int32_t choose() const {
     int32_t mine = -1;
+    Shortlist list{.taken = Shortlist::kLength};
+#pragma unroll 1
     for (int choice = 0; choice < rule_.top_k; ++choice) {
-      uint32_t best = 0;
-      int32_t candidate = 0;
-      for_own_experts([&](int expert) {
-        candidate = keys_[expert] > best ? expert : candidate;
-        best = max(best, keys_[expert]);
-      });
-      const uint32_t top = __reduce_max_sync(kAllLanes, best);
+      if (list.taken == Shortlist::kLength) {
+        list = {};
+        for_own_experts([&](int expert) { list.offer(keys_[expert], expert); });
+      }
+      const uint32_t top = __reduce_max_sync(kAllLanes, list.keys[0]);
       if (top == 0) break;
-      const int32_t winner = __reduce_min_sync(kAllLanes, best == top ? candidate : rule_.num_experts);
-      if (winner % kWarpSize == lane_index()) keys_[winner] = 0;
+      const int32_t winner = __reduce_min_sync(kAllLanes, list.keys[0] == top ? list.experts[0] : rule_.num_experts);
+      if (winner % kWarpSize == lane_index()) {
+        keys_[winner] = 0;
+        list.take_first();
+      }
       if (choice == lane_index()) mine = winner;
     }
     return mine;

@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
   if (first < n_items) items = encode_from(first);
   if (warp < encode.num_tokens) {
     uint32_t* words = router_words + warp * TokenRouter::shared_words(params.route.rule);
-    const int32_t route = TokenRouter(params.route, warp, words).run(records);
+    const int32_t route = TokenRouter(params.route, warp, words).run(records).route;
     const int choice = warp * top_k + lane_index();
     if (lane_index() < top_k) sorted.keys[choice] = ChoiceKeys::key(params.sort.local_slot(route), choice);
   }
@@ -85,6 +85,7 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
   const Target mine =
       Target::of(encode.rows, lane_index() < top_k ? sorted.row(token * top_k + lane_index(), choices) : -1);
   while (true) {
+    items.store_if_wanted(encode.tokens, token);
     for_each_target(mine, [&](const Target& target) { items.store(target, encode.rows.scale_block_bytes); });
     first += block_threads();
     if (first >= n_items) return;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/moe/dispatch.h"
-#include "cuda/ptx/thread.cuh"
+#include "cuda/ptx/numbers.cuh"
 
 namespace shunt::cuda {
 
@@ -115,12 +115,7 @@ class ChoiceSorter {
     const int end = smaller(first + run, slots_);
     int32_t own = 0;
     for (int slot = first; slot < end; ++slot) own += slot_starts()[slot];
-    int32_t through = own;
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const int32_t below = __shfl_up_sync(kAllLanes, through, distance);
-      if (lane_index() >= distance) through += below;
-    }
+    const int32_t through = prefix_sum_over_warp(own);
     int32_t start = through - own;
     for (int slot = first; slot < end; ++slot) {
       const int32_t total = slot_starts()[slot];

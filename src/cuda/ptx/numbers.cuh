@@ -41,6 +41,16 @@ SHUNT_DEVICE float sum_over_warp(float value) {
   return value;
 }
 
+// The sum over this lane and all lower ones.
+SHUNT_DEVICE int prefix_sum_over_warp(int value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const int below = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += below;
+  }
+  return value;
+}
+
 template <shunt_dtype kDtype>
 SHUNT_DEVICE uint32_t pack_pair(float low, float high) {
   uint32_t pair;
@@ -105,6 +115,15 @@ SHUNT_DEVICE auto with_dtype(shunt_dtype dtype, const Body& body) {
   return body.template operator()<SHUNT_DTYPE_F32>();
 }
 
+// Likewise for a format.
+template <shunt_format kFormat = 0, class Body>
+SHUNT_DEVICE void with_format(Format format, const Body& body) {
+  if constexpr (kFormat < kNumFormats) {
+    if (format.id == kFormat) return body.template operator()<kFormat>();
+    with_format<kFormat + 1>(format, body);
+  }
+}
+
 SHUNT_DEVICE Item load_item(const std::byte* row, int item, shunt_dtype dtype) {
   return with_dtype(dtype, [&]<shunt_dtype kDtype> { return StoredItem<kDtype>::load(row, item).widen(); });
 }
@@ -117,6 +136,16 @@ SHUNT_DEVICE float load_element(const std::byte* row, int index, shunt_dtype dty
   if (dtype == SHUNT_DTYPE_F32) return reinterpret_cast<const float*>(row)[index];
   const uint32_t bits = reinterpret_cast<const uint16_t*>(row)[index];
   return (dtype == SHUNT_DTYPE_BF16 ? unpack_pair<SHUNT_DTYPE_BF16>(bits) : unpack_pair<SHUNT_DTYPE_F16>(bits)).x;
+}
+
+SHUNT_DEVICE void store_element(std::byte* row, int index, shunt_dtype dtype, float value) {
+  with_dtype(dtype, [&]<shunt_dtype kDtype> {
+    if constexpr (kDtype == SHUNT_DTYPE_F32) {
+      reinterpret_cast<float*>(row)[index] = value;
+    } else {
+      reinterpret_cast<uint16_t*>(row)[index] = static_cast<uint16_t>(pack_pair<kDtype>(value, 0.0F));
+    }
+  });
 }
 
 SHUNT_DEVICE uint32_t to_e4m3(float2 pair, float multiplier) {

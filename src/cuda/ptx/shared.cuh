@@ -158,4 +158,14 @@ SHUNT_DEVICE void copy_vector(SharedAddress destination, const void* source, int
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
 }
 
+// The same from `column` of a row. The address is formed here, or the compiler would keep it for every row, in 64 bits.
+SHUNT_DEVICE void copy_vector_of_row(SharedAddress destination, const void* column, uint32_t row, uint32_t stride,
+                                     int bytes) {
+  asm volatile(
+      "{ .reg .b64 source; mad.wide.u32 source, %2, %3, %1; cp.async.cg.shared.global [%0], [source], 16, %4; }" ::"r"(
+          destination),
+      "l"(column), "r"(row), "r"(stride), "r"(bytes)
+      : "memory");
+}
+
 }  // namespace shunt::cuda

@@ -25,6 +25,7 @@ class Plan {
   Device& device() const { return *device_; }
 
  protected:
+  const std::shared_ptr<Device>& shared_device() const { return device_; }
   const std::shared_ptr<Mesh>& mesh() const { return mesh_; }
   // The mesh's description, or that of one rank alone.
   shunt_mesh_desc ranks() const;

@@ -58,7 +58,7 @@ int32_t Combiner::max_split_k(int64_t rows) const {
 }
 
 Combiner::Step Combiner::prepare(const Arguments& arguments) const {
-  Step step{.shared_rows = arguments.shared_rows,
+  Step step{.shared_output = {.c = arguments.shared_rows},
             .sum = {.num_tokens = arguments.num_tokens,
                     .hidden = shape_.hidden,
                     .top_k = shape_.top_k,
@@ -78,11 +78,8 @@ Combiner::Step Combiner::prepare(const Arguments& arguments) const {
     case Mode::kLocalReduce:
       sum.num_tokens = 0;
       step.destinations = {.local = arguments.output.data, .token_stride = arguments.output.stride_bytes};
-      // The output starts as the shared experts' results or, with none, as zeros.
-      step.shared_rows = arguments.output;
-      if (arguments.shared_rows.data == nullptr) {
-        step.output_clear = {arguments.output, arguments.num_tokens, shape_.hidden};
-      }
+      step.shared_output = {.c = arguments.output, .reduce = true};
+      step.output_clear = {arguments.output, arguments.num_tokens, shape_.hidden};
       break;
     case Mode::kRemoteSum:
       prepare_exchange(arguments, step);

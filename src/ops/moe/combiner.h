@@ -52,7 +52,7 @@ class Combiner {
   // What one call does. A launch with no rows or no tokens is left out.
   struct Step {
     ResultLayout destinations;       // of the rows, unless they stay in place
-    Matrix shared_rows;              // where the shared experts write
+    LinearOutput shared_output;      // of the shared experts' down GEMM
     ClearParams output_clear;        // for the dispatch to do on its way
     ClearParams sums_clear;          // of this rank's sums, which its peers add to
     std::byte* send_sums = nullptr;  // over NCCL, the sums for all peers, which start at zero

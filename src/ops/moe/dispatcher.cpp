@@ -12,6 +12,11 @@ namespace {
 // Peers' batches are unknown here. Launches sized for this many tokens cost little, and do not crawl under larger ones.
 constexpr int32_t kLeastExpectedTokens = 64;
 
+// A gathering GEMM counts a message's place in the buffer in these.
+constexpr int64_t kMessageAlignment = 2 * kVectorBytes;
+
+bool writes_rows(const Dispatcher::Step& step) { return step.rows.data != nullptr || step.rows.scales != nullptr; }
+
 }  // namespace
 
 int32_t checked_capacity(int64_t receive_capacity, int64_t bound) {
@@ -96,6 +101,27 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
   }
 }
 
+bool Dispatcher::can_gather(const Step& step) const {
+  if (exchanges()) return num_sources_ * step.sort.choices.all_to_all.source_stride / kMessageAlignment <= INT32_MAX;
+  return !roles_.enabled() && !local_launches(step).is_possible();
+}
+
+// The layer's buffer has one phase, so the host knows where the messages are.
+EncodedRows Dispatcher::gather(Step& step, const EncodedRows& tokens, int32_t* sources) const {
+  step.sort.row_sources = sources;
+  EncodedRows gathered = step.rows;
+  gathered.data = tokens.data;
+  gathered.stride_bytes = tokens.stride_bytes;
+  if (exchanges()) {
+    const AllToAll& all_to_all = step.sort.choices.all_to_all;
+    gathered.data = all_to_all.incoming + buffer_layout_.messages_offset();
+    gathered.stride_bytes = kMessageAlignment;
+    step.sort.source_step = static_cast<int32_t>(all_to_all.source_stride / kMessageAlignment);
+    step.sort.token_step = static_cast<int32_t>(buffer_layout_.message_bytes() / kMessageAlignment);
+  }
+  return gathered;
+}
+
 void Dispatcher::send(const Queue& queue, const Step& step) const {
   const int32_t num_tokens = step.route.num_tokens;
   if (exchanges()) {
@@ -107,6 +133,10 @@ void Dispatcher::send(const Queue& queue, const Step& step) const {
                           .tensor_scale = step.rows.tensor_scale,
                           .slots = slots_,
                           .all_to_all = step.sort.choices.all_to_all});
+    if (num_tokens > 0 && step.tokens.data != nullptr) {
+      queue.push(EncodeParams{
+          .input = step.input, .num_tokens = num_tokens, .roles = unsplit_roles(roles_.hidden), .rows = step.tokens});
+    }
     return;
   }
   const SmallDispatchParams launches = local_launches(step);
@@ -114,7 +144,7 @@ void Dispatcher::send(const Queue& queue, const Step& step) const {
   if (launches.clear.num_rows > 0) queue.push(launches.clear);
   if (num_tokens > 0) queue.push(launches.route);
   queue.push(launches.sort);
-  if (num_tokens > 0 && local_slots() > 0) queue.push(launches.encode);
+  if (num_tokens > 0 && local_slots() > 0 && sorts_early(step)) queue.push(launches.encode);
 }
 
 SmallDispatchParams Dispatcher::local_launches(const Step& step) const {
@@ -125,17 +155,21 @@ SmallDispatchParams Dispatcher::local_launches(const Step& step) const {
            .roles = roles_,
            .choice_rows = step.sort.choice_rows,
            .top_k = desc_.top_k,
-           .rows = step.rows},
+           .rows = step.rows,
+           .tokens = step.tokens},
           step.clear};
 }
 
-bool Dispatcher::sorts_early(const Step& step) const { return exchanges() || !local_launches(step).is_possible(); }
+bool Dispatcher::sorts_early(const Step& step) const {
+  if (exchanges()) return writes_rows(step);
+  return !local_launches(step).is_possible() && (writes_rows(step) || step.tokens.data != nullptr);
+}
 
 void Dispatcher::receive(const Queue& queue, const Step& step, const AllToAllBuffer* buffer) const {
   if (!exchanges()) return;
   queue.signal(*buffer, /*publish=*/false, /*await=*/true);
   queue.push(step.sort);
-  if (local_slots() == 0) return;
+  if (local_slots() == 0 || !writes_rows(step)) return;
   queue.push(SpreadParams{.choices = step.sort.choices,
                           .choice_rows = step.sort.choice_rows,
                           .capacity = capacity_,

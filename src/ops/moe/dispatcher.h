@@ -22,8 +22,9 @@ class Dispatcher {
     RouteParams route;
     const float* weights = nullptr;  // if the sort is to record them
     SortParams sort;
-    EncodedRows rows;
-    ClearParams clear;  // sums to be zeroed on the way, a row for each token; only without an exchange
+    EncodedRows rows;    // with no data, they get only their scales
+    EncodedRows tokens;  // if it has data, each of this rank's tokens is also encoded into its own row there
+    ClearParams clear;   // sums to be zeroed on the way, a row for each token; only without an exchange
   };
 
   // With `replicated` tokens every rank has them all, and nothing is exchanged.
@@ -46,10 +47,16 @@ class Dispatcher {
   void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
                const AllToAllBuffer* buffer, FaultSlots faults, OverlapCheck& overlaps) const;
 
+  // Whether the rows of a prepared step can stay where the tokens are, for a GEMM to gather.
+  bool can_gather(const Step& step) const;
+  // Has the sort record in `sources` where each row's codes are, and returns the rows that those index. Without an
+  // exchange they are `tokens`, and otherwise the messages.
+  EncodedRows gather(Step& step, const EncodedRows& tokens, int32_t* sources) const;
+
   // Without an exchange, send does all the work.
   void send(const Queue& queue, const Step& step) const;
   void receive(const Queue& queue, const Step& step, const AllToAllBuffer* buffer) const;
-  // Whether the offsets come from a launch before the one that writes the rows.
+  // Whether another launch follows the one that writes the offsets.
   bool sorts_early(const Step& step) const;
 
  private:

@@ -19,9 +19,11 @@ Experts::Configs Experts::configure(const Load& load, const shunt_context_info& 
   down.num_matrices = 1;
   down.n = shape_.hidden;
   down.k = shape_.intermediate;
-  down.max_split_k = load.max_split_k;
-  return {choose_gemm_config(gate_up, device, shape_.gate_up_override),
-          choose_gemm_config(down, device, shape_.down_override)};
+  down.max_split_k = shape_.is_batch_invariant ? 1 : load.max_split_k;
+  Configs configs{choose_gemm_config(gate_up, device, shape_.gate_up_override),
+                  choose_gemm_config(down, device, shape_.down_override)};
+  configs.gate_up.is_batch_invariant = configs.down.is_batch_invariant = shape_.is_batch_invariant;
+  return configs;
 }
 
 Experts::Matrices Experts::checked_matrices(Named gate, Named up, Named down, OverlapCheck& overlaps) const {
@@ -34,33 +36,35 @@ Experts::Matrices Experts::checked_matrices(Named gate, Named up, Named down, Ov
           checked(down, shape_.hidden, shape_.intermediate)};
 }
 
-void Experts::run(const Queue& queue, const Configs& configs, const Input& input, const Matrices& matrices,
-                  const LinearOutput& output, const Workspace& workspace) const {
-  Groups groups = input.groups;
-  const EncodedRows activated = activations(groups.rows).at(activations_.in(workspace));
-  const auto counter = [&](const GemmConfig& config, int index) {
-    return input.tile_counters != nullptr && config.claims_tiles ? input.tile_counters + index : nullptr;
+Experts::Launches Experts::launches(const Configs& configs, const Input& input, const Matrices& matrices,
+                                    const LinearOutput& output, const Workspace& workspace) const {
+  const EncodedRows activated = activations(input.groups.rows).at(activations_.in(workspace));
+  const auto make = [&](const GemmOperands& operands, const GemmConfig& config, int32_t n, int32_t k, int index) {
+    GemmParams gemm{operands, config, input.groups};
+    gemm.groups.n = n;
+    gemm.groups.k = k;
+    gemm.groups.split_k = config.split_k;
+    gemm.early_weights = index > 0 || input.sizes_come_early;
+    if (input.tile_counters != nullptr && config.claims_tiles) gemm.tile_counter = input.tile_counters + index;
+    return gemm;
   };
-  groups.n = shape_.intermediate;
-  groups.k = shape_.hidden;
-  queue.push(GemmParams{.config = configs.gate_up,
-                        .groups = groups,
-                        .a = input.rows,
-                        .b = matrices.gate,
-                        .up = matrices.up,
-                        .activated = {shape_.activation, activated},
-                        .early_weights = input.sizes_come_early,
-                        .tile_counter = counter(configs.gate_up, 0)});
-  groups.n = shape_.hidden;
-  groups.k = shape_.intermediate;
-  groups.split_k = configs.down.split_k;
-  queue.push(GemmParams{.config = configs.down,
-                        .groups = groups,
-                        .a = activated,
-                        .b = matrices.down,
-                        .linear = output,
-                        .early_weights = true,
-                        .tile_counter = counter(configs.down, 1)});
+  return {make({.a = input.rows,
+                .a_sources = input.sources,
+                .b = matrices.gate,
+                .up = matrices.up,
+                .activated = {shape_.activation, activated}},
+               configs.gate_up, shape_.intermediate, shape_.hidden, 0),
+          make({.a = activated, .b = matrices.down, .linear = output}, configs.down, shape_.hidden, shape_.intermediate,
+               1)};
+}
+
+void Experts::Launches::absorb(const Launches& others) {
+  const auto as_group = [](const GemmParams& gemm) {
+    const GemmOperands& operands = gemm;
+    return ExtraGroup{{gemm.groups.rows, gemm.groups.n, gemm.groups.k, 1}, operands};
+  };
+  gate_up.extra = as_group(others.gate_up);
+  down.extra = as_group(others.down);
 }
 
 }  // namespace shunt

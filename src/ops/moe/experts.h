@@ -18,6 +18,7 @@ class Experts {
     int32_t intermediate = 0;
     int32_t capacity = 0;  // rows
     Activation activation;
+    bool is_batch_invariant = false;
     shunt_gemm_config gate_up_override{};
     shunt_gemm_config down_override{};
   };
@@ -55,13 +56,22 @@ class Experts {
   struct Input {
     Groups groups;  // the layout and the rows
     EncodedRows rows;
+    const int32_t* sources = nullptr;   // if the first GEMM gathers its rows
     bool sizes_come_early = true;       // from before the launch just queued
     uint32_t* tile_counters = nullptr;  // [2], zeroed; may be null
   };
 
-  // A launch of this execution must have been queued already, so that the caller's weights are known to be complete.
-  void run(const Queue& queue, const Configs& configs, const Input& input, const Matrices& matrices,
-           const LinearOutput& output, const Workspace& workspace) const;
+  // Another launch of this execution must come first, so that the caller's weights are known to be complete.
+  struct Launches {
+    GemmParams gate_up;
+    GemmParams down;
+
+    // Makes the one group of `others` the extra group of these.
+    void absorb(const Launches& others);
+  };
+
+  Launches launches(const Configs& configs, const Input& input, const Matrices& matrices, const LinearOutput& output,
+                    const Workspace& workspace) const;
 
  private:
   PackedRows activations(int64_t rows) const { return {shape_.format.activations(), rows, shape_.intermediate}; }

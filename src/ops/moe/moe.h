@@ -1,10 +1,11 @@
-// The whole layer: route, dispatch, the experts' two GEMMs, combine.
+// The whole layer. A decoding batch is one launch; a larger one is a chain: route, dispatch, two GEMMs, combine.
 #pragma once
 
 #include <memory>
 
 #include "ops/collectives/reduce_scatter.h"
 #include "ops/common/plan.h"
+#include "ops/moe/decoder.h"
 #include "ops/moe/moe_layout.h"
 
 namespace shunt {
@@ -25,16 +26,17 @@ class MoePlan : public Plan {
   void execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream);
 
  private:
-  struct Call;
+  struct Chain;
 
-  Call prepare(const shunt_moe_args& args, const Workspace& workspace) const;
-  void prepare_routing(const shunt_moe_args& args, const shunt_router* router, Call& call,
-                       OverlapCheck& overlaps) const;
-  void prepare_combine(Call& call) const;
-  void run_shared_experts(const Queue& queue, const Call& call) const;
-  void run_routed_experts(const Queue& queue, const Call& call) const;
+  MoeCall check(const shunt_moe_args& args, const Workspace& workspace) const;
+  void check_routing(const shunt_moe_args& args, const shunt_router* router, MoeCall& call,
+                     OverlapCheck& overlaps) const;
+  Experts::Input place_rows(const MoeCall& call, Chain& chain) const;
+  Chain plan_chain(const MoeCall& call) const;
+  void run(const Queue& queue, const MoeCall& call, const Chain& chain) const;
 
   MoeLayout layout_;
+  Decoder decoder_;
   std::unique_ptr<AllToAllBuffer> token_buffer_;  // both null unless ranks exchange tokens
   std::unique_ptr<AllToAllBuffer> result_buffer_;
   std::unique_ptr<AllToAllBuffer> agreement_;

@@ -18,6 +18,8 @@ shunt_moe_desc checked(shunt_moe_desc desc) {
   require(desc.activation_limit >= 0, "activation_limit is {}; it must be 0 or more", desc.activation_limit);
   check_enum(desc.combine, kCombineModeNames, "combine");
   check_enum(desc.token_mode, kTokenModeNames, "token_mode");
+  require(desc.batch_invariant == 0 || desc.combine == SHUNT_COMBINE_ORDERED,
+          "batch_invariant is set, but SHUNT_COMBINE_REDUCE adds in arrival order; it needs SHUNT_COMBINE_ORDERED");
   desc.gate_up_config = desc.down_config = nullptr;
   return desc;
 }
@@ -81,24 +83,27 @@ MoeLayout::MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh)
   const auto hidden = static_cast<int32_t>(desc.hidden);
   const int32_t capacity = dispatcher.local_capacity();
   constexpr SplitLimit kWholeSums{1, "the activation needs whole sums"};
-  routed =
-      Experts({.format = format,
-               .count = dispatcher.local_slots(),
-               .hidden = hidden,
-               .intermediate = static_cast<int32_t>(desc.intermediate),
-               .capacity = capacity,
-               .activation = activation_of(desc),
-               .gate_up_override = checked_gemm_override(given.gate_up_config, format, kWholeSums, "gate_up_config"),
-               .down_override = checked_gemm_override(given.down_config, format,
-                                                      combiner.split_limit(dispatcher.capacity()), "down_config")},
-              workspace);
+  Experts::Shape shape{
+      .format = format,
+      .count = dispatcher.local_slots(),
+      .hidden = hidden,
+      .intermediate = static_cast<int32_t>(desc.intermediate),
+      .capacity = capacity,
+      .activation = activation_of(desc),
+      .gate_up_override = checked_gemm_override(given.gate_up_config, format, kWholeSums, "gate_up_config"),
+      .down_override =
+          checked_gemm_override(given.down_config, format, combiner.split_limit(dispatcher.capacity()), "down_config")};
+  // A caller who fixes the parts of K is promised the same bits in every batch, from the logits on.
+  shape.is_batch_invariant = desc.batch_invariant != 0 || shape.down_override.split_k != 0;
+  routed = Experts(shape, workspace);
   if (desc.shared_intermediate > 0 && (desc.token_mode == SHUNT_TOKENS_SHARDED || ranks.rank == 0)) {
     shared = Experts({.format = format,
                       .count = 1,
                       .hidden = hidden,
                       .intermediate = static_cast<int32_t>(desc.shared_intermediate),
                       .capacity = static_cast<int32_t>(desc.max_tokens),
-                      .activation = activation_of(desc)},
+                      .activation = activation_of(desc),
+                      .is_batch_invariant = shape.is_batch_invariant},
                      workspace);
     shared_inputs = workspace.add<std::byte>(shared.inputs(desc.max_tokens).bytes());
     shared_results = workspace.add<std::byte>(desc.max_tokens * hidden * bytes_of(SHUNT_DTYPE_BF16));
@@ -107,8 +112,8 @@ MoeLayout::MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh)
   route_weights = workspace.add<float>(desc.max_tokens * desc.top_k);
   offsets = workspace.add<int32_t>(dispatcher.local_slots() + 1);
   tile_counters = workspace.add<uint32_t>(2);
-  rows = workspace.add<std::byte>(
-      std::max(routed.inputs(capacity).bytes(), combiner.row_storage_bytes(routed.shape().down_override.split_k)));
+  rows_bytes = std::max(routed.inputs(capacity).bytes(), combiner.row_storage_bytes(shape.down_override.split_k));
+  rows = workspace.add<std::byte>(rows_bytes);
   partial_output = workspace.add<std::byte>(scatters() ? desc.max_tokens * hidden * bytes_of(desc.dtype) : 0);
 }
 
@@ -127,6 +132,7 @@ std::vector<Setting> MoeLayout::settings() const {
                          {"the weights' format", desc.format, &kFormatNames},
                          {"dtype", desc.dtype, &kDtypeNames},
                          {"combine", desc.combine, &kCombineModeNames},
+                         {"batch_invariant", desc.batch_invariant != 0 ? 1 : 0},
                          {"intermediate", desc.intermediate},
                          {"shared_intermediate", desc.shared_intermediate},
                          {"activation", desc.activation, &kActivationNames},

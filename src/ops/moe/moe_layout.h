@@ -46,6 +46,7 @@ struct MoeLayout {
   Place<int32_t> offsets;
   Place<uint32_t> tile_counters;
   Place<std::byte> rows;  // the experts' inputs and then, once the first GEMM has read those, their results
+  int64_t rows_bytes = 0;
   Place<std::byte> shared_inputs;
   Place<std::byte> shared_results;
   Place<std::byte> partial_output;

@@ -37,7 +37,7 @@ void RoutePlan::execute(const shunt_route_args& args, const Workspace& workspace
   if (args.num_tokens == 0) return;
 
   const Queue queue(device(), stream);
-  Router::compute_logits(queue, step.logits);
+  if (step.logits.num_tokens > 0) queue.push(step.logits);
   queue.push(step.route);
 }
 

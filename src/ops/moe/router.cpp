@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "ops/common/operands.h"
-#include "ops/gemm/config.h"
 
 namespace shunt {
 namespace {
@@ -25,14 +24,6 @@ RoutingRule checked_rule(const shunt_route_desc& desc) {
           .top_groups = desc.top_groups != 0 ? desc.top_groups : num_groups,
           .renormalize = desc.renormalize != 0,
           .routed_scale = desc.routed_scale != 0 ? desc.routed_scale : 1.0F};
-}
-
-// Each of the GEMM's blocks streams the whole matrix, which pays only once there are this many logits.
-bool suits_tensor_cores(const LogitsParams& params) {
-  constexpr int64_t kLeastLogits = 1 << 16;
-  return params.input.dtype == SHUNT_DTYPE_BF16 && params.matrix.dtype == SHUNT_DTYPE_BF16 &&
-         params.logits.stride_bytes % kVectorBytes == 0 &&
-         int64_t{params.num_tokens} * params.num_experts >= kLeastLogits;
 }
 
 }  // namespace
@@ -83,24 +74,6 @@ Router::Step Router::prepare(const Arguments& arguments, const Workspace& worksp
   overlaps.reads("router.matrix", step.logits.matrix, rule_.num_experts, hidden_)
       .reads("router.logit_bias", router.logit_bias, rule_.num_experts);
   return step;
-}
-
-void Router::compute_logits(const Queue& queue, const LogitsParams& params) {
-  if (params.num_tokens == 0) return;
-  if (!suits_tensor_cores(params)) return queue.push(params);
-  const shunt_context_info& device = queue.device().info();
-  queue.push(GemmParams{.config = choose_gemm_config({.n = params.num_experts,
-                                                      .k = params.hidden,
-                                                      .expected_rows = params.num_tokens,
-                                                      .most_rows = ceil_div(params.num_tokens, device.sm_budget)},
-                                                     device),
-                        .groups = Groups::dense(params.num_tokens, params.num_experts, params.hidden),
-                        .a = {.data = params.input.data, .stride_bytes = params.input.stride_bytes},
-                        .b = {.data = params.matrix.data,
-                              .row_stride = params.matrix.stride_bytes,
-                              .expert_stride = params.num_experts * params.matrix.stride_bytes,
-                              .bias = params.bias},
-                        .linear = {.c = params.logits}});
 }
 
 }  // namespace shunt

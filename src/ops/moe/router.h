@@ -29,7 +29,6 @@ class Router {
 
   const RoutingRule& rule() const { return rule_; }
   Step prepare(const Arguments& arguments, const Workspace& workspace, OverlapCheck& overlaps) const;
-  static void compute_logits(const Queue& queue, const LogitsParams& params);
 
  private:
   RoutingRule rule_;

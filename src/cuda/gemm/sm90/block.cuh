@@ -32,10 +32,14 @@ struct alignas(256) PreparedGroup {
 };
 static_assert(sizeof(PreparedGroup) == kGeneralGroupBytes);
 
+struct Maps {
+  CUtensorMap a;     // [rows, K], unless the launch gathers
+  CUtensorMap b[2];  // [experts, N, K] for each half: the gate and the up, or one matrix twice
+  CUtensorMap c;     // [rows, N], if has_c_map
+};
+
 struct Parameters {
-  CUtensorMap a_map;      // [rows, K]
-  CUtensorMap b_maps[2];  // [experts, N, K] for each half: the gate and the up, or one matrix twice
-  CUtensorMap c_map;      // [rows, N], if has_c_map
+  Maps maps[2];  // the second are the extra group's
   GemmParams gemm;
   Tiling tiling;
   // Ring's sizes, worked out on the host so that they are constant-bank operands.
@@ -46,7 +50,7 @@ struct Parameters {
   int32_t a_span_bytes;
   Staging staging;
   int32_t chunk_rows;  // the staging's tma_bm
-  bool has_c_map;
+  bool has_c_map[2];
 };
 
 // One tile, as the scheduler hands it to the other warps. Math warps read it as they need it: they have no registers
@@ -68,10 +72,16 @@ struct Job {
   bool adds_bias;
   bool evicts_weights_first;
   bool group_changed;
+  bool is_extra;
+
+  SHUNT_DEVICE const GemmOperands& operands(const Parameters& parameters) const {
+    return parameters.gemm.operands(is_extra);
+  }
+  SHUNT_DEVICE const Maps& maps(const Parameters& parameters) const { return parameters.maps[is_extra ? 1 : 0]; }
 
   SHUNT_DEVICE const Weights& weights(const Parameters& parameters, int half) const {
     if (general != nullptr) return general->operands.b;
-    return half == 1 && parameters.gemm.has_up() ? parameters.gemm.up : parameters.gemm.b;
+    return half == 1 && parameters.gemm.has_up() ? operands(parameters).up : operands(parameters).b;
   }
 };
 

@@ -2,28 +2,13 @@
 // Each thread dequantises its own to BF16, exactly, 32 of K at a time, while the previous 32 are being multiplied.
 #pragma once
 
+#include "cuda/gemm/code_vector.cuh"
 #include "cuda/gemm/sm90/accumulators.cuh"
 #include "cuda/gemm/sm90/scale_panels.cuh"
 #include "cuda/ptx/numbers.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
 namespace shunt::cuda::sm90 {
-
-SHUNT_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
-  uint32_t product;
-  asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
-  return product;
-}
-
-SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint16_t codes) {
-  const float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
-  return pack_pair<SHUNT_DTYPE_BF16>(pair.x, pair.y);
-}
-
-// An E2M1's sign and magnitude, moved to the ends of a BF16's exponent field, make 2^-126 times its value, subnormals
-// included.
-constexpr uint32_t kTinyE2m1Bits = 0x81C081C0;
-constexpr uint32_t kTwoTo126 = 0x7E807E80;
 
 // Byte `index` of a word.
 SHUNT_DEVICE uint32_t e2m1_pair_to_tiny_bf16(uint32_t word, uint32_t index) {
@@ -85,7 +70,6 @@ class DequantisingRow {
   }
 
   SHUNT_DEVICE void dequantise(int chunk, uint32_t (&pairs)[kPairs]) const {
-    constexpr uint32_t kTwoToMinus127 = 0x00400040;  // what E8M0's 0 stands for is subnormal
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
       if constexpr (kFormat == SHUNT_FORMAT_MXFP8) {

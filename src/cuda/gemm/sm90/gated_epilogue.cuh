@@ -186,8 +186,9 @@ struct GatedEpilogue {
   SHUNT_DEVICE void run(Pipeline<kFormat>&, const Parameters& parameters, const Job& job, int warpgroup,
                         Sums<kSwapAb>& sums) const {
     if (uniform(job.columns[0] >= job.n)) return;
-    finish_products(parameters.gemm.b, parameters.gemm.up, job, warpgroup, sums);
-    activate<kRowFormat>(parameters.gemm.activated, job, warpgroup, sums);
+    const GemmOperands& operands = job.operands(parameters);
+    finish_products(operands.b, operands.up, job, warpgroup, sums);
+    activate<kRowFormat>(operands.activated, job, warpgroup, sums);
   }
 };
 

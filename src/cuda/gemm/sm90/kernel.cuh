@@ -25,14 +25,15 @@ constexpr int kProducerRegisters = 3 * 168 - 2 * kMathRegisters<kFormat>;
 template <shunt_format kFormat, class Epilogue>
 SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
   const GemmConfig& config = parameters.gemm.config;
+  const bool gathers = !Epilogue::kHasSender && parameters.gemm.gathers();
   Control& control = shared_memory().control;
   if (thread_index() < config.pipeline_stages) {
-    control.full[thread_index()].init(kFullArrivals<kFormat>);
+    control.full[thread_index()].init(count_full_arrivals<kFormat>(gathers));
     control.empty[thread_index()].init(kMathThreads + (config.cta_group == 2 ? kMathWarps : 0));
   }
   if (thread_index() < kSchedulerStages) {
     control.job_full[thread_index()].init(1);
-    control.job_empty[thread_index()].init(kMathThreads + (Epilogue::kHasSender ? 3 : 2) * kWarpSize);
+    control.job_empty[thread_index()].init(kMathThreads + (Epilogue::kHasSender || gathers ? 3 : 2) * kWarpSize);
   }
   if (thread_index() < Panel::kNumBuffers) control.panel_empty[thread_index()].init(kMathThreads);
   if (thread_index() == 0) {
@@ -43,11 +44,12 @@ SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
   }
   if (thread_index() < kWarpSize) {
     Barrier::publish_inits();
-  } else if (thread_index() == kWarpSize) {
-    prefetch_map(parameters.b_maps[0]);
-    prefetch_map(parameters.b_maps[1]);
-    prefetch_map(parameters.a_map);
-    if (parameters.has_c_map) prefetch_map(parameters.c_map);
+  } else if (const int side = thread_index() - kWarpSize; side <= parameters.gemm.extra.count()) {
+    const Maps& maps = parameters.maps[side];
+    prefetch_map(maps.b[0]);
+    prefetch_map(maps.b[1]);
+    if (!gathers) prefetch_map(maps.a);
+    if (parameters.has_c_map[side]) prefetch_map(maps.c);
   }
   __syncwarp();
   if (config.cta_group == 1) {
@@ -64,8 +66,11 @@ constexpr int kMostSwapAbRows = most_swap_ab_rows({kFormat});
 template <int kLeast, int kMost, shunt_format kFormat>
 SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
                                 int warpgroup, Accumulators& sums) {
+  // Streaming takes K in another order than the other mainloops do.
   if constexpr (kMost == kRowQuantum && Format{kFormat}.code_type() == CodeType::kE2m1) {
-    if (rows <= kMost / 2) {
+    if (parameters.gemm.config.is_batch_invariant) {
+      multiply<kMost>(pipeline, parameters, job, warpgroup, sums);
+    } else if (rows <= kMost / 2) {
       stream<kMost / 2>(pipeline, parameters, job, warpgroup, sums);
     } else {
       stream<kMost>(pipeline, parameters, job, warpgroup, sums);
@@ -116,6 +121,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
       schedule_jobs(parameters);
     } else if (warp == kWeightWarp) {
       load_weights<kFormat>(parameters);
+    } else if (!Epilogue::kHasSender && parameters.gemm.gathers()) {
+      gather_tokens<kFormat>(parameters, warp - kTokenWarp);
     } else if (warp == kTokenWarp) {
       load_tokens<kFormat>(parameters);
     } else if (warp == kSenderWarp) {

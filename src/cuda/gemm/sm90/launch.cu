@@ -5,28 +5,11 @@
 #include "core/formats/per_format.h"
 #include "cuda/gemm/sm90/block.cuh"
 #include "cuda/gemm/sm90/kernels.h"
+#include "cuda/gemm/sm90/tensor_map.h"
 #include "cuda/launch.h"
 
 namespace shunt::cuda::sm90 {
 namespace {
-
-// Extents and boxes go from the innermost dimension out; strides are those of the outer ones, in bytes.
-template <size_t kDims>
-CUtensorMap encode_map(CUtensorMapDataType type, const void* data, const std::array<int64_t, kDims>& extents,
-                       const std::array<int64_t, kDims - 1>& strides, const std::array<int32_t, kDims>& box,
-                       CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B,
-                       CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B) {
-  static const auto encode =
-      reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(driver_function("cuTensorMapEncodeTiled"));
-  constexpr std::array<cuuint32_t, 3> kEveryElement = {1, 1, 1};
-  CUtensorMap map;
-  check(encode(&map, type, kDims, const_cast<void*>(data), reinterpret_cast<const cuuint64_t*>(extents.data()),
-               reinterpret_cast<const cuuint64_t*>(strides.data()), reinterpret_cast<const cuuint32_t*>(box.data()),
-               kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "cuTensorMapEncodeTiled");
-  return map;
-}
 
 // A and B are mapped as bytes, whatever their format.
 CUtensorMap map_tokens(const EncodedRows& a, int32_t rows, int32_t k, const Ring& ring) {
@@ -73,8 +56,8 @@ __global__ void prepare_general_groups(const __grid_constant__ Parameters parame
   if (problem.m == 0 || problem.n == 0) return;
   const GeneralGroup operands = general_group(gemm, group, problem);
   PreparedGroup& prepared = reinterpret_cast<PreparedGroup*>(gemm.tensor_maps)[group];
-  prepared.a_map = parameters.a_map;
-  prepared.b_map = parameters.b_maps[0];
+  prepared.a_map = parameters.maps[0].a;
+  prepared.b_map = parameters.maps[0].b[0];
   prepared.operands = operands;
   if (!operands.valid || problem.k == 0) return;
 
@@ -93,7 +76,7 @@ __global__ void prepare_general_groups(const __grid_constant__ Parameters parame
 const KernelEntry kPrepareGeneralGroups(prepare_general_groups);
 
 // Maps for prepare_general_groups to copy and patch. Nothing is read through them.
-void encode_templates(const GemmParams& gemm, const Ring& ring, Parameters& parameters) {
+void encode_templates(const GemmParams& gemm, const Ring& ring, Maps& maps) {
   constexpr int32_t kExtent = 256;
   EncodedRows a = gemm.a;
   a.data = gemm.tensor_maps;
@@ -102,24 +85,25 @@ void encode_templates(const GemmParams& gemm, const Ring& ring, Parameters& para
   b.data = gemm.tensor_maps;
   b.row_stride = b.format.code_bytes(kExtent);
   b.expert_stride = kExtent * b.row_stride;
-  parameters.a_map = map_tokens(a, kExtent, kExtent, ring);
-  parameters.b_maps[0] = parameters.b_maps[1] = map_weights(b, 2, kExtent, kExtent, ring);
+  maps.a = map_tokens(a, kExtent, kExtent, ring);
+  maps.b[0] = maps.b[1] = map_weights(b, 2, kExtent, kExtent, ring);
 }
 
-void encode_maps(const GemmParams& gemm, const Ring& ring, Parameters& parameters) {
-  const Groups& groups = gemm.groups;
+bool has_c_map(const GemmOperands& operands) {
+  const LinearOutput& output = operands.linear;
+  return !operands.is_activated() && output.row_addresses == nullptr && output.part_addresses == nullptr;
+}
+
+void encode_maps(const GemmOperands& operands, const Groups& groups, bool gathers, const Ring& ring, Maps& maps) {
   if (groups.k > 0) {
     const int32_t experts = groups.layout == GroupLayout::kPartitioned ? 1 : groups.num_groups;
-    parameters.a_map = map_tokens(gemm.a, groups.total_rows(), groups.k, ring);
-    parameters.b_maps[0] = map_weights(gemm.b, experts, groups.n, groups.k, ring);
-    parameters.b_maps[1] =
-        gemm.has_up() ? map_weights(gemm.up, experts, groups.n, groups.k, ring) : parameters.b_maps[0];
+    if (!gathers) maps.a = map_tokens(operands.a, groups.total_rows(), groups.k, ring);
+    maps.b[0] = map_weights(operands.b, experts, groups.n, groups.k, ring);
+    maps.b[1] = operands.has_up() ? map_weights(operands.up, experts, groups.n, groups.k, ring) : maps.b[0];
   }
-  const LinearOutput& output = gemm.linear;
-  parameters.has_c_map = !gemm.is_activated() && output.row_addresses == nullptr && output.part_addresses == nullptr;
-  if (parameters.has_c_map) {
-    const int64_t rows = groups.total_rows() + int64_t{groups.split_k - 1} * output.part_rows;
-    parameters.c_map = map_output(output.c, rows, groups.n);
+  if (has_c_map(operands)) {
+    const int64_t rows = groups.total_rows() + int64_t{groups.split_k - 1} * operands.linear.part_rows;
+    maps.c = map_output(operands.linear.c, rows, groups.n);
   }
 }
 
@@ -145,11 +129,16 @@ void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
   const CurrentDevice current(device.info().device);  // the driver encodes only with a current context
   if (gemm.groups.layout == GroupLayout::kGeneral) {
     constexpr int kThreads = 64;
-    encode_templates(gemm, ring, parameters);
+    encode_templates(gemm, ring, parameters.maps[0]);
     launch_on(device, stream, kPrepareGeneralGroups,
               {.blocks = ceil_div(gemm.groups.num_groups, kThreads), .threads = kThreads}, parameters);
   } else {
-    encode_maps(gemm, ring, parameters);
+    encode_maps(gemm, gemm.groups, gemm.gathers(), ring, parameters.maps[0]);
+    parameters.has_c_map[0] = has_c_map(gemm);
+  }
+  if (const auto& [problem, operands] = gemm.extra; problem.m > 0) {
+    encode_maps(operands, Groups::dense(problem.m, problem.n, problem.k), gemm.gathers(), ring, parameters.maps[1]);
+    parameters.has_c_map[1] = has_c_map(operands);
   }
   const Kernels& kernels = *kKernels[gemm.b.format];
   launch_on(device, stream, gemm.is_activated() ? kernels.gated : kernels.linear,

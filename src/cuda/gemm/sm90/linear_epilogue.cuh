@@ -9,8 +9,8 @@ namespace shunt::cuda::sm90 {
 
 // The hardware clips a box only at the tensor's edge, so a chunk that a tile's end cuts goes row by row. Peers' rows
 // never get a map: only the form without one adds at system scope.
-SHUNT_DEVICE bool leaves_as_boxes(const Parameters& parameters, int chunk_end, int tile_rows) {
-  return parameters.has_c_map && chunk_end <= tile_rows;
+SHUNT_DEVICE bool leaves_as_boxes(const Parameters& parameters, const Job& job, int chunk_end, int tile_rows) {
+  return parameters.has_c_map[job.is_extra ? 1 : 0] && chunk_end <= tile_rows;
 }
 
 // A round's first chunk lies in the borrowed stage, if there is one.
@@ -26,8 +26,9 @@ class LinearEpilogue {
   template <shunt_format kFormat, bool kSwapAb>
   SHUNT_DEVICE void run(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int warpgroup,
                         Sums<kSwapAb>& sums) {
-    const LinearOutput& output = parameters.gemm.linear;
-    finish_products(parameters.gemm.b, parameters.gemm.b, job, warpgroup, sums);
+    const GemmOperands& operands = job.operands(parameters);
+    const LinearOutput& output = operands.linear;
+    finish_products(operands.b, operands.b, job, warpgroup, sums);
     if (output.row_weights != nullptr) [[unlikely]] {
       const float* weights = output.row_weights + job.first_row;
       const int rows = job.rows;
@@ -38,7 +39,7 @@ class LinearEpilogue {
             [](float sum, float weight) { return sum * weight; });
       }
     }
-    with_dtype(output.c.dtype,
+    with_dtype(parameters.gemm.linear.c.dtype,
                [&]<shunt_dtype kDtype> { write_chunks<kDtype>(pipeline, parameters, job, warpgroup, sums); });
   }
 
@@ -58,7 +59,7 @@ class LinearEpilogue {
     }
     const auto chunk_from = [&](int row) {
       return Chunk{row % kRoundRows == 0 ? first_buffer : chunk_buffer(pipeline, false),
-                   leaves_as_boxes(parameters, row + Chunk::kRows, rows)};
+                   leaves_as_boxes(parameters, job, row + Chunk::kRows, rows)};
     };
 #pragma unroll
     for (int first = 0; first < kMaxTileM; first += kRoundRows) {

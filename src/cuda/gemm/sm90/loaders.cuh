@@ -6,9 +6,13 @@
 
 namespace shunt::cuda::sm90 {
 
-// Each loader's TMA lane, and each lane that copies scales.
+constexpr int kGatheringWarps = 2;
+
+// For each operand, the lane that issues its TMA and each lane that copies its scales; or each lane that gathers.
 template <shunt_format kFormat>
-constexpr int kFullArrivals = 2 + WeightScales<kFormat>::kLanes + TokenScales<kFormat>::kLanes;
+SHUNT_DEVICE int count_full_arrivals(bool gathers) {
+  return 1 + WeightScales<kFormat>::kLanes + (gathers ? kGatheringWarps * kWarpSize : 1 + TokenScales<kFormat>::kLanes);
+}
 
 template <shunt_format kFormat>
 SHUNT_DEVICE void load_weights(const Parameters& parameters) {
@@ -20,7 +24,7 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
     if (parameters.gemm.tile_counter != nullptr) shared_memory().control.nearly_loaded.arrive_in(0);
   };
   for_each_job([&](const Job& job) {
-    const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : parameters.b_maps;
+    const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : job.maps(parameters).b;
     const int second_map = job.general != nullptr ? 0 : 1;
     if (job.general != nullptr && job.group_changed) acquire_map(*maps);
     const L2Policy policy = job.evicts_weights_first ? L2Policy::evict_first() : L2Policy::normal();
@@ -62,7 +66,7 @@ SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
   const int box_rows = parameters.a_box_rows;
   Pipeline<kFormat> pipeline(parameters);
   for_each_job([&](const Job& job) {
-    const CUtensorMap& map = job.general != nullptr ? job.general->a_map : parameters.a_map;
+    const CUtensorMap& map = job.general != nullptr ? job.general->a_map : job.maps(parameters).a;
     if (job.general != nullptr && job.group_changed) acquire_map(map);
     const int rows = job.rows;
     const int first_row = job.first_row;
@@ -95,6 +99,49 @@ SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
       __syncwarp();
     }
     if (job.borrows_stage) pipeline.lend(1 + scales.kLanes);
+  });
+}
+
+// TMA cannot gather rows on Hopper, so two warps copy them with cp.async, eight lanes to a row, into the layout that
+// TMA would give. Two warps have the registers to keep a tile's sources, and so spare shared memory the look-ups.
+template <shunt_format kFormat>
+SHUNT_DEVICE void gather_tokens(const Parameters& parameters, int share) {
+  constexpr int kSpans = Pipeline<kFormat>::kRing.a_spans();
+  constexpr int kRowLanes = kSwizzleBytes / kVectorBytes;
+  constexpr int kPassRows = kGatheringWarps * kWarpSize / kRowLanes;  // one period of the swizzle
+  constexpr int kPasses = kMaxTileM / kPassRows;
+  const int own_row = share * (kWarpSize / kRowLanes) + lane_index() / kRowLanes;
+  const int own_vector = lane_index() % kRowLanes;
+  const int own_offset = own_row * kSwizzleBytes + (own_vector ^ own_row) * kVectorBytes;
+  Pipeline<kFormat> pipeline(parameters);
+  for_each_job([&](const Job& job) {
+    const GemmOperands& operands = job.operands(parameters);
+    const int rows = uniform(job.rows);
+    uint32_t sources[kPasses];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      sources[pass] = operands.a_source(job.first_row + smaller(pass * kPassRows + own_row, rows - 1));
+    }
+    const auto stride = uniform(static_cast<uint32_t>(operands.a.stride_bytes));
+    const std::byte* column = operands.a.data + own_vector * kVectorBytes;
+    int bytes_left = static_cast<int>(Format{kFormat}.activations().code_bytes(job.k)) - own_vector * kVectorBytes;
+#pragma unroll 1
+    for (int k_tile = 0; k_tile < uniform(job.k_tiles.count); ++k_tile, pipeline.advance()) {
+      pipeline.wait_until_empty();
+#pragma unroll
+      for (int span = 0; span < kSpans; ++span, column += kSwizzleBytes, bytes_left -= kSwizzleBytes) {
+        const SharedAddress first = pipeline.a_span(span) + own_offset;
+#pragma unroll
+        for (int pass = 0; pass < kPasses; ++pass) {
+          if (pass % (kRowQuantum / kPassRows) == 0 && pass * kPassRows >= rows) break;
+          copy_vector_of_row(first + pass * kPassRows * kSwizzleBytes, column, sources[pass], stride,
+                             bytes_left > 0 ? kVectorBytes : 0);
+        }
+      }
+      TokenScales<kFormat>::copy_share(pipeline, operands.a, job, k_tile, share * kWarpSize + lane_index(),
+                                       kGatheringWarps * kWarpSize);
+      pipeline.full().arrive_after_copies();
+    }
   });
 }
 

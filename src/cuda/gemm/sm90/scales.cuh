@@ -19,6 +19,8 @@ struct NoScales {
   SHUNT_DEVICE NoScales(const Parameters&, const Job&) {}
   template <shunt_format kFormat>
   SHUNT_DEVICE void copy(Pipeline<kFormat>&) {}
+  template <shunt_format kFormat>
+  SHUNT_DEVICE static void copy_share(const Pipeline<kFormat>&, const EncodedRows&, const Job&, int, int, int) {}
 };
 
 // One for each half, at the start of the stage's scales.
@@ -54,7 +56,7 @@ class Fp8TokenScales {
   }
 
   SHUNT_DEVICE Fp8TokenScales(const Parameters& parameters, const Job& job) : rows_(job.rows) {
-    const EncodedRows& a = job.general != nullptr ? job.general->operands.a : parameters.gemm.a;
+    const EncodedRows& a = job.general != nullptr ? job.general->operands.a : job.operands(parameters).a;
     next_ = a.scale(job.first_row + lane_index(), job.k_tiles.first);
     pass_bytes_ = kWarpSize * a.scale_row_bytes;
     block_bytes_ = a.scale_block_bytes;
@@ -68,6 +70,15 @@ class Fp8TokenScales {
     }
     pipeline.full().arrive_after_copies();
     next_ += block_bytes_;
+  }
+
+  // For a loader with no registers to spare: rows first, first + step and so on. It does not arrive.
+  SHUNT_DEVICE static void copy_share(const Pipeline<SHUNT_FORMAT_FP8>& pipeline, const EncodedRows& a, const Job& job,
+                                      int k_tile, int first, int step) {
+#pragma unroll 1
+    for (int row = first; row < job.rows; row += step) {
+      copy_word(pipeline.scales() + offset(row), a.scale(job.first_row + row, k_tile));
+    }
   }
 
  private:

@@ -29,7 +29,10 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
                            const PreparedGroup* general, Job& job) {
   const GemmParams& gemm = parameters.gemm;
   const Tile tile = make_tile(parameters.tiling, problem, gemm.groups.split_k, item, block_in_cluster());
+  const int group = item.group - gemm.extra.count();
+  const bool is_extra = group < 0;
   job.general = general;
+  job.is_extra = is_extra;
   job.rows = tile.rows.count;
   job.columns[0] = tile.first_column;
   job.columns[1] = tile.first_column + (gemm.has_up() ? 0 : kHalfN);
@@ -44,16 +47,16 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
                              gemm.groups.layout != GroupLayout::kPartitioned;
   job.group_changed = item.group_changed;
 
-  const int32_t first_row =
-      tile.rows.first + (general != nullptr ? tile.batch * problem.m : gemm.groups.first_row(item.group));
+  const int32_t group_row = general != nullptr ? tile.batch * problem.m : is_extra ? 0 : gemm.groups.first_row(group);
+  const int32_t first_row = group_row + tile.rows.first;
   const int32_t c_row = first_row + tile.part * gemm.linear.part_rows;
-  const Matrix& c = general != nullptr ? general->operands.c : gemm.linear.c;
+  const Matrix& c = general != nullptr ? general->operands.c : gemm.operands(is_extra).linear.c;
   job.first_row = first_row;
   job.c_row = c_row;
-  job.expert = general != nullptr ? tile.batch : gemm.groups.expert(item.group);
+  job.expert = general != nullptr ? tile.batch : gemm.groups.expert(larger(group, 0));
   job.c_stride = c.stride_bytes;
   job.c = gemm.linear.part_addresses != nullptr
-              ? gemm.linear.part_addresses[gemm.groups.part(item.group)] + tile.rows.first * c.stride_bytes
+              ? gemm.linear.part_addresses[gemm.groups.part(group)] + tile.rows.first * c.stride_bytes
               : c.row(c_row);
 }
 
@@ -118,7 +121,8 @@ SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& pr
 SHUNT_DEVICE void schedule_jobs(const Parameters& parameters) {
   const Groups& groups = parameters.gemm.groups;
   if (groups.is_counted()) {
-    schedule_jobs(parameters, CountedGroups{groups});
+    const CountedGroups counted{groups};
+    schedule_jobs(parameters, WithExtraGroup<CountedGroups>{parameters.gemm.extra, counted});
   } else {
     schedule_jobs(parameters, groups);
   }

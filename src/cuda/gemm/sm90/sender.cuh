@@ -15,7 +15,7 @@ class OutgoingChunk {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const int row = first + pass * kWarpSize + lane_index();
-      std::byte* const* scattered = parameters.gemm.linear.row_addresses;
+      std::byte* const* scattered = job.operands(parameters).linear.row_addresses;
       rows_[pass] =
           scattered != nullptr && row < job.rows ? scattered[job.first_row + row] : job.c + row * job.c_stride;
       rows_[pass] += job.columns[0] * parameters.staging.element_bytes;
@@ -23,7 +23,7 @@ class OutgoingChunk {
   }
 
   SHUNT_DEVICE void send(SharedAddress buffer) const {
-    const LinearOutput& output = parameters_.gemm.linear;
+    const LinearOutput& output = job_.operands(parameters_).linear;
     if (output.reduce) {
       with_dtype(output.c.dtype, [&]<shunt_dtype kDtype> { send(ReduceExecutor<kDtype>{}, buffer); });
     } else {
@@ -43,11 +43,11 @@ class OutgoingChunk {
     const int tile_rows = uniform(job_.rows);
     const int first_column = job_.columns[0];
     const int columns = uniform(smaller(job_.n - first_column, kTileN));
-    if (leaves_as_boxes(parameters_, first_ + parameters_.chunk_rows, tile_rows)) {
+    if (leaves_as_boxes(parameters_, job_, first_ + parameters_.chunk_rows, tile_rows)) {
       if (!elect_one()) return;
 #pragma unroll 1
       for (int column = 0; column < columns; column += staging.stage_n(), buffer += staging.box_bytes()) {
-        executor.box(parameters_.c_map, first_column + column, job_.c_row + first_, buffer);
+        executor.box(job_.maps(parameters_).c, first_column + column, job_.c_row + first_, buffer);
       }
     } else if (columns > 0) {
       send_rows(executor, buffer, smaller(tile_rows - first_, parameters_.chunk_rows), columns * staging.element_bytes);

@@ -7,69 +7,19 @@
 
 namespace shunt::cuda::sm90 {
 
-// d[16, 8] += a[16, 16] * b[8, 16]^T. A thread's share of d is as in a wgmma.
-SHUNT_DEVICE void multiply_fragments(float* d, const uint4& a, const uint2& b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
-      " {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
-
 // A thread's quarter of one row of a stage of B.
 template <shunt_format kFormat>
-class StreamedCodes {
- public:
-  static_assert(kFormat == SHUNT_FORMAT_MXFP4 || kFormat == SHUNT_FORMAT_NVFP4,
-                "Each format needs its own branch of pair().");
-  static constexpr int kWords = 4;
-
-  SHUNT_DEVICE void load(SharedAddress codes, SharedAddress scales) {
-    const uint4 words = load_shared_vector(codes);
-    words_[0] = words.x;
-    words_[1] = words.y;
-    words_[2] = words.z;
-    words_[3] = words.w;
+SHUNT_DEVICE void load_quarter(CodeVector<kFormat>& quarter, SharedAddress codes, SharedAddress scales) {
+  constexpr int kScales = CodeVector<kFormat>::kScales;
+  quarter.set_codes(load_shared_vector(codes));
 #pragma unroll
-    for (int i = 0; i < kScales; ++i) scales_[i] = load_shared_byte(scales + lane_index() % 4 * kScales + i);
-  }
-
-  // As in DequantisingRow, 2^126 and the scale are one factor where a BF16 holds their product.
-  SHUNT_DEVICE bool needs_two_factors() const { return kFormat == SHUNT_FORMAT_NVFP4 || scales_[0] > 127; }
-
-  // Codes `index` and `index` + 4 of a word.
-  template <bool kTwoFactors>
-  SHUNT_DEVICE uint32_t pair(int word, int index) const {
-    constexpr uint32_t kExponentsOne = 0x00800080;
-    // One multiplication copies a nibble to where its magnitude belongs, and to where its sign does.
-    const uint32_t nibbles = words_[word] >> index / 2 * 8 & 0x000F000F << index % 2 * 4;
-    const uint32_t tiny = nibbles * (0x1040 >> index % 2 * 4) & kTinyE2m1Bits;
-    if constexpr (kFormat == SHUNT_FORMAT_NVFP4) {
-      return multiply_pairs(multiply_pairs(tiny, kTwoTo126), e4m3_pair_to_bf16(scales_[word / 2] * 0x0101));
-    } else {
-      const uint32_t folded = kTwoFactors ? smaller(scales_[0], 127U) : scales_[0];
-      const uint32_t product = multiply_pairs(tiny, (folded + 126) * kExponentsOne);
-      return kTwoFactors ? multiply_pairs(product, (scales_[0] - folded + 127) * kExponentsOne) : product;
-    }
-  }
-
- private:
-  static constexpr int kScales = PanelReader<kFormat>::kStageBytes / 4;
-
-  uint32_t words_[kWords];
-  uint32_t scales_[kScales];
-};
-
-// Elements 2 step, + 4, + 1 and + 5 of eight: the order in which their codes are dequantised.
-SHUNT_DEVICE uint2 interleave(const uint4& eight, int step) {
-  const uint32_t low = step == 0 ? eight.x : eight.y;
-  const uint32_t high = step == 0 ? eight.z : eight.w;
-  return {__byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632)};
+  for (int i = 0; i < kScales; ++i) quarter.scales[i] = load_shared_byte(scales + lane_index() % 4 * kScales + i);
 }
 
 template <int kRows, shunt_format kFormat>
 SHUNT_DEVICE void stream(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int half,
                          Accumulators& sums) {
-  using Codes = StreamedCodes<kFormat>;
+  using Codes = CodeVector<kFormat>;
   constexpr int kOctets = kRows / 8;  // of A's rows
   const int quarter = lane_index() % 4;
   const int first_row = Accumulators::column(0, 0);
@@ -85,7 +35,8 @@ SHUNT_DEVICE void stream(Pipeline<kFormat>& pipeline, const Parameters& paramete
     pipeline.wait_until_full();
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i) {
-      rows[i].load(pipeline.b_half(half) + codes_offset + own_row_step(i) * Pipeline<kFormat>::kRing.b_row_bytes(),
+      load_quarter(rows[i],
+                   pipeline.b_half(half) + codes_offset + own_row_step(i) * Pipeline<kFormat>::kRing.b_row_bytes(),
                    scales.address(pipeline, i));
       two_factors |= rows[i].needs_two_factors();
     }
@@ -109,12 +60,12 @@ SHUNT_DEVICE void stream(Pipeline<kFormat>& pipeline, const Parameters& paramete
 #pragma unroll
         for (int block = 0; block < Accumulators::kBlocks; ++block) {
           const auto pair = [&](int row, int index) {
-            return rows[2 * block + row].template pair<kTwoFactors>(step / 2, step % 2 * 2 + index);
+            return rows[2 * block + row].template pair<kTwoFactors>(step, index);
           };
           const uint4 weights{pair(0, 0), pair(1, 0), pair(0, 1), pair(1, 1)};
 #pragma unroll
           for (int octet = 0; octet < kOctets; ++octet) {
-            multiply_fragments(sums.blocks[block] + 4 * octet, weights, interleave(tokens[step / 2][octet], step % 2));
+            multiply_fragments(sums.blocks[block] + 4 * octet, weights, Codes::partners(tokens[step / 2][octet], step));
           }
         }
       }

@@ -1,0 +1,35 @@
+// Loads from global memory with cache hints, and prefetches into L2.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/ptx/tma.cuh"
+
+namespace shunt::cuda {
+
+// The loads are volatile, so that a batch of them is issued where it is written, before any is used.
+SHUNT_DEVICE uint4 load_vector(const std::byte* source) {
+  uint4 value;
+  asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(source));
+  return value;
+}
+
+// For data that this SM reads once. It bypasses L1, and L2 fetches the 256 bytes around it.
+SHUNT_DEVICE uint4 stream_vector(const std::byte* source, L2Policy policy) {
+  uint4 value;
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(source), "l"(policy.bits));
+  return value;
+}
+
+// Any run of bytes, widened to the aligned vectors that cover it.
+SHUNT_DEVICE void prefetch_range(const void* first, int bytes) {
+  const auto before = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kVectorBytes);
+  if (bytes > 0) prefetch_bytes(static_cast<const std::byte*>(first) - before, round_up(before + bytes, kVectorBytes));
+}
+
+}  // namespace shunt::cuda
