@@ -70,6 +70,13 @@ const char* shunt_last_error(void);
 typedef int32_t shunt_dtype;
 enum { SHUNT_DTYPE_BF16 = 0, SHUNT_DTYPE_F16 = 1, SHUNT_DTYPE_F32 = 2 };
 
+/* What a `const float*` or a `const int32_t*` really points to, where a field beside it says so. Cast the pointer. */
+typedef int32_t shunt_real_type;
+enum { SHUNT_REAL_F32 = 0, SHUNT_REAL_BF16 = 1, SHUNT_REAL_F16 = 2 };
+
+typedef int32_t shunt_index_type;
+enum { SHUNT_INDEX_I32 = 0, SHUNT_INDEX_U32 = 1 /* its -1 is 0xFFFFFFFF */, SHUNT_INDEX_I64 = 2 };
+
 /* How a GEMM operand is stored. A value is its code times its block's scale; a last block may be partial. */
 typedef int32_t shunt_format;
 enum {
@@ -77,7 +84,13 @@ enum {
   SHUNT_FORMAT_FP8 = 1,   /* E4M3; an F32 scale per 1 x 128 (rows) or 128 x 128 (weights); multiples of 16 */
   SHUNT_FORMAT_MXFP8 = 2, /* E4M3; an E8M0 scale per 1 x 32; multiples of 16 */
   SHUNT_FORMAT_MXFP4 = 3, /* E2M1, even element in the low nibble; an E8M0 scale per 1 x 32; multiples of 32 */
-  SHUNT_FORMAT_NVFP4 = 4  /* E2M1 likewise; an E4M3 scale per 1 x 16, times one F32 per tensor; multiples of 32 */
+  SHUNT_FORMAT_NVFP4 = 4, /* E2M1 likewise; an E4M3 scale per 1 x 16, times one F32 per tensor; multiples of 32 */
+
+  /* The rest are for weights only. */
+  SHUNT_FORMAT_FP8_ROW = 5,  /* E4M3; an F32 scale per row; multiples of 16 */
+  SHUNT_FORMAT_INT4_G32 = 6, /* a nibble, packed as in MXFP4, minus its zero point; a 16-bit scale per 1 x 32 */
+  SHUNT_FORMAT_INT4_G64 = 7, /* likewise per 1 x 64; in all three, widths are multiples of 32 */
+  SHUNT_FORMAT_INT4_G128 = 8 /* likewise per 1 x 128 */
 };
 
 typedef struct shunt_format_info {
@@ -125,6 +138,10 @@ typedef struct shunt_weights {
   int64_t bias_expert_stride;
   shunt_format format; /* must be the plan's */
   int32_t reserved;    /* 0, as is every `reserved` */
+
+  const uint8_t* zero_points; /* INT4 only: from 0 to 15, with the shape and strides of `scales`; null is 8 */
+  shunt_dtype scale_dtype;    /* INT4 only: BF16 or F16 */
+  shunt_real_type bias_type;
 } shunt_weights;
 
 /* The dense sizes of one [n, k] weight matrix in `format`. */
@@ -501,7 +518,15 @@ shunt_status shunt_gemm_execute(shunt_plan* plan, const shunt_gemm_args* args, v
 /* ---- Routing: in F32; among equal scores the lower id wins ------------------------------------------------------- */
 
 typedef int32_t shunt_scoring;
-enum { SHUNT_SCORING_SOFTMAX = 0, SHUNT_SCORING_SIGMOID = 1 };
+enum {
+  SHUNT_SCORING_SOFTMAX = 0,
+  SHUNT_SCORING_SIGMOID = 1,
+  SHUNT_SCORING_SQRT_SOFTPLUS = 2 /* sqrt(log(1 + exp(logit))) */
+};
+
+/* What a group of experts is ranked by. */
+typedef int32_t shunt_group_ranking;
+enum { SHUNT_GROUP_RANKING_BEST_TWO = 0 /* their sum */, SHUNT_GROUP_RANKING_BEST = 1 };
 
 typedef struct shunt_route_desc {
   size_t struct_size;
@@ -512,9 +537,11 @@ typedef struct shunt_route_desc {
   shunt_dtype dtype; /* of the tokens */
   shunt_scoring scoring;
   int32_t renormalize; /* non-zero divides the chosen scores by their sum */
-  int32_t num_groups;  /* above 1, a group counts its two best scores and only the `top_groups` best groups stay */
+  int32_t num_groups;  /* above 1, only the experts of the `top_groups` best groups can be chosen */
   int32_t top_groups;
   float routed_scale; /* multiplies the weights; 0 is 1 */
+  shunt_group_ranking group_ranking;
+  int32_t reserved;
 } shunt_route_desc;
 
 typedef struct shunt_router {
@@ -525,6 +552,12 @@ typedef struct shunt_router {
   const float* choice_bias; /* [num_experts], added to the scores for choosing only; may be null */
   shunt_dtype dtype;        /* of the matrix */
   int32_t reserved;
+
+  const float* expert_scales; /* [num_experts], which multiply the weights after renormalising; may be null */
+  const int32_t* id_table;    /* the layer only: [id_table_rows, top_k]; a token's `token_ids` entry names its row */
+  int64_t id_table_rows;
+  shunt_real_type logit_bias_type;
+  shunt_real_type choice_bias_type;
 } shunt_router;
 
 typedef struct shunt_route_args {
@@ -661,11 +694,18 @@ shunt_status shunt_combine_execute(shunt_plan* plan, const shunt_combine_args* a
 /* With a limit, g is first capped at it and u clamped to plus or minus it. */
 typedef int32_t shunt_activation;
 enum {
-  SHUNT_ACTIVATION_SWIGLU = 0,     /* silu(g) * u */
-  SHUNT_ACTIVATION_GEGLU = 1,      /* gelu(g) * u, by erf */
-  SHUNT_ACTIVATION_GEGLU_TANH = 2, /* gelu(g) * u, by the tanh approximation */
-  SHUNT_ACTIVATION_GPT_OSS = 3     /* g * sigmoid(1.702 g) * (u + 1) */
+  SHUNT_ACTIVATION_SWIGLU = 0,        /* silu(g) * u */
+  SHUNT_ACTIVATION_GEGLU = 1,         /* gelu(g) * u, by erf */
+  SHUNT_ACTIVATION_GEGLU_TANH = 2,    /* gelu(g) * u, by the tanh approximation */
+  SHUNT_ACTIVATION_GPT_OSS = 3,       /* g * sigmoid(1.702 g) * (u + 1) */
+  SHUNT_ACTIVATION_SWIGLU_CAPPED = 4, /* as SWIGLU, but the limit caps silu(g) and not g */
+  SHUNT_ACTIVATION_SITU = 5, /* a * tanh(g / a) * sigmoid(g) * b * tanh(u / b), with `gate_bound` a and `up_bound` b */
+  SHUNT_ACTIVATION_RELU2 = 6 /* max(u, 0)^2; such experts have no gate matrix */
 };
+
+/* What a choice's weight multiplies. */
+typedef int32_t shunt_weighting;
+enum { SHUNT_WEIGHTING_OUTPUT = 0 /* weight * expert(x) */, SHUNT_WEIGHTING_INPUT = 1 /* expert(weight * x) */ };
 
 typedef int32_t shunt_combine_mode;
 enum {
@@ -713,6 +753,36 @@ typedef struct shunt_moe_desc {
   int32_t n_trips;
 
   int32_t batch_invariant; /* non-zero gives a token the same bits in a batch of any size; it needs ORDERED */
+
+  shunt_group_ranking group_ranking;
+  shunt_weighting weighting;
+  int32_t num_identity_experts; /* further rows of the router, after num_experts; a choice of one adds weight * x */
+  float gate_bound;             /* SITU only, which needs both */
+  float up_bound;
+
+  /* The shared experts are like the routed ones, except as these say. */
+  int32_t has_shared_format;
+  shunt_format shared_format;
+  int32_t has_shared_limit;
+  float shared_limit;       /* as activation_limit */
+  int32_t has_shared_score; /* non-zero weighs their output by sigmoid(weights.shared_score . x) */
+
+  /* rms(v) is v / sqrt(mean(v^2) + norm_epsilon). */
+  int32_t has_router_norm; /* non-zero gives the router rms(x) * weights.router_norm / sqrt(hidden) in place of x */
+  int32_t has_latent_norm; /* non-zero replaces the latent sum z by rms(z) * weights.latent_norm */
+  float norm_epsilon;
+
+  /* Non-zero makes the routed experts this wide: their part of y is latent_out(sum(weight * expert(latent_in(x)))). */
+  int64_t latent;
+
+  /* An engine's marks for a choice that this plan does not serve. Such a choice is unused, like -1. */
+  int32_t has_absent_id;
+  int32_t absent_id;      /* among given `ids`; it is not below num_experts + num_identity_experts */
+  int32_t skips_unmapped; /* non-zero lets an expert's row of `expert_map` be all -1 */
+
+  /* With no mesh and SHUNT_TOKENS_REPLICATED, the plan gives the partial sum of this rank among so many. */
+  int32_t partial_rank;
+  int32_t partial_num_ranks; /* 0 is 1 */
   int32_t reserved;
 } shunt_moe_desc;
 
@@ -725,15 +795,26 @@ typedef struct shunt_moe_weights {
   const shunt_weights* shared_up;
   const shunt_weights* shared_down;
   const shunt_router* router;
+
+  /* Each of these is needed if the description asks for it, and null otherwise. */
+  const shunt_weights* latent_in;  /* [1, latent, hidden], in the shared experts' format */
+  const shunt_weights* latent_out; /* [1, hidden, latent], likewise */
+  const void* shared_score;        /* [hidden] */
+  const void* router_norm;         /* [hidden] */
+  const void* latent_norm;         /* [latent] */
+  shunt_dtype vector_dtype;        /* of those three, which start on 16-byte boundaries */
+  int32_t reserved;
 } shunt_moe_weights;
 
-/* The routing comes from `ids` and `route_weights` if given, else from `logits`, else from the router's matrix. */
+/* The scores come from `logits` if given, and else from the router's matrix. The choices are `ids` if given, else the
+ * router's `id_table` if it has one, and else the best scores. Their weights are `route_weights`, which need `ids`, or
+ * else come from the scores. */
 typedef struct shunt_moe_args {
   size_t struct_size;
   int64_t num_tokens; /* may be 0; sharded, it may differ between ranks */
   const void* input;  /* [num_tokens, hidden] */
   int64_t input_stride;
-  void* output; /* [num_tokens, hidden], apart from the input; scattering, this rank's rows of it, dense */
+  void* output; /* [num_tokens, hidden], the input itself or apart from it; scattering, this rank's rows, dense */
   int64_t output_stride;
   const shunt_moe_weights* weights;
   const int32_t* ids;         /* [num_tokens, top_k] */
@@ -744,6 +825,16 @@ typedef struct shunt_moe_args {
   int64_t* expert_load;
   shunt_dtype logits_dtype;
   int32_t reserved;
+
+  const void* router_input; /* [num_tokens, hidden], which the router reads in place of `input`; may be null */
+  int64_t router_input_stride;
+  const void* shared_input; /* the same for the shared experts and their score */
+  int64_t shared_input_stride;
+  const int32_t* token_ids; /* [num_tokens]; needed if the router has an id_table and `ids` is null */
+  int64_t ids_stride;
+  int64_t route_weights_stride;
+  shunt_index_type index_type; /* of `ids` and `token_ids` */
+  shunt_real_type route_weights_type;
 } shunt_moe_args;
 
 shunt_status shunt_moe_query_sizes(const shunt_moe_desc* desc, const shunt_mesh_desc* mesh, shunt_sizes* sizes);
