@@ -9,6 +9,8 @@
 
 namespace shunt {
 
+SHUNT_HD constexpr bool can_decode(Format weights) { return weights.id <= SHUNT_FORMAT_NVFP4; }
+
 // The routed experts or the shared ones. Each set has its own format, width and activation.
 struct DecodeExperts {
   Weights gate;

@@ -31,8 +31,9 @@ int32_t choose_max_tokens(const MoeLayout& layout) {
   const shunt_moe_desc& desc = layout.desc;
   const Dispatcher& dispatcher = layout.dispatcher;
   const Experts::Shape& shape = layout.routed.shape();
-  if (dispatcher.exchanges() || shape.is_batch_invariant || is_configured(shape.gate_up_override) ||
-      is_configured(shape.down_override) || (desc.role_split | desc.block_size | desc.n_trips) != 0) {
+  if (!can_decode(shape.format) || dispatcher.exchanges() || shape.is_batch_invariant ||
+      is_configured(shape.gate_up_override) || is_configured(shape.down_override) ||
+      (desc.role_split | desc.block_size | desc.n_trips) != 0) {
     return 0;
   }
   const int64_t choices = std::min<int64_t>(DecodeParams::kMaxChoices, dispatcher.capacity());

@@ -5,7 +5,7 @@
 
 #include "core/base/divisor.h"
 #include "core/moe/decode.h"
-#include "cuda/ptx/thread.cuh"
+#include "cuda/ptx/numbers.cuh"
 
 namespace shunt::cuda::decode {
 
@@ -48,6 +48,13 @@ struct Parameters {
   int32_t down_prefetch_bytes = 0;    // of each down task
   int32_t shared_prefetch_bytes = 0;  // of the shared experts, for all blocks together
 };
+
+template <class Body>
+SHUNT_DEVICE void with_decoded_format(Format format, const Body& body) {
+  with_format(format, [&]<shunt_format kFormat> {
+    if constexpr (can_decode({kFormat})) body.template operator()<kFormat>();
+  });
+}
 
 // Each phase uses it in turn.
 template <class T>

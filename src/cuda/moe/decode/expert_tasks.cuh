@@ -16,7 +16,7 @@ SHUNT_DEVICE float round_to_bf16(float value) {
 // Starts to bring some rows of an expert, and their scales, into L2: at most `most_bytes`, and nothing if wide gaps lie
 // between the rows.
 SHUNT_DEVICE void prefetch_rows(const Weights& weights, int expert, int first, int rows, int k, int most_bytes) {
-  with_format(weights.format, [&]<shunt_format kFormat> {
+  with_decoded_format(weights.format, [&]<shunt_format kFormat> {
     constexpr Format kKnown{kFormat};
     const auto prefetch = [&](const std::byte* start, int count, int64_t stride, int64_t bytes) {
       if (stride <= 2 * bytes) prefetch_range(start, smaller<int64_t>((count - 1) * stride + bytes, most_bytes));

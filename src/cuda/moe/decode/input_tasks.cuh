@@ -89,7 +89,7 @@ SHUNT_DEVICE void round_tokens(const DecodeParams& layer, const DecodeExperts& e
   const int index = stretch * kWarpSize + lane_index();
   const bool has_item = index < layer.hidden / kItemElements;
   Item item = has_item ? load_item(layer.input.row(token), index, layer.input.dtype) : Item{};
-  with_format(experts.up.format, [&]<shunt_format kFormat> {
+  with_decoded_format(experts.up.format, [&]<shunt_format kFormat> {
     constexpr shunt_format kActivations = kFormatTable[kFormat].activations;
     if constexpr (kActivations != SHUNT_FORMAT_BF16) {
       static_assert(kActivations == SHUNT_FORMAT_FP8);

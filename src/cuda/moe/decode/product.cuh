@@ -133,7 +133,7 @@ class Piece {
 // z and w for the second.
 SHUNT_DEVICE float4 multiply(const Operands& operands, PieceRange range) {
   float sums[4] = {};
-  with_format(operands.rows[0].weights.format, [&]<shunt_format kFormat> {
+  with_decoded_format(operands.rows[0].weights.format, [&]<shunt_format kFormat> {
     const std::byte* codes[2];
     const std::byte* scales[2];
 #pragma unroll
