@@ -66,29 +66,31 @@ Json Json::parse(std::string_view bytes, const std::string& path) {
   if (bytes.size() > SHUNT_MAX_JSON_BYTES) {
     damaged(path, "holds {} bytes of JSON; the limit is {}", bytes.size(), SHUNT_MAX_JSON_BYTES);
   }
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
+    bytes.remove_suffix(bytes.size() % 2);  // a shell may have appended a one-byte newline to UTF-16
+  }
   rapidjson::MemoryStream memory(bytes.data(), bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(memory);
   rapidjson::GenericReader<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>, JsonAllocator> reader;
   const auto document = std::make_shared<Document>(path);
-  auto read = [&](const auto& /*base*/) {
-    return !reader.Parse<rapidjson::kParseNanAndInfFlag | rapidjson::kParseValidateEncodingFlag>(input, *document)
-                .IsError();
-  };
+  constexpr unsigned kFlags =
+      rapidjson::kParseNanAndInfFlag | rapidjson::kParseValidateEncodingFlag | rapidjson::kParseStopWhenDoneFlag;
+  auto read = [&](const auto& /*base*/) { return !reader.Parse<kFlags>(input, *document).IsError(); };
   document->Populate(read);
 
   const rapidjson::ParseErrorCode error = reader.GetParseErrorCode();
   if (error == rapidjson::kParseErrorTermination) {
     damaged(path, "nests JSON deeper than {} levels", SHUNT_MAX_JSON_DEPTH);
   }
-  // RapidJSON takes a NUL for the end of the text.
-  if (error == rapidjson::kParseErrorDocumentRootNotSingular ||
-      (!reader.HasParseError() && memory.Tell() < bytes.size())) {
-    damaged(path, "is not valid JSON: more follows the end of its first value");
-  }
   if (reader.HasParseError()) {
     const std::string_view before = bytes.substr(0, std::max<size_t>(reader.GetErrorOffset(), 1) - 1);
     damaged(path, "is not valid JSON: parse error at line {}: {}", std::ranges::count(before, '\n') + 1,
             rapidjson::GetParseError_En(error));
+  }
+  // Any of C's white space may follow. The stream gives a NUL at its end, but the text may hold one too.
+  while (input.Peek() == ' ' || (input.Peek() >= '\t' && input.Peek() <= '\r')) input.Take();
+  if (input.Peek() != 0 || memory.Tell() < bytes.size()) {
+    damaged(path, "is not valid JSON: more follows the end of its first value");
   }
   Json root(document, *document, "");
   root.expect(root.node_->IsObject(), "an object");

@@ -51,8 +51,12 @@ TEST(CleanCheckpoint, MayComeFromAWindowsEditor) {
   });
 }
 
+TEST(CleanCheckpoint, MayEndInAnyWhiteSpace) {
+  expect_same("olmoe", [](const Folder& folder) { folder.write("config.json", folder.read("config.json") + "\f \v"); });
+}
+
 TEST(CleanCheckpoint, MayBeInUtf16) {
-  for (const bool is_big_endian : {false, true}) {
+  for (const auto& [is_big_endian, stray_byte] : {std::pair(false, ""), {true, ""}, {false, "\n"}, {true, "\n"}}) {
     expect_same("qwen3_moe", [&](const Folder& folder) {
       std::u16string units = u"\uFEFF{\"_name_or_path\": \"mod\u00E8le \U0001F600\",";
       for (const char c : folder.read("config.json").substr(1)) units += static_cast<char16_t>(c);
@@ -61,7 +65,7 @@ TEST(CleanCheckpoint, MayBeInUtf16) {
         bytes += static_cast<char>(is_big_endian ? unit >> 8 : unit);
         bytes += static_cast<char>(is_big_endian ? unit : unit >> 8);
       }
-      folder.write("config.json", bytes);
+      folder.write("config.json", bytes + stray_byte);
     });
   }
 }
