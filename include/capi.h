@@ -993,8 +993,9 @@ typedef struct shunt_checkpoint_info {
 
 shunt_status shunt_checkpoint_open(const char* folder, shunt_checkpoint** checkpoint);
 shunt_status shunt_checkpoint_get_info(const shunt_checkpoint* checkpoint, shunt_checkpoint_info* info);
-/* Fills in what the model fixes, with the stored format (BF16 for F16 and F32), and zeroes the rest. The caller then
- * sets `max_tokens`. */
+/* Fills in what the model fixes, with the stored formats (BF16 for F16 and F32), and zeroes the rest. The caller then
+ * sets `max_tokens`. A struct of version 1.0's size gets one format for the whole layer, and any other feature that it
+ * has no field for is refused. */
 shunt_status shunt_checkpoint_describe(const shunt_checkpoint* checkpoint, int32_t layer, shunt_moe_desc* desc);
 void shunt_checkpoint_destroy(shunt_checkpoint* checkpoint);
 
@@ -1003,6 +1004,8 @@ typedef struct shunt_layer shunt_layer;
 
 typedef void (*shunt_progress_function)(void* user_data, int64_t bytes_done, int64_t bytes_total);
 
+/* At version 1.0's size, which ends after `format`, it loads the layer that shunt_checkpoint_describe gives a
+ * shunt_moe_desc of 1.0's size. So take both structs from one version. */
 typedef struct shunt_layer_desc {
   size_t struct_size;
   const int32_t* slot_experts; /* [num_slots], the expert in each slot of the whole mesh, in host memory; may be null */
@@ -1012,8 +1015,11 @@ typedef struct shunt_layer_desc {
   int32_t rank;
   int32_t num_ranks;  /* 0 is 1 */
   int32_t num_slots;  /* with slot_experts */
-  int32_t has_format; /* non-zero converts the experts to `format` while loading */
+  int32_t has_format; /* non-zero converts the experts to `format`, except shared ones described with their own */
   shunt_format format;
+
+  int32_t has_shared_format; /* non-zero converts the shared experts and the latent matrices to `shared_format` */
+  shunt_format shared_format;
 } shunt_layer_desc;
 
 /* Reads only this rank's experts, and returns once they are in place. */
@@ -1038,6 +1044,8 @@ shunt_status shunt_tensor_read(const char* path, const char* name, shunt_tensor*
 /* What the view points to lives as long as the tensor. */
 shunt_status shunt_tensor_get_view(const shunt_tensor* tensor, shunt_tensor_view* view);
 void shunt_tensor_destroy(shunt_tensor* tensor);
+/* Copies an I32, U32 or I64 tensor of exactly `count` elements, such as a batch's token ids, to host memory. */
+shunt_status shunt_tensor_read_ids(const char* path, const char* name, int32_t* ids, int64_t count);
 /* Writes a file of one tensor. On failure, a file already at `path` stays as it was. */
 shunt_status shunt_tensor_write(const char* path, const char* name, const shunt_tensor_view* view);
 

@@ -82,6 +82,10 @@ shunt_status shunt_tensor_get_view(const shunt_tensor* tensor, shunt_tensor_view
 
 void shunt_tensor_destroy(shunt_tensor* tensor) { delete tensor; }
 
+shunt_status shunt_tensor_read_ids(const char* path, const char* name, int32_t* ids, int64_t count) {
+  return guarded([&] { checkpoint::read_ids(read_string(path, "path"), read_string(name, "name"), ids, count); });
+}
+
 shunt_status shunt_tensor_write(const char* path, const char* name, const shunt_tensor_view* view) {
   return guarded([&] {
     checkpoint::write_tensor(read_string(path, "path"), read_string(name, "name"), read_struct(view, "view"));

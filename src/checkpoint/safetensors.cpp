@@ -17,7 +17,8 @@ constexpr std::array<std::string_view, 3> kFileDtypes = {"BF16", "F16", "F32"}; 
 
 // Returns 0 for the types that nothing here reads, since such tensors may share a file with the experts.
 int element_bytes(std::string_view type) {
-  if (type == "F32") return 4;
+  if (type == "I64") return 8;
+  if (type == "F32" || type == "I32" || type == "U32") return 4;
   if (type == "BF16" || type == "F16") return 2;
   return type == "U8" || type == "I8" || type.starts_with("F8_") ? 1 : 0;
 }
@@ -65,6 +66,22 @@ shunt_dtype StoredTensor::dtype() const {
   const std::optional<shunt_dtype> known = float_dtype();
   if (!known) unsupported(path, "{} is {}; it must be BF16, F16 or F32", name, type);
   return *known;
+}
+
+std::vector<int32_t> StoredTensor::to_ids(int32_t high) const {
+  if (type != "I32" && type != "U32" && type != "I64") {
+    unsupported(path, "{} is {}; it must be I32, U32 or I64", name, type);
+  }
+  const size_t size = element_bytes(type);
+  std::vector<int32_t> ids(bytes.size() / size);
+  for (size_t at = 0; at < ids.size(); ++at) {
+    int64_t id = 0;
+    std::memcpy(&id, &bytes[at * size], size);
+    if (type == "I32") id = static_cast<int32_t>(id);
+    if (id < 0 || id > high) damaged(path, "element {} of {} is {}; it must be from 0 to {}", at, name, id, high);
+    ids[at] = static_cast<int32_t>(id);
+  }
+  return ids;
 }
 
 Header::Header(const std::string& path, const MappedFile& file) : path_(path), version_(file.version()) {
@@ -156,6 +173,17 @@ HostTensor read_tensor(const std::string& path, const std::string& name) {
     unsupported(path, "{} has {} dimensions; the limit is {}", name, tensor.shape.size(), SHUNT_MAX_DIMS);
   }
   return {tensor.shape, tensor.dtype(), {tensor.bytes.begin(), tensor.bytes.end()}};
+}
+
+void read_ids(const std::string& path, const std::string& name, int32_t* ids, int64_t count) {
+  check_range(count, 0, kMaxBytes, "count");
+  if (count > 0) check_pointer(ids, alignof(int32_t), "ids");
+  const MappedFile file(path);
+  const Header header(path, file);
+  const StoredTensor tensor = header.at(name, file);
+  require(size_in_bytes(tensor.shape, 1) == count, "{}: {} has shape {}, but the count of ids must be {}", path, name,
+          to_string(tensor.shape), count);
+  std::ranges::copy(tensor.to_ids(INT32_MAX), ids);
 }
 
 void write_tensor(const std::string& path, std::string_view name, const shunt_tensor_view& view) {

@@ -31,6 +31,8 @@ struct StoredTensor {
   std::optional<shunt_dtype> float_dtype() const;
   // Refuses any type but BF16, F16 and F32.
   shunt_dtype dtype() const;
+  // Refuses any type but I32, U32 and I64, and any element outside 0 to `high`.
+  std::vector<int32_t> to_ids(int32_t high) const;
 };
 
 // The parsed header of one version of a file. Every tensor's extent has been checked against its shape and the file's
@@ -79,6 +81,7 @@ struct HostTensor {
 };
 
 HostTensor read_tensor(const std::string& path, const std::string& name);
+void read_ids(const std::string& path, const std::string& name, int32_t* ids, int64_t count);
 void write_tensor(const std::string& path, std::string_view name, const shunt_tensor_view& view);
 
 }  // namespace shunt::checkpoint
