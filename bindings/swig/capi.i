@@ -8,6 +8,7 @@
 ADDRESS(void*)
 ADDRESS(void**)
 ADDRESS(float*)
+ADDRESS(uint8_t*)
 ADDRESS(int32_t*)
 ADDRESS(int64_t*)
 ADDRESS(shunt_mesh**)

@@ -29,6 +29,7 @@ from .enums import (
     Epilogue,
     Format,
     GemmLayout,
+    GroupRanking,
     Memory,
     Phase,
     Scoring,
@@ -37,12 +38,14 @@ from .enums import (
     TokenMode,
     Topology,
     Transport,
+    Weighting,
 )
 from .errors import Error, FileError, InvalidArgumentError, OutOfMemoryError, PeerTimeoutError, UnsupportedError
 from .formats import FormatInfo, format_info
 from .gemm import Gemm
 from .mesh import Mesh, PeerInfo, connect_local
-from .moe import Moe, MoeWeights
+from .moe import Moe
+from .moe_weights import MoeWeights
 from .operands import Router, Rows, Weights, convert_weights
 from .plan import Plan, Sizes
 from .steps import Combine, Dispatch, Ledger, Quantize, Route
@@ -83,6 +86,7 @@ __all__ = [
     "GemmReduceScatter",
     "GemmReduceScatterDesc",
     "Graph",
+    "GroupRanking",
     "InvalidArgumentError",
     "Layer",
     "Ledger",
@@ -120,6 +124,7 @@ __all__ = [
     "Topology",
     "Transport",
     "UnsupportedError",
+    "Weighting",
     "Weights",
     "WorkItem",
     "connect_local",

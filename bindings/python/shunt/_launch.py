@@ -65,6 +65,11 @@ class Launch:
         view = self.view(name, tensor, written=written)
         return (view.matrix() if len(shape) == 2 else view).fits(kinds, shape, spare_rows).dense().address
 
+    def vector(self, name: str, tensor: Tensor, length: int) -> View:
+        """Contiguous elements of any type, as [length] or [1, length]."""
+        view = self.view(name, tensor).dense()
+        return view.fits(None, (1, length) if view.shape[:-1] == (1,) else (length,))
+
     def matrix(
         self,
         name: str,

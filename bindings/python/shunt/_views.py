@@ -37,6 +37,8 @@ _NAMES = {layout: name for name, layout in TYPES.items()}
 Kinds = tuple[str, ...]
 FLOATS: dict[DType, Kinds] = {DType.BF16: ("bfloat16", "uint16"), DType.F16: ("float16",), DType.F32: ("float32",)}
 F32, I32, I64 = FLOATS[DType.F32], ("int32",), ("int64",)
+_REAL_TYPES = {DType.F32: _capi.SHUNT_REAL_F32, DType.BF16: _capi.SHUNT_REAL_BF16, DType.F16: _capi.SHUNT_REAL_F16}
+_INDEX_TYPES = {"int32": _capi.SHUNT_INDEX_I32, "uint32": _capi.SHUNT_INDEX_U32, "int64": _capi.SHUNT_INDEX_I64}
 
 
 class Tensor(Protocol):
@@ -73,6 +75,16 @@ class View(NamedTuple):
             if self.dtype in kinds:
                 return dtype
         raise self.refuse(f"is {self.dtype}; it must be bfloat16, float16 or float32")
+
+    @property
+    def real_type(self) -> int:
+        return int(_REAL_TYPES[self.float_type])
+
+    @property
+    def index_type(self) -> int:
+        if self.dtype not in _INDEX_TYPES:
+            raise self.refuse(f"is {self.dtype}; it must be int32, uint32 or int64")
+        return int(_INDEX_TYPES[self.dtype])
 
     def refuse(self, reason: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"{self.name} {reason}")

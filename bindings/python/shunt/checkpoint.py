@@ -25,7 +25,9 @@ def layer_shape(desc: MoeDesc, rank: int, num_ranks: int) -> dict[str, int]:
         "hidden": desc.hidden,
         "intermediate": desc.intermediate,
         "shared_intermediate": desc.shared_intermediate,
+        "latent": desc.latent,
         "num_experts": desc.num_experts,
+        "num_identity_experts": desc.num_identity_experts,
         "first slot": slots.rank_unit_start,
         "slot count": slots.rank_units,
     }

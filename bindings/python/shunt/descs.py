@@ -1,7 +1,7 @@
 """What plans and meshes are made from. capi.h documents each field; as there, 0 is the default."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ._native import Record, host_array
@@ -13,12 +13,14 @@ from .enums import (
     Epilogue,
     Format,
     GemmLayout,
+    GroupRanking,
     Memory,
     Scoring,
     Toggle,
     TokenMode,
     Topology,
     Transport,
+    Weighting,
 )
 from .errors import require
 
@@ -80,6 +82,7 @@ class _Routing(Record):
     num_groups: int = 0
     top_groups: int = 0
     routed_scale: float = 0.0
+    group_ranking: GroupRanking = GroupRanking.BEST_TWO
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +135,8 @@ class CombineDesc(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class MoeDesc(_Dispatching, _Routing):
+    """With None, the shared experts have the format or limit of the routed ones, and no id means "absent"."""
+
     _struct = "moe_desc"
     intermediate: int
     shared_intermediate: int = 0
@@ -142,6 +147,40 @@ class MoeDesc(_Dispatching, _Routing):
     gate_up_config: GemmConfig | None = None
     down_config: GemmConfig | None = None
     batch_invariant: bool = False
+    weighting: Weighting = Weighting.OUTPUT
+    num_identity_experts: int = 0
+    gate_bound: float = 0.0
+    up_bound: float = 0.0
+    shared_format: Format | None = None
+    shared_limit: float | None = None
+    has_shared_score: bool = False
+    has_router_norm: bool = False
+    has_latent_norm: bool = False
+    norm_epsilon: float = 0.0
+    latent: int = 0
+    absent_id: int | None = None
+    skips_unmapped: bool = False
+    partial_rank: int = 0
+    partial_num_ranks: int = 0
+
+    def _fields(self, keep: list[object]) -> dict[str, Any]:
+        return super()._fields(keep) | {
+            "has_shared_format": self.shared_format is not None,
+            "shared_format": self.shared_format or 0,
+            "has_shared_limit": self.shared_limit is not None,
+            "shared_limit": self.shared_limit or 0.0,
+            "has_absent_id": self.absent_id is not None,
+            "absent_id": self.absent_id or 0,
+        }
+
+    @classmethod
+    def _read(cls, native: Any) -> "MoeDesc":
+        return replace(
+            super()._read(native),
+            shared_format=Format(native.shared_format) if native.has_shared_format else None,
+            shared_limit=native.shared_limit if native.has_shared_limit else None,
+            absent_id=native.absent_id if native.has_absent_id else None,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

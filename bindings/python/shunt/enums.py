@@ -30,13 +30,17 @@ class DType(IntEnum):
 
 
 class Format(IntEnum):
-    """How the operands of a GEMM are stored."""
+    """How the operands of a GEMM are stored. FP8_ROW and INT4 are for weights only."""
 
     BF16 = _capi.SHUNT_FORMAT_BF16
     FP8 = _capi.SHUNT_FORMAT_FP8
     MXFP8 = _capi.SHUNT_FORMAT_MXFP8
     MXFP4 = _capi.SHUNT_FORMAT_MXFP4
     NVFP4 = _capi.SHUNT_FORMAT_NVFP4
+    FP8_ROW = _capi.SHUNT_FORMAT_FP8_ROW
+    INT4_G32 = _capi.SHUNT_FORMAT_INT4_G32
+    INT4_G64 = _capi.SHUNT_FORMAT_INT4_G64
+    INT4_G128 = _capi.SHUNT_FORMAT_INT4_G128
 
 
 class Toggle(IntEnum):
@@ -90,6 +94,14 @@ class Scoring(IntEnum):
 
     SOFTMAX = _capi.SHUNT_SCORING_SOFTMAX
     SIGMOID = _capi.SHUNT_SCORING_SIGMOID
+    SQRT_SOFTPLUS = _capi.SHUNT_SCORING_SQRT_SOFTPLUS
+
+
+class GroupRanking(IntEnum):
+    """Whether a group of experts is ranked by the sum of its two best scores, or by its best."""
+
+    BEST_TWO = _capi.SHUNT_GROUP_RANKING_BEST_TWO
+    BEST = _capi.SHUNT_GROUP_RANKING_BEST
 
 
 class Phase(IntEnum):
@@ -101,12 +113,22 @@ class Phase(IntEnum):
 
 
 class Activation(IntEnum):
-    """What joins an expert's gate and up projections."""
+    """What joins an expert's gate and up projections. RELU2 takes no gate."""
 
     SWIGLU = _capi.SHUNT_ACTIVATION_SWIGLU
     GEGLU = _capi.SHUNT_ACTIVATION_GEGLU
     GEGLU_TANH = _capi.SHUNT_ACTIVATION_GEGLU_TANH
     GPT_OSS = _capi.SHUNT_ACTIVATION_GPT_OSS
+    SWIGLU_CAPPED = _capi.SHUNT_ACTIVATION_SWIGLU_CAPPED
+    SITU = _capi.SHUNT_ACTIVATION_SITU
+    RELU2 = _capi.SHUNT_ACTIVATION_RELU2
+
+
+class Weighting(IntEnum):
+    """Whether a choice's weight multiplies its expert's output or its input."""
+
+    OUTPUT = _capi.SHUNT_WEIGHTING_OUTPUT
+    INPUT = _capi.SHUNT_WEIGHTING_INPUT
 
 
 class CombineMode(IntEnum):

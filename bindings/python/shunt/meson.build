@@ -17,6 +17,7 @@ package_files = files(
   'gemm.py',
   'mesh.py',
   'moe.py',
+  'moe_weights.py',
   'operands.py',
   'plan.py',
   'py.typed',

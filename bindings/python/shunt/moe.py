@@ -1,82 +1,23 @@
 """The whole layer: y = sum(weight * down(act(gate(x), up(x)))) + shared(x)."""
 
-from dataclasses import dataclass, field
+import math
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from . import _capi
 from ._launch import Launch
 from ._native import struct
-from ._views import F32, FLOATS, I32, Tensor, View, is_torch, library_of
+from ._views import FLOATS, Tensor, View, is_torch, library_of
 from .arrays import Array
 from .checkpoint import Layer, layer_shape
-from .descs import GemmConfig, MoeDesc
+from .descs import GemmConfig, MeshDesc, MoeDesc
 from .enums import TokenMode
 from .errors import InvalidArgumentError, require
-from .operands import Router, Weights
+from .moe_weights import MoeWeights
 from .steps import DispatchingPlan
 from .streams import AnyStream
 
 TensorT = TypeVar("TensorT", bound=Tensor)
-
-
-def _place_of(tensor: Any) -> object:
-    return tensor.data_ptr(), tensor.stride()
-
-
-class _CheckedWeights:
-    """A shunt_moe_weights, and the views that keep its memory alive."""
-
-    def __init__(self, native: Any, launch: Launch) -> None:
-        self._native = native
-        self._launch = launch
-        tensors: list[Any] = [tensor for tensor, _ in launch.used if is_torch(tensor)]
-        bases = [tensor._base for tensor in tensors if tensor._base is not None]
-        self._places = [(tensor, _place_of(tensor)) for tensor in tensors + bases]
-
-    def native(self) -> Any:
-        """Refuses weights that have moved: Module.to and offloading replace a tensor's memory, but not its slices'."""
-        is_current = all(_place_of(tensor) == place for tensor, place in self._places)
-        require(is_current, "the data of one of the weights has been replaced; make the MoeWeights again")
-        return self._native
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class MoeWeights:
-    """A rank's own weights. A bare tensor stands for BF16 Weights. Make this once: it is checked on first use."""
-
-    gate: Weights | Tensor | None = None  # [local slots, intermediate, hidden]
-    up: Weights | Tensor | None = None
-    down: Weights | Tensor | None = None  # [local slots, hidden, intermediate]
-    shared_gate: Weights | Tensor | None = None  # [shared_intermediate, hidden]
-    shared_up: Weights | Tensor | None = None
-    shared_down: Weights | Tensor | None = None
-    router: Router | None = None
-    _checked: dict[object, _CheckedWeights] = field(default_factory=dict, init=False, repr=False)
-
-    def _native(self, plan: "Moe") -> Any:
-        key = (plan.context._device, *plan._shape.values())
-        if key not in self._checked:
-            desc = plan.desc
-            launch = Launch(plan.context, None, Weights._of(self.gate).data if self.gate is not None else None)
-
-            def matrices(name: str, *shape: int) -> Any:
-                weights = getattr(self, name)
-                return None if weights is None else Weights._of(weights)._native(launch, name, *shape)
-
-            slots, hidden, width, shared = plan.local_slots, desc.hidden, desc.intermediate, desc.shared_intermediate
-            native = struct(
-                "moe_weights",
-                gate=matrices("gate", slots, width, hidden),
-                up=matrices("up", slots, width, hidden),
-                down=matrices("down", slots, hidden, width),
-                shared_gate=matrices("shared_gate", 1, shared, hidden),
-                shared_up=matrices("shared_up", 1, shared, hidden),
-                shared_down=matrices("shared_down", 1, hidden, shared),
-                router=None if self.router is None else self.router._native(launch, desc.num_experts, hidden),
-            )
-            self._checked.setdefault(key, _CheckedWeights(native, launch))
-        return self._checked[key].native()
 
 
 class Moe(DispatchingPlan[MoeDesc]):
@@ -101,6 +42,9 @@ class Moe(DispatchingPlan[MoeDesc]):
         ids: Tensor | None = None,
         route_weights: Tensor | None = None,
         logits: Tensor | None = None,
+        token_ids: Tensor | None = None,
+        router_input: Tensor | None = None,
+        shared_input: Tensor | None = None,
         expert_map: Tensor | None = None,
         expert_load: Tensor | None = None,
         workspace: Tensor | None = None,
@@ -108,7 +52,8 @@ class Moe(DispatchingPlan[MoeDesc]):
     ) -> TensorT:
         """Takes tokens [..., hidden] and returns `out`, which is by default a new tensor of the input's library.
 
-        The routing is int32 `ids` and float32 `route_weights` if given, else from `logits`, else from the router.
+        `ids` and `route_weights` [..., top_k] are the routing. What is not given comes from `logits`, or else from the
+        router, which reads `router_input` if there is one. `out` may be the input.
         """
         desc = self.desc
         launch = Launch(self.context, stream, input)
@@ -127,12 +72,28 @@ class Moe(DispatchingPlan[MoeDesc]):
             output=output.address,
             output_stride=output_stride,
             weights=self._native_weights(weights),
-            ids=launch.array("ids", ids, I32, tokens, desc.top_k),
-            route_weights=launch.array("route_weights", route_weights, F32, tokens, desc.top_k),
         )
         args.expert_map, args.expert_load = self._balancing(launch, expert_map, expert_load)
+        if ids is not None:
+            chosen, args.ids_stride = launch.matrix("ids", ids, None, tokens, desc.top_k)
+            args.ids, args.index_type = chosen.address, chosen.index_type
+        if token_ids is not None:
+            keys = launch.view("token_ids", token_ids).dense()
+            if math.prod(keys.shape) != tokens:
+                raise keys.refuse(f"has shape {keys.shape}; it must have an entry for each of {tokens} tokens")
+            require(ids is None or keys.dtype == chosen.dtype, "token_ids and ids must be of one type")
+            args.token_ids, args.index_type = keys.address, keys.index_type
+        if route_weights is not None:
+            shares, args.route_weights_stride = launch.matrix("route_weights", route_weights, None, tokens, desc.top_k)
+            args.route_weights, args.route_weights_type = shares.address, shares.real_type
+        if router_input is not None:
+            other, args.router_input_stride = launch.matrix("router_input", router_input, kinds, tokens, desc.hidden)
+            args.router_input = other.address
+        if shared_input is not None:
+            other, args.shared_input_stride = launch.matrix("shared_input", shared_input, kinds, tokens, desc.hidden)
+            args.shared_input = other.address
         if logits is not None:
-            scores, args.logits_stride = launch.matrix("logits", logits, None, tokens, desc.num_experts)
+            scores, args.logits_stride = launch.matrix("logits", logits, None, tokens, self._num_scores)
             args.logits, args.logits_dtype = scores.address, scores.float_type
         launch.used.append((weights, None))
         self._run(launch, _capi.shunt_moe_execute, args, *self._lend(launch, workspace))
@@ -140,7 +101,20 @@ class Moe(DispatchingPlan[MoeDesc]):
 
     @cached_property
     def _shape(self) -> dict[str, int]:
-        return layer_shape(self.desc, self._ranks.rank, self._ranks.num_ranks)
+        return layer_shape(self.desc, self._placement.rank, self._placement.num_ranks)
+
+    @property
+    def _placement(self) -> MeshDesc:
+        desc = self.desc
+        return (
+            MeshDesc(rank=desc.partial_rank, num_ranks=desc.partial_num_ranks)
+            if desc.partial_num_ranks > 1
+            else self._ranks
+        )
+
+    @property
+    def _num_scores(self) -> int:
+        return self.desc.num_experts + self.desc.num_identity_experts
 
     def _native_weights(self, weights: Layer | MoeWeights) -> Any:
         if isinstance(weights, MoeWeights):

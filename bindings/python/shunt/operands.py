@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from . import _capi
 from ._launch import Launch
 from ._native import struct
-from ._views import F32, FLOATS, Kinds, Tensor, View, view_of
+from ._views import F32, FLOATS, I32, Kinds, Tensor, View, view_of
 from .arrays import Array, Layout
 from .enums import DType, Format
 from .errors import require
@@ -22,14 +22,20 @@ class _TensorTypes(NamedTuple):
 
     codes: Kinds
     scales: Kinds = ()
+    zero_points: Kinds = ()
 
 
+_INT4 = _TensorTypes(("uint8",), FLOATS[DType.BF16] + FLOATS[DType.F16], ("uint8",))
 _TENSOR_TYPES = {
     Format.BF16: _TensorTypes(FLOATS[DType.BF16]),
     Format.FP8: _TensorTypes(_E4M3, F32),
     Format.MXFP8: _TensorTypes(_E4M3, _E8M0),
     Format.MXFP4: _TensorTypes(_E2M1_PAIRS, _E8M0),
     Format.NVFP4: _TensorTypes(_E2M1_PAIRS, _E4M3),
+    Format.FP8_ROW: _TensorTypes(_E4M3, F32),
+    Format.INT4_G32: _INT4,
+    Format.INT4_G64: _INT4,
+    Format.INT4_G128: _INT4,
 }
 
 
@@ -75,7 +81,8 @@ class Rows:
 class Weights:
     """One matrix [N, K] per expert, K contiguous. Slices of a fused or interleaved tensor will do.
 
-    `data` is [experts, N, K], or [N, K] for one expert. `tensor_scales` [experts] and `bias` [experts, N] are float32.
+    `data` is [experts, N, K], or [N, K] for one expert. `tensor_scales` [experts] is float32, and `bias`
+    [experts, N] is of any float type. INT4's `zero_points` are uint8, with the shape and strides of its `scales`.
     """
 
     data: Tensor
@@ -83,13 +90,14 @@ class Weights:
     scales: Tensor | None = None
     tensor_scales: Tensor | None = None
     bias: Tensor | None = None
+    zero_points: Tensor | None = None
 
     @staticmethod
     def _of(weights: "Weights | Tensor") -> "Weights":
         return weights if isinstance(weights, Weights) else Weights(weights)
 
     def _native(self, launch: Launch, name: str, experts: int, n: int, k: int) -> Any:
-        def stack(label: str, tensor: Tensor, kinds: Kinds, *shape: int) -> View:
+        def stack(label: str, tensor: Tensor, kinds: Kinds | None, *shape: int) -> View:
             view = launch.view(label, tensor)
             if experts == 1 and len(view.shape) == len(shape):
                 view = view._replace(shape=(1, *view.shape), strides=(0, *view.strides))
@@ -105,9 +113,18 @@ class Weights:
             scales = stack(f"{name}.scales", self.scales, types.scales, *info.weight_scales_shape(n, k))
             native.scales = scales.address
             native.scale_expert_stride, native.scale_row_stride = scales.row_steps()
+            if types is _INT4:
+                native.scale_dtype = scales.float_type
+        if self.zero_points is not None:
+            require(bool(types.zero_points), f"{name}.zero_points is set, but {info.name.upper()} has none")
+            require(self.scales is not None, f"{name}.zero_points is set, but {name}.scales is not")
+            points = stack(f"{name}.zero_points", self.zero_points, types.zero_points, *scales.shape[1:])
+            if not points.has_strides(scales.strides):
+                raise points.refuse(f"has strides {points.strides}; they must be those of the scales, {scales.strides}")
+            native.zero_points = points.address
         if self.bias is not None:
-            bias = stack(f"{name}.bias", self.bias, F32, n)
-            native.bias = bias.address
+            bias = stack(f"{name}.bias", self.bias, None, n)
+            native.bias, native.bias_type = bias.address, bias.real_type
             (native.bias_expert_stride,) = bias.row_steps()
         launch.keep.append(native)
         return native
@@ -115,18 +132,25 @@ class Weights:
 
 @dataclass(frozen=True, eq=False)
 class Router:
-    """The matrix [experts, hidden], and float32 biases [experts]: one on the logits, one only for choosing."""
+    """What scores the experts, which here include any identity experts. The first three are of any float type."""
 
-    matrix: Tensor | None = None
-    logit_bias: Tensor | None = None
-    choice_bias: Tensor | None = None
+    matrix: Tensor | None = None  # [experts, hidden]
+    logit_bias: Tensor | None = None  # [experts], added to the matrix's product
+    choice_bias: Tensor | None = None  # [experts], added to the scores for choosing only
+    expert_scales: Tensor | None = None  # float32 [experts], which multiply the weights
+    id_table: Tensor | None = None  # int32 [rows, top_k]; a token's entry in `token_ids` names its row
 
-    def _native(self, launch: Launch, experts: int, hidden: int) -> Any:
-        native = struct(
-            "router",
-            logit_bias=launch.array("router.logit_bias", self.logit_bias, F32, experts),
-            choice_bias=launch.array("router.choice_bias", self.choice_bias, F32, experts),
-        )
+    def _native(self, launch: Launch, experts: int, hidden: int, top_k: int) -> Any:
+        native = struct("router", expert_scales=launch.array("router.expert_scales", self.expert_scales, F32, experts))
+        if self.logit_bias is not None:
+            bias = launch.vector("router.logit_bias", self.logit_bias, experts)
+            native.logit_bias, native.logit_bias_type = bias.address, bias.real_type
+        if self.choice_bias is not None:
+            bias = launch.vector("router.choice_bias", self.choice_bias, experts)
+            native.choice_bias, native.choice_bias_type = bias.address, bias.real_type
+        if self.id_table is not None:
+            table, _ = launch.matrix("router.id_table", self.id_table, I32, None, top_k)
+            native.id_table, native.id_table_rows = table.dense().address, table.shape[0]
         if self.matrix is not None:
             matrix, native.row_stride = launch.matrix("router.matrix", self.matrix, None, experts, hidden)
             native.matrix, native.dtype = matrix.address, matrix.float_type

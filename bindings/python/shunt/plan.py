@@ -118,5 +118,10 @@ class MeshPlan(Plan[DescT]):
         keep: list[object] = []
         return Sizes._query(cls._query_sizes, cls._native_desc(desc, mesh, keep), mesh._native(keep))
 
+    @property
+    def _placement(self) -> MeshDesc:
+        """The ranks among which experts and tokens are divided."""
+        return self._ranks
+
     def _share(self, units: int) -> int:
-        return partition(units, self._ranks.rank, self._ranks.num_ranks).rank_units
+        return partition(units, self._placement.rank, self._placement.num_ranks).rank_units

@@ -39,7 +39,9 @@ class Route(LocalPlan[RouteDesc]):
         desc = self.desc
         require((input is None) != (logits is None), "give either input or logits")
         launch = Launch(self.context, stream, ids)
-        args = struct("route_args", router=router._native(launch, desc.num_experts, desc.hidden) if router else None)
+        args = struct("route_args")
+        if router is not None:
+            args.router = router._native(launch, desc.num_experts, desc.hidden, desc.top_k)
         if logits is not None:
             scores, args.logits_stride = launch.matrix("logits", logits, None, None, desc.num_experts)
             args.logits, args.logits_dtype, args.num_tokens = scores.address, scores.float_type, scores.shape[0]
