@@ -3,7 +3,7 @@
 from ._views import Tensor
 from .arrays import Array
 from .blocks import EpilogueInfo, Partition, RoleSplit, RoleSplitInfo, Scheduler, WorkItem, epilogue_info, partition
-from .checkpoint import Checkpoint, CheckpointInfo, Layer, read_tensor, write_tensor
+from .checkpoint import Checkpoint, CheckpointInfo, Layer, read_ids, read_tensor, write_tensor
 from .collectives import AllGather, AllGatherSchedule, GemmReduceScatter, ReduceScatter
 from .context import Context, ContextInfo, device_count, version
 from .descs import (
@@ -133,6 +133,7 @@ __all__ = [
     "epilogue_info",
     "format_info",
     "partition",
+    "read_ids",
     "read_tensor",
     "version",
     "write_tensor",

@@ -59,12 +59,19 @@ class Checkpoint(Handle):
         self.info = CheckpointInfo._query(_capi.shunt_checkpoint_get_info, self._handle)
 
     def describe(
-        self, layer: int | None = None, *, max_tokens: int, dtype: DType = DType.BF16, format: Format | None = None
+        self,
+        layer: int | None = None,
+        *,
+        max_tokens: int,
+        dtype: DType = DType.BF16,
+        format: Format | None = None,
+        shared_format: Format | None = None,
     ) -> MoeDesc:
-        """Describes a layer, by default in its stored format. dataclasses.replace sets the other options."""
+        """Describes a layer, by default in its stored formats. dataclasses.replace sets the other options."""
         desc = MoeDesc._query(_capi.shunt_checkpoint_describe, self._handle, self._index(layer))
         format = desc.format if format is None else format
-        return dataclasses.replace(desc, max_tokens=max_tokens, dtype=dtype, format=format)
+        shared_format = desc.shared_format if shared_format is None else shared_format
+        return dataclasses.replace(desc, max_tokens=max_tokens, dtype=dtype, format=format, shared_format=shared_format)
 
     def load(
         self,
@@ -74,6 +81,7 @@ class Checkpoint(Handle):
         rank: int = 0,
         num_ranks: int = 1,
         format: Format | None = None,
+        shared_format: Format | None = None,
         slot_experts: Sequence[int] | None = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> Layer:
@@ -96,6 +104,8 @@ class Checkpoint(Handle):
                 num_slots=num_slots,
                 has_format=format is not None,
                 format=format or 0,
+                has_shared_format=shared_format is not None,
+                shared_format=shared_format or 0,
             )
             return Layer(_capi.shunt_layer_load(context._handle, self._handle, desc), context, shape)
 
@@ -115,6 +125,13 @@ def read_tensor(path: Path, name: str) -> Array:
         return array
     finally:
         _capi.shunt_tensor_destroy(tensor)
+
+
+def read_ids(path: Path, name: str, count: int) -> Array:
+    """An integer tensor of `count` elements, such as a batch's token ids, as int32 in host memory."""
+    ids = Array._on_host(Layout(count, "int32"))
+    _capi.shunt_tensor_read_ids(os.fsencode(path), name.encode(), ids.address, count)
+    return ids
 
 
 def write_tensor(path: Path, name: str, tensor: Tensor) -> None:
