@@ -24,6 +24,7 @@ Element element_of(CodeType type) {
     case CodeType::kBf16: return Element::kBf16;
     case CodeType::kE4m3: return Element::kE4m3;
     case CodeType::kE2m1: return Element::kE2m1;
+    case CodeType::kInt4: break;  // no storage has it
   }
   __builtin_unreachable();
 }
@@ -149,6 +150,7 @@ void StoredMatrix::copy_scales_to(std::byte* destination) const {
         scales.read_row(row / scale_rows, values);
         std::memcpy(destination, values.data(), values.size() * sizeof(float));
         break;
+      case ScaleType::kHalf:
       case ScaleType::kE8m0:
       case ScaleType::kE4m3: scales.select_rows(row / scale_rows, 1).copy_to(destination); break;
     }

@@ -6,6 +6,7 @@
 
 #include "core/base/vectorised.h"
 #include "core/formats/encoding.h"
+#include "core/formats/numbers.h"
 #include "cpu/pieces.h"
 
 namespace shunt::cpu {
@@ -17,12 +18,13 @@ struct alignas(32) Run {
   float scale;
 };
 
-// As on the tensor cores, a scale that covers a whole run is applied to the run's sum, and any other to each code.
-constexpr bool scales_whole_runs(Format format) { return format.block() % kFp8Block == 0; }
+// As on the tensor cores, an F32 scale is applied to a run's sum, and any other to each code.
+constexpr bool scales_sums(Format format) { return format.scale_type() == ScaleType::kF32; }
 
 static_assert(std::ranges::all_of(kFormatTable, [](const FormatTraits& weights) {
-  return scales_whole_runs({weights.activations}) &&
-         (scales_whole_runs({weights.id}) || kFp8Block % weights.block == 0);
+  const Format activations{weights.activations};
+  if (activations.has_scales() && !scales_sums(activations)) return false;
+  return weights.block == 0 || (scales_sums({weights.id}) ? weights.block % kFp8Block : kFp8Block % weights.block) == 0;
 }));
 
 void load_a(const EncodedRows& a, const int32_t* sources, int64_t row, Span k, Run& run) {
@@ -34,11 +36,15 @@ void load_a(const EncodedRows& a, const int32_t* sources, int64_t row, Span k, R
 void load_b(const Weights& b, int32_t expert, int32_t n, Span k, Run& run) {
   const Format format = b.format;
   const std::span values = std::span(run.values).first(k.count);
-  if (format.has_scales() && scales_whole_runs(format)) {
+  if (scales_sums(format)) {
     load_codes(b.row(expert, n) + format.code_bytes(k.first), format, values);
     run.scale = load_scale(b.row_scales(expert, n) + k.first / format.block() * format.scale_bytes(), format);
   } else {
     decode(b, expert, n, k.first, values);
+    // The tensor cores take BF16, which holds a code times a one-byte scale, but not times a half.
+    if (format.scale_type() == ScaleType::kHalf) {
+      for (float& value : values) value = from_bf16(to_bf16(value));
+    }
     run.scale = 1.0F;
   }
 }

@@ -132,7 +132,7 @@ BACKEND_TEST(Arguments, GemmDesc) {
                      probe.config("config", desc.config);
                      probe.range("num_groups", desc.num_groups, 1, SHUNT_MAX_EXPERTS);
                      probe.range("layout", desc.layout, 0, SHUNT_GEMM_LAYOUT_GENERAL);
-                     probe.range("format", desc.format, 0, SHUNT_FORMAT_NVFP4);
+                     probe.range("format", desc.format, 0, SHUNT_FORMAT_INT4_G128);
                      probe.range("c_dtype", desc.c_dtype, 0, SHUNT_DTYPE_F32);
                      probe.range("epilogue", desc.epilogue, 0, SHUNT_EPILOGUE_REDUCE);
                      const auto split = sized<shunt_gemm_config>({.split_k = 2});

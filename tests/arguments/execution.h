@@ -83,5 +83,8 @@ struct FormatCase {
 };
 
 inline std::vector<FormatCase> format_cases() { return for_each_format<FormatCase>({{"operands"}}); }
+inline std::vector<FormatCase> activation_format_cases() {
+  return for_each_activation_format<FormatCase>({{"operands"}});
+}
 
 }  // namespace shunt::test

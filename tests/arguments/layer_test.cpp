@@ -31,7 +31,7 @@ BACKEND_TEST(Arguments, Nvfp4SenderWithNoSlotNeedsTheTensorScale) {
                  "tensor_scale");
 }
 
-BACKEND_CASES(Arguments, Dispatch, format_cases()) {
+BACKEND_CASES(Arguments, Dispatch, activation_format_cases()) {
   const Rank rank(backend);
   const Plan plan(rank, shunt_dispatch_plan,
                   sized<shunt_dispatch_desc>({.max_tokens = kRows,

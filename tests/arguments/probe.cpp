@@ -31,7 +31,8 @@ void Probe::width(const std::string& name, int64_t& field, int64_t multiple, int
 }
 
 void Probe::stride(const std::string& name, int64_t& field, int64_t width, int64_t multiple) const {
-  refuses(name, field, {-width, width - multiple, INT64_MIN, INT64_MAX, int64_t{1} << 62});
+  refuses(name, field, {-width, INT64_MIN, INT64_MAX, int64_t{1} << 62});
+  if (width > multiple) refuses(name, field, {width - multiple});  // a stride of 0 is the default
   if (multiple > 1) refuses(name, field, {width + multiple / 2});
 }
 
@@ -60,7 +61,7 @@ void Probe::weights(const std::string& name, const shunt_weights*& field, int64_
   shunt_weights copy = *field;
   const shunt_weights* const original = std::exchange(field, &copy);
   const Encoded shape(copy.format, 0, k);
-  refuses(name + ".format", copy.format, {-1, (copy.format + 1) % 5, 5});
+  refuses(name + ".format", copy.format, {-1, (copy.format + 1) % 9, 9});
   pointer(name + ".data", copy.data, 16);
   stride(name + ".row_stride", copy.row_stride, k, elements_in_16_bytes(copy.format));
   stride(name + ".expert_stride", copy.expert_stride, k, elements_in_16_bytes(copy.format));
@@ -70,6 +71,11 @@ void Probe::weights(const std::string& name, const shunt_weights*& field, int64_
     pointer(name + ".scales", copy.scales, shape.scale_bytes());
     stride(name + ".scale_row_stride", copy.scale_row_stride, shape.blocks(), 1);
     stride(name + ".scale_expert_stride", copy.scale_expert_stride, shape.blocks(), 1);
+  }
+  refuses(name + ".scale_dtype", copy.scale_dtype, {-1, SHUNT_DTYPE_F32, 3});
+  if (!is_int4(copy.format)) {
+    refuses(name + ".scale_dtype", copy.scale_dtype, {SHUNT_DTYPE_F16});
+    refuses(name + ".zero_points", copy.zero_points, {static_cast<const uint8_t*>(copy.data)});
   }
   optional_pointer(name + ".tensor_scales", copy.tensor_scales, 4);
   optional_pointer(name + ".bias", copy.bias, 4);

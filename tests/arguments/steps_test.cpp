@@ -120,7 +120,7 @@ BACKEND_TEST(Arguments, Route) {
   execution.finish(ids);
 }
 
-BACKEND_CASES(Arguments, Quantize, format_cases()) {
+BACKEND_CASES(Arguments, Quantize, activation_format_cases()) {
   const Rank rank(backend);
   const Plan plan(rank, shunt_quantize_plan,
                   sized<shunt_quantize_desc>({.max_rows = kRows, .width = kWidth, .format = param.format}));

@@ -190,7 +190,7 @@ TEST(Layer, RefusesBadArguments) {
   probe.range("desc.rank", fields.rank, 0, 1);
   probe.range("desc.num_ranks", fields.num_ranks, 0, SHUNT_MAX_RANKS);
   probe.range("desc.num_slots", fields.num_slots, 1, SHUNT_MAX_EXPERTS);
-  probe.range("desc.format", fields.format, 0, SHUNT_FORMAT_NVFP4);
+  probe.range("desc.format", fields.format, 0, SHUNT_FORMAT_INT4_G128);
   probe.range("desc.slot_experts", slots[1], 0, 7);
   probe.pointer("desc.slot_experts", fields.slot_experts, alignof(int32_t));
   expect_to_survive_failing_allocations(load);

@@ -30,7 +30,7 @@ std::vector<ExchangeCase> on_each_mesh(const std::vector<ExchangeCase>& shapes) 
 }
 
 std::vector<ExchangeCase> shape_cases() {
-  std::vector<ExchangeCase> shapes = for_each_format<ExchangeCase>({{.name = "plain", .tokens = {21}}});
+  std::vector<ExchangeCase> shapes = for_each_activation_format<ExchangeCase>({{.name = "plain", .tokens = {21}}});
   for (const ExchangeCase& shape : std::vector<ExchangeCase>{
            {.name = "bf16_narrowest",
             .tokens = {9},
@@ -55,7 +55,7 @@ std::vector<ExchangeCase> shape_cases() {
     shapes.push_back(shape);
   }
   std::vector<ExchangeCase> cases = on_each_mesh(shapes);
-  for (const ExchangeCase& param : for_each_format<ExchangeCase>({
+  for (const ExchangeCase& param : for_each_activation_format<ExchangeCase>({
            {.name = "f32_padded_r2",
             .tokens = {7, 12},
             .hidden = 288,
@@ -105,7 +105,7 @@ std::vector<ExchangeCase> role_cases() {
       {.name = "h6144_given_r1", .tokens = {3}, .hidden = 6144, .top_k = 2, .block_size = 384, .n_trips = 3});
   shapes.push_back(
       {.name = "h512_many_r2", .tokens = {290, 1}, .hidden = 512, .top_k = 1, .block_size = 160, .n_trips = 2});
-  return for_each_format(shapes);
+  return for_each_activation_format(shapes);
 }
 
 BACKEND_CASES(Dispatch, RoleSplitChangesNoByte, role_cases()) {

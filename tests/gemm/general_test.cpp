@@ -1,5 +1,6 @@
 // The general layout: each group has its own M, N, K, L and pointers, all on the device.
 #include <cmath>
+#include <utility>
 
 #include "gemm/grouped_gemm.h"
 #include "support/backend.h"
@@ -83,14 +84,14 @@ class GeneralGemm {
 
   void execute() const {
     const auto pointers = [&](int operand) { return pointers_.data<void*>() + operand * desc_.num_groups; };
-    const auto args =
-        sized<shunt_gemm_args>({.problems = problems_.data<int32_t>(),
-                                .a_pointers = pointers(kA),
-                                .a_scale_pointers = desc_.format == SHUNT_FORMAT_FP8 ? pointers(kAScales) : nullptr,
-                                .b_pointers = pointers(kB),
-                                .b_scale_pointers = desc_.format != SHUNT_FORMAT_BF16 ? pointers(kBScales) : nullptr,
-                                .c_pointers = pointers(kC),
-                                .row_strides = gap_ > 0 ? strides_.data<int64_t>() : nullptr});
+    const auto args = sized<shunt_gemm_args>(
+        {.problems = problems_.data<int32_t>(),
+         .a_pointers = pointers(kA),
+         .a_scale_pointers = activation_format(desc_.format) == SHUNT_FORMAT_FP8 ? pointers(kAScales) : nullptr,
+         .b_pointers = pointers(kB),
+         .b_scale_pointers = desc_.format != SHUNT_FORMAT_BF16 ? pointers(kBScales) : nullptr,
+         .c_pointers = pointers(kC),
+         .row_strides = gap_ > 0 ? strides_.data<int64_t>() : nullptr});
     REQUIRE_OK(shunt_gemm_execute(plan_.get(), &args, workspace_.data(), workspace_.size(), rank_.stream()));
   }
 
@@ -125,7 +126,12 @@ class GeneralGemm {
       const Encoded left =
           random_encoded(random_, activation_format(desc_.format), problem.m, problem.k, Encoded::Role::kRows, 1.0);
       Projection right = random_projection(random_, desc_.format, problem.n, problem.k, false);
+      // This layout has no place for these three.
       right.matrix.tensor_scale = 1.0F;
+      right.matrix.zero_points.clear();
+      if (std::exchange(right.matrix.scale_dtype, SHUNT_DTYPE_BF16) != SHUNT_DTYPE_BF16) {
+        randomize_scales(random_, right.matrix, 0.1);
+      }
       const Estimate batch = expected_gemm(left.decode(), right, old.slice(row, problem.m), accumulation);
       expected.value.paste(row, batch.value);
       expected.tolerance.paste(row, batch.tolerance);

@@ -133,7 +133,7 @@ Table multiply_groups(shunt_backend backend, const Encoded& rows, const Projecti
 }
 
 Accumulation accumulation_of(shunt_backend backend, const shunt_gemm_desc& desc, const shunt_gemm_config& config) {
-  return {.on_fp8_tensor_cores = backend == SHUNT_BACKEND_CUDA && desc.format == SHUNT_FORMAT_FP8,
+  return {.on_fp8_tensor_cores = backend == SHUNT_BACKEND_CUDA && activation_format(desc.format) == SHUNT_FORMAT_FP8,
           .dtype = desc.c_dtype,
           .adders = desc.epilogue == SHUNT_EPILOGUE_REDUCE ? config.split_k : 0};
 }

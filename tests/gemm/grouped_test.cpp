@@ -53,7 +53,7 @@ std::vector<GemmCase> shape_cases() {
   });
   cases.push_back({.name = "bf16_narrowest", .sizes = few, .n = 8, .k = 8});
   cases.push_back({.name = "bf16_k_72", .sizes = few, .n = 72, .k = 72});
-  for (const shunt_format format : {SHUNT_FORMAT_FP8, SHUNT_FORMAT_MXFP8}) {
+  for (const shunt_format format : {SHUNT_FORMAT_FP8, SHUNT_FORMAT_MXFP8, SHUNT_FORMAT_FP8_ROW}) {
     cases.push_back({.name = format_name(format) + "_narrowest", .sizes = few, .n = 8, .k = 16, .format = format});
     cases.push_back({.name = format_name(format) + "_k_144", .sizes = few, .n = 72, .k = 144, .format = format});
   }

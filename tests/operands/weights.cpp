@@ -54,11 +54,14 @@ void DeviceWeights::upload(const Rank& rank, const std::vector<Tensor>& tensors,
   const int64_t count = std::ssize(tensors);
   const Placement codes(count, shape.rows, shape.row_bytes(), packing, 16);
   const Placement scales(count, shape.scale_rows(), shape.scale_row_bytes(), packing, shape.scale_bytes());
+  const Placement zero_points(count, shape.rows, shape.zero_points.empty() ? 0 : shape.blocks(), packing, 1);
   const Placement bias(count, 1, std::ssize(first.bias) * 4, packing, 12);
   const DeviceArray code_array = arrays_.emplace_back(
       codes.upload(rank, tensors, [](const Projection& p) -> const void* { return p.matrix.codes.data(); }));
   const DeviceArray scale_array = arrays_.emplace_back(
       scales.upload(rank, tensors, [](const Projection& p) -> const void* { return p.matrix.scales.data(); }));
+  const DeviceArray zero_point_array = arrays_.emplace_back(zero_points.upload(
+      rank, tensors, [](const Projection& p) -> const void* { return p.matrix.zero_points.data(); }));
   const DeviceArray bias_array = arrays_.emplace_back(
       bias.upload(rank, tensors, [](const Projection& p) -> const void* { return p.bias.data(); }));
 
@@ -67,6 +70,8 @@ void DeviceWeights::upload(const Rank& rank, const std::vector<Tensor>& tensors,
                                       .scales = scale_array.data() + tensor * scales.tensor_stride,
                                       .bias = bias_array.data<float>() + tensor * bias.tensor_stride / 4,
                                       .format = shape.format});
+    view.zero_points = zero_point_array.data() + tensor * zero_points.tensor_stride;
+    view.scale_dtype = shape.scale_dtype;
     if (packing != Packing::kDense) {
       view.row_stride = codes.row_stride * 8 / code_type(shape.format).bits();
       view.expert_stride = codes.expert_stride * 8 / code_type(shape.format).bits();

@@ -36,7 +36,7 @@ Encoded run(shunt_backend backend, const QuantizeCase& param, const Table& value
 }
 
 std::vector<QuantizeCase> shape_cases() {
-  std::vector<QuantizeCase> cases = for_each_format<QuantizeCase>({
+  std::vector<QuantizeCase> cases = for_each_activation_format<QuantizeCase>({
       {.name = "no_rows", .rows = 0},
       {.name = "one_block", .rows = 1, .width = 32},
       {.name = "many_rows", .rows = 1500, .width = 96},
@@ -71,7 +71,8 @@ BACKEND_CASES(Quantize, GivesTheExactBytes, shape_cases()) {
 }
 
 std::vector<QuantizeCase> format_cases() {
-  return for_each_format<QuantizeCase>({{.name = "from_bf16"}, {.name = "from_f32", .dtype = SHUNT_DTYPE_F32}});
+  return for_each_activation_format<QuantizeCase>(
+      {{.name = "from_bf16"}, {.name = "from_f32", .dtype = SHUNT_DTYPE_F32}});
 }
 
 // Every code, every tie between two codes, and the inputs next to each tie. The type's largest value in each 16 columns
@@ -146,6 +147,18 @@ BACKEND_CASES(Quantize, NanStaysInItsBlock, format_cases()) {
   std::fill_n(&tolerance[1][128], got.block(), INFINITY);
   EXPECT_TRUE(is_close(got.decode(), clean, tolerance));
   EXPECT_TRUE(std::isnan(got.decode()[1][130]) || code_type(param.format).top == FloatType::Top::kFinite);
+}
+
+BACKEND_TEST(Quantize, RefusesFormatsForWeightsOnly) {
+  const Rank rank(backend);
+  for (const shunt_format format : {SHUNT_FORMAT_FP8_ROW, SHUNT_FORMAT_INT4_G32, SHUNT_FORMAT_INT4_G128}) {
+    shunt_plan* plan = nullptr;
+    const auto quantize = sized<shunt_quantize_desc>({.max_rows = 1, .width = 128, .format = format});
+    EXPECT_INVALID(shunt_quantize_plan(rank.context(), &quantize, &plan), "for weights only");
+    const auto dispatch =
+        sized<shunt_dispatch_desc>({.max_tokens = 1, .hidden = 128, .num_experts = 1, .top_k = 1, .format = format});
+    EXPECT_INVALID(shunt_dispatch_plan(rank.context(), nullptr, &dispatch, &plan), "for weights only");
+  }
 }
 
 }  // namespace

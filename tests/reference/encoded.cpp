@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kE8m0Bias = 127;
 
-enum class ScaleType : uint8_t { kNone, kF32, kE8m0, kE4m3 };
+enum class ScaleType : uint8_t { kNone, kF32, kE8m0, kE4m3, kHalf };
 
 // The formats are restated here on purpose, so that a mistake in the library's table cannot check itself.
 struct Definition {
@@ -29,6 +29,10 @@ const Definition& definition(shunt_format format) {
       {kE4m3, ScaleType::kE8m0, 32},
       {kE2m1, ScaleType::kE8m0, 32},
       {kE2m1, ScaleType::kE4m3, 16},
+      {kE4m3, ScaleType::kF32, SHUNT_MAX_WIDTH, 1, SHUNT_FORMAT_FP8},
+      {kInt4, ScaleType::kHalf, 32},
+      {kInt4, ScaleType::kHalf, 64},
+      {kInt4, ScaleType::kHalf, 128},
   }};
   return kDefinitions.at(format);
 }
@@ -71,6 +75,8 @@ bool is_power_of_two(double value) {
 
 FloatType code_type(shunt_format format) { return definition(format).code; }
 
+bool is_int4(shunt_format format) { return definition(format).scale == ScaleType::kHalf; }
+
 shunt_format activation_format(shunt_format format) { return definition(format).activations; }
 
 Encoded::Encoded(shunt_format format, int64_t rows, int64_t width, Role role)
@@ -88,7 +94,9 @@ int64_t Encoded::blocks() const {
   return definition(format).scale == ScaleType::kNone ? 0 : (width + block() - 1) / block();
 }
 
-int64_t Encoded::scale_bytes() const { return definition(format).scale == ScaleType::kF32 ? 4 : 1; }
+int64_t Encoded::scale_bytes() const {
+  return definition(format).scale == ScaleType::kF32 ? 4 : is_int4(format) ? 2 : 1;
+}
 
 uint32_t Encoded::code(int64_t row, int64_t column) const {
   const int64_t at = row * width + column;
@@ -116,6 +124,7 @@ double Encoded::scale(int64_t row, int64_t block) const {
     case ScaleType::kF32: std::memcpy(&value, &scales[at], sizeof value); break;
     case ScaleType::kE8m0: return scales[at] == 0xFF ? NAN : std::ldexp(1.0, scales[at] - kE8m0Bias);
     case ScaleType::kE4m3: return kE4m3.decode(scales[at]);
+    case ScaleType::kHalf: return type_of(scale_dtype).decode(scales[at] | scales[at + 1] << 8);
   }
   return value;
 }
@@ -130,6 +139,10 @@ void Encoded::set_scale(int64_t row, int64_t block, double scale) {
       scales[at] = static_cast<uint8_t>(std::clamp(std::ceil(std::log2(scale)) + kE8m0Bias, 0.0, 254.0));
       break;
     case ScaleType::kE4m3: scales[at] = kE4m3.encode(scale); break;
+    case ScaleType::kHalf: {
+      const uint32_t half = type_of(scale_dtype).encode(scale);
+      std::memcpy(&scales[at], &half, 2);
+    }
   }
 }
 
@@ -138,7 +151,9 @@ void Encoded::decode_row(int64_t row, double* values) const {
   for (int64_t first = 0; first < width; first += block()) {
     const double factor = scale(row, first / block()) * tensor_scale;
     const int64_t end = std::min(first + block(), width);
-    for (int64_t column = first; column < end; ++column) values[column] = code_values[code(row, column)] * factor;
+    const double zero = zero_points.empty() ? 0.0 : code_values[zero_points[row * blocks() + first / block()]];
+    for (int64_t column = first; column < end; ++column)
+      values[column] = (code_values[code(row, column)] - zero) * factor;
   }
 }
 
@@ -200,6 +215,11 @@ Encoded random_encoded(Random& random, shunt_format format, int64_t rows, int64_
       result.set_code(row, column, sample[random.next() % sample.size()]);
     }
   }
+  if (role == Encoded::Role::kWeights && is_int4(format) && result.block() > 32) {
+    if (result.block() == 128) result.scale_dtype = SHUNT_DTYPE_F16;
+    result.zero_points.resize(rows * result.blocks());
+    for (uint8_t& zero_point : result.zero_points) zero_point = 6 + random.next() % 5;
+  }
   randomize_scales(random, result, deviation);
   return result;
 }
@@ -220,6 +240,7 @@ void randomize_scales(Random& random, Encoded& matrix, double deviation) {
 Encoded diagonal(shunt_format format, int64_t rows, int64_t width, double value) {
   Encoded result(format, rows, width, Encoded::Role::kWeights);
   const uint32_t code = code_type(format).encode(format == SHUNT_FORMAT_BF16 ? value : 1.0);
+  if (is_int4(format)) result.codes.assign(result.codes.size(), kInt4.encode(0.0) * 0x11);
   for (int64_t at = 0; at < std::min(rows, width); ++at) result.set_code(at, at, code);
   for (int64_t row = 0; row < rows; row += result.block_rows) {
     for (int64_t block = 0; block < result.blocks(); ++block) result.set_scale(row, block, value);

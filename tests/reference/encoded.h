@@ -9,6 +9,7 @@
 namespace shunt::test {
 
 FloatType code_type(shunt_format format);
+bool is_int4(shunt_format format);
 // The format of the activations that multiply weights in `format`.
 shunt_format activation_format(shunt_format format);
 
@@ -23,6 +24,8 @@ struct Encoded {
   float tensor_scale = 1.0F;
   Bytes codes;
   Bytes scales;
+  Bytes zero_points;                           // INT4: one for each scale, or none if all are 8
+  shunt_dtype scale_dtype = SHUNT_DTYPE_BF16;  // INT4
 
   Encoded() = default;
   // All bytes are zero.
@@ -52,7 +55,8 @@ enum class Lean : int8_t { kDown = -1, kNone = 0, kUp = 1 };
 
 Encoded quantize(const Table& values, shunt_format format, float tensor_scale = 1.0F, Lean lean = Lean::kNone);
 
-// Bell-shaped values of about `deviation`, under scales that differ from block to block.
+// Bell-shaped values of about `deviation`, under scales that differ from block to block. INT4 weights have zero points
+// in groups of 64 and 128, and F16 scales in groups of 128.
 Encoded random_encoded(Random& random, shunt_format format, int64_t rows, int64_t width, Encoded::Role role,
                        double deviation);
 void randomize_scales(Random& random, Encoded& matrix, double deviation);

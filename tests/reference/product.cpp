@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <thread>
 
@@ -57,6 +58,13 @@ Noisy multiply_rows(const Noisy& a, int64_t n, const std::function<void(int64_t,
   return c;
 }
 
+// Rounds like kBf16.round() within BF16's normal range, and is much quicker.
+double to_eight_bits(double value) {
+  constexpr uint64_t kStep = uint64_t{1} << 45;
+  const auto bits = std::bit_cast<uint64_t>(value);
+  return std::bit_cast<double>((bits + kStep / 2 - 1 + bits / kStep % 2) / kStep * kStep);
+}
+
 // With this as its variance, a product's "variance" is the squared norm of its terms.
 Noisy with_squares(const Table& table) {
   Noisy result{table, table};
@@ -74,8 +82,11 @@ Projection random_projection(Random& random, shunt_format format, int64_t n, int
 }
 
 Noisy multiply(const Noisy& a, const Projection& b) {
-  return multiply_rows(
-      a, b.matrix.rows, [&](int64_t row, double* values) { b.matrix.decode_row(row, values); }, b.bias);
+  const auto read_row = [&](int64_t row, double* values) {
+    b.matrix.decode_row(row, values);
+    if (is_int4(b.matrix.format)) std::transform(values, values + b.matrix.width, values, to_eight_bits);
+  };
+  return multiply_rows(a, b.matrix.rows, read_row, b.bias);
 }
 
 Estimate expected_gemm(const Table& a, const Projection& b, const Table& c, const Accumulation& accumulation) {

@@ -49,6 +49,17 @@ TEST(Conversion, F16) { check_every_code<uint16_t>(kF16, from_f16, to_f16, 0x7FF
 TEST(Conversion, E4m3) { check_every_code<uint8_t>(kE4m3, from_e4m3, to_e4m3, 0x7F); }
 TEST(Conversion, E2m1) { check_every_code<uint8_t>(kE2m1, from_e2m1, to_e2m1, 7); }
 
+TEST(Conversion, Int4) {
+  for (uint8_t code = 0; code < 16; ++code) EXPECT_EQ(from_int4(code), kInt4.decode(code));
+  for (int halves = -20; halves <= 20; ++halves) {
+    const float middle = static_cast<float>(halves) / 2;
+    for (const float value : {std::nextafter(middle, -INFINITY), middle, std::nextafter(middle, INFINITY)}) {
+      EXPECT_EQ(to_int4(value), kInt4.encode(value)) << value;
+    }
+  }
+  for (const float value : {NAN, INFINITY, -INFINITY}) EXPECT_EQ(to_int4(value), kInt4.encode(value)) << value;
+}
+
 TEST(Conversion, E8m0) {
   for (uint32_t code = 0; code < 255; ++code) {
     const float power = std::ldexp(1.0F, static_cast<int>(code) - 127);
@@ -91,8 +102,10 @@ void check_scales(const Table& values, const Encoded& got) {
     for (int64_t block = 0; block < got.blocks(); ++block) {
       const double ratio = largest_in_block(values, got, row, block) / code_type(got.format).largest();
       const double scale = got.scale(row, block);
-      if (got.format == SHUNT_FORMAT_FP8) {
+      if (activation_format(got.format) == SHUNT_FORMAT_FP8) {
         ASSERT_NEAR(scale, ratio, ratio * kF32Steps);
+      } else if (is_int4(got.format)) {
+        ASSERT_NEAR(scale, ratio, kBf16.rounding_error(ratio) + ratio * kF32Steps);
       } else if (got.format == SHUNT_FORMAT_NVFP4) {
         const double wanted = ratio / got.tensor_scale;
         ASSERT_NEAR(scale, wanted, kE4m3.rounding_error(wanted) + wanted * kF32Steps);
@@ -153,9 +166,15 @@ TEST(FormatQuery, GivesEachFormatsGeometryAndThenRefuses) {
   // Name, code bits, width multiple, scale bytes, block width, weight block rows, tensor scale, activations.
   using Geometry = std::tuple<std::string, int, int, int, int, int, int, shunt_format>;
   const Geometry expected[] = {
-      {"bf16", 16, 8, 0, 0, 1, 0, SHUNT_FORMAT_BF16},   {"fp8", 8, 16, 4, 128, 128, 0, SHUNT_FORMAT_FP8},
-      {"mxfp8", 8, 16, 1, 32, 1, 0, SHUNT_FORMAT_BF16}, {"mxfp4", 4, 32, 1, 32, 1, 0, SHUNT_FORMAT_BF16},
+      {"bf16", 16, 8, 0, 0, 1, 0, SHUNT_FORMAT_BF16},
+      {"fp8", 8, 16, 4, 128, 128, 0, SHUNT_FORMAT_FP8},
+      {"mxfp8", 8, 16, 1, 32, 1, 0, SHUNT_FORMAT_BF16},
+      {"mxfp4", 4, 32, 1, 32, 1, 0, SHUNT_FORMAT_BF16},
       {"nvfp4", 4, 32, 1, 16, 1, 1, SHUNT_FORMAT_BF16},
+      {"fp8_row", 8, 16, 4, SHUNT_MAX_WIDTH, 1, 0, SHUNT_FORMAT_FP8},
+      {"int4_g32", 4, 32, 2, 32, 1, 0, SHUNT_FORMAT_BF16},
+      {"int4_g64", 4, 32, 2, 64, 1, 0, SHUNT_FORMAT_BF16},
+      {"int4_g128", 4, 32, 2, 128, 1, 0, SHUNT_FORMAT_BF16},
   };
   auto info = sized<shunt_format_info>();
   shunt_format format = 0;
@@ -165,7 +184,7 @@ TEST(FormatQuery, GivesEachFormatsGeometryAndThenRefuses) {
                        info.weight_block_rows, info.has_tensor_scale, info.activations),
               geometry);
   }
-  EXPECT_INVALID(shunt_format_query(format, &info), "format is 5");
+  EXPECT_INVALID(shunt_format_query(format, &info), "format is 9");
   EXPECT_INVALID(shunt_format_query(-1, &info), "format is -1");
   EXPECT_INVALID(shunt_format_query(SHUNT_FORMAT_FP8, nullptr), "info");
 }
@@ -176,7 +195,7 @@ TEST(WeightConversion, RefusesBadArguments) {
   Bytes scales(16);
   float scale = 0.0F;
   size_t bytes = 0;
-  EXPECT_INVALID(shunt_weights_query_bytes(5, 4, 32, &bytes, &bytes), "format");
+  EXPECT_INVALID(shunt_weights_query_bytes(9, 4, 32, &bytes, &bytes), "format");
   EXPECT_INVALID(shunt_weights_query_bytes(SHUNT_FORMAT_FP8, -1, 32, &bytes, &bytes), "n is");
   EXPECT_INVALID(shunt_weights_query_bytes(SHUNT_FORMAT_FP8, INT64_MAX, 32, &bytes, &bytes), "n is");
   EXPECT_INVALID(shunt_weights_query_bytes(SHUNT_FORMAT_FP8, 4, INT64_MIN, &bytes, &bytes), "k is");

@@ -27,9 +27,10 @@ uint32_t largest_code(const FloatType& type) {
 
 }  // namespace
 
-double FloatType::largest() const { return decode(largest_code(*this)); }
+double FloatType::largest() const { return exponent_bits == 0 ? sign_bit(*this) - 1 : decode(largest_code(*this)); }
 
 double FloatType::decode(uint32_t code) const {
+  if (exponent_bits == 0) return static_cast<double>(code) - sign_bit(*this);
   const uint32_t magnitude = code & (sign_bit(*this) - 1);
   const double sign = code == magnitude ? 1.0 : -1.0;
   if (magnitude > largest_code(*this)) {
@@ -41,6 +42,9 @@ double FloatType::decode(uint32_t code) const {
 }
 
 uint32_t FloatType::encode(double value) const {
+  if (exponent_bits == 0) {
+    return std::llrint(std::isnan(value) ? 0.0 : std::clamp(value, decode(0), largest())) + sign_bit(*this);
+  }
   if (std::isnan(value)) return sign_bit(*this) - 1;
   const double magnitude = std::min(std::abs(value), 0x1p200);
   const int exponent = binade(*this, magnitude);
@@ -51,6 +55,7 @@ uint32_t FloatType::encode(double value) const {
 }
 
 double FloatType::rounding_error(double magnitude) const {
+  if (exponent_bits == 0) return 0.5;
   return power_of_two(binade(*this, std::abs(magnitude)) - mantissa_bits - 1);
 }
 
@@ -60,7 +65,10 @@ int bytes_of(shunt_dtype dtype) { return type_of(dtype).bits() / 8; }
 
 std::string dtype_name(shunt_dtype dtype) { return std::array{"bf16", "f16", "f32"}.at(dtype); }
 
-std::string format_name(shunt_format format) { return std::array{"bf16", "fp8", "mxfp8", "mxfp4", "nvfp4"}.at(format); }
+std::string format_name(shunt_format format) {
+  return std::array{"bf16", "fp8", "mxfp8", "mxfp4", "nvfp4", "fp8_row", "int4_g32", "int4_g64", "int4_g128"}.at(
+      format);
+}
 
 Table::Table(int64_t rows, int64_t columns, double value)
     : rows(rows), columns(columns), values(static_cast<size_t>(rows * columns), value) {}

@@ -11,7 +11,8 @@ namespace shunt::test {
 
 using Bytes = std::vector<uint8_t>;
 
-// A sign bit, a biased exponent with subnormals, and a mantissa.
+// A sign bit, a biased exponent with subnormals, and a mantissa. With no exponent it is an integer, stored with half
+// its range added.
 struct FloatType {
   enum class Top : uint8_t { kIeee, kOneNan, kFinite };  // what the highest codes mean
 
@@ -34,27 +35,41 @@ constexpr FloatType kF16{5, 10, FloatType::Top::kIeee};
 constexpr FloatType kBf16{8, 7, FloatType::Top::kIeee};
 constexpr FloatType kE4m3{4, 3, FloatType::Top::kOneNan};
 constexpr FloatType kE2m1{2, 1, FloatType::Top::kFinite};
+constexpr FloatType kInt4{0, 3, FloatType::Top::kFinite};
 
 constexpr shunt_dtype kDtypes[] = {SHUNT_DTYPE_BF16, SHUNT_DTYPE_F16, SHUNT_DTYPE_F32};
-constexpr shunt_format kFormats[] = {SHUNT_FORMAT_BF16, SHUNT_FORMAT_FP8, SHUNT_FORMAT_MXFP8, SHUNT_FORMAT_MXFP4,
-                                     SHUNT_FORMAT_NVFP4};
+constexpr shunt_format kFormats[] = {SHUNT_FORMAT_BF16,     SHUNT_FORMAT_FP8,      SHUNT_FORMAT_MXFP8,
+                                     SHUNT_FORMAT_MXFP4,    SHUNT_FORMAT_NVFP4,    SHUNT_FORMAT_FP8_ROW,
+                                     SHUNT_FORMAT_INT4_G32, SHUNT_FORMAT_INT4_G64, SHUNT_FORMAT_INT4_G128};
+constexpr shunt_format kInt4Formats[] = {SHUNT_FORMAT_INT4_G32, SHUNT_FORMAT_INT4_G64, SHUNT_FORMAT_INT4_G128};
 
 FloatType type_of(shunt_dtype dtype);
 int bytes_of(shunt_dtype dtype);
 std::string dtype_name(shunt_dtype dtype);
 std::string format_name(shunt_format format);
 
-// A copy of each test case for each format, whose name then starts with the format's.
+// A copy of each test case for each format, whose name then starts with the format's. INT4's group sizes share
+// their kernels, so they take the cases in turn.
 template <class Case>
 std::vector<Case> for_each_format(const std::vector<Case>& shapes) {
   std::vector<Case> cases;
   for (const shunt_format format : kFormats) {
-    for (const Case& shape : shapes) {
+    for (size_t index = 0; index < shapes.size(); ++index) {
+      if (format >= kInt4Formats[0] && format != kInt4Formats[index % std::size(kInt4Formats)]) continue;
+      const Case& shape = shapes[index];
       Case& added = cases.emplace_back(shape);
       added.name = format_name(format) + "_" + shape.name;
       added.format = format;
     }
   }
+  return cases;
+}
+
+// The same without the formats that are for weights only.
+template <class Case>
+std::vector<Case> for_each_activation_format(const std::vector<Case>& shapes) {
+  std::vector<Case> cases = for_each_format(shapes);
+  std::erase_if(cases, [](const Case& param) { return param.format > SHUNT_FORMAT_NVFP4; });
   return cases;
 }
 

@@ -10,6 +10,7 @@ namespace shunt {
 
 constexpr float kLargestE4m3 = 448.0F;
 constexpr float kLargestE2m1 = 6.0F;
+constexpr float kLargestInt4 = 7.0F;  // about the default zero point
 
 struct BlockScale {
   uint32_t stored = 0;      // the scale's Format::scale_bytes() bytes
@@ -21,6 +22,7 @@ SHUNT_HD constexpr float largest_code(CodeType type) {
     case CodeType::kBf16: return 0x1.FEp127F;
     case CodeType::kE4m3: return kLargestE4m3;
     case CodeType::kE2m1: return kLargestE2m1;
+    case CodeType::kInt4: return kLargestInt4;
   }
   __builtin_unreachable();
 }
@@ -51,6 +53,13 @@ SHUNT_HD BlockScale e4m3_scale(float ratio, float tensor_scale) {
   return {byte, scale > 0.0F ? 1.0F / scale : 0.0F};
 }
 
+// The BF16 nearest to `ratio`, ties to even, and normal so that its reciprocal is finite.
+SHUNT_HD BlockScale bf16_scale(float ratio) {
+  const auto bits = std::bit_cast<uint32_t>(larger(ratio, 0x1p-126F));
+  const uint32_t half = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  return {half, 1.0F / std::bit_cast<float>(half << 16)};
+}
+
 // `largest` is not NaN, since a maximum leaves NaN elements out. `tensor_scale` is positive, and is 1 unless the format
 // has one.
 SHUNT_HD BlockScale block_scale(Format format, float largest, float tensor_scale = 1.0F) {
@@ -60,6 +69,7 @@ SHUNT_HD BlockScale block_scale(Format format, float largest, float tensor_scale
     case ScaleType::kF32: return f32_scale(largest, code);
     case ScaleType::kE8m0: return e8m0_scale(largest / largest_code(code));
     case ScaleType::kE4m3: return e4m3_scale(largest / largest_code(code) / tensor_scale, tensor_scale);
+    case ScaleType::kHalf: return bf16_scale(largest / largest_code(code));
   }
   __builtin_unreachable();
 }

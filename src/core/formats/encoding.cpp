@@ -86,6 +86,12 @@ SHUNT_VECTORISED void load_codes(const std::byte* codes, Format format, std::spa
         values[2 * i + 1] = from_e2m1(load<uint8_t>(codes, i) >> 4);
       }
       break;
+    case CodeType::kInt4:
+      for (size_t i = 0; i < values.size() / 2; ++i) {
+        values[2 * i] = from_int4(load<uint8_t>(codes, i));
+        values[2 * i + 1] = from_int4(load<uint8_t>(codes, i) >> 4);
+      }
+      break;
   }
 }
 
@@ -102,15 +108,21 @@ SHUNT_VECTORISED void store_codes(std::span<const float> values, float multiplie
         store<uint8_t>(codes, i, to_e2m1(values[2 * i] * multiplier) | to_e2m1(values[2 * i + 1] * multiplier) << 4);
       }
       break;
+    case CodeType::kInt4:
+      for (size_t i = 0; i < values.size() / 2; ++i) {
+        store<uint8_t>(codes, i, to_int4(values[2 * i] * multiplier) | to_int4(values[2 * i + 1] * multiplier) << 4);
+      }
+      break;
   }
 }
 
-float load_scale(const std::byte* scale, Format format) {
+float load_scale(const std::byte* scale, Format format, shunt_dtype half_dtype) {
   switch (format.scale_type()) {
     case ScaleType::kNone: return 1.0F;
     case ScaleType::kF32: return load<float>(scale, 0);
     case ScaleType::kE8m0: return from_e8m0(load<uint8_t>(scale, 0));
     case ScaleType::kE4m3: return from_e4m3(load<uint8_t>(scale, 0));
+    case ScaleType::kHalf: return (half_dtype == SHUNT_DTYPE_F16 ? from_f16 : from_bf16)(load<uint16_t>(scale, 0));
   }
   __builtin_unreachable();
 }
@@ -136,7 +148,12 @@ SHUNT_VECTORISED void decode(const Weights& weights, int expert, int32_t n, int3
   if (!format.has_scales()) return;
   const std::byte* scales = weights.row_scales(expert, n);
   for_each_block(format, first_column, values, [&](int64_t index, int32_t /*column*/, std::span<float> block) {
-    const float scale = load_scale(scales + index * format.scale_bytes(), format);
+    const std::byte* stored = scales + index * format.scale_bytes();
+    if (weights.zero_points != nullptr) {
+      const float zero_point = from_int4(*weights.zero_point_of(stored));
+      for (float& value : block) value -= zero_point;
+    }
+    const float scale = load_scale(stored, format, weights.scale_dtype);
     for (float& value : block) value *= scale;
   });
 }

@@ -15,12 +15,12 @@ void store_values(std::span<const float> values, shunt_dtype dtype, std::byte* d
 // Leaves NaN out; 0 if nothing is left.
 float largest_magnitude(std::span<const float> values);
 
-// The codes alone, without their scales. Four-bit codes come in even numbers.
+// The codes alone, without their scales. Four-bit codes come in even numbers. INT4 has the default zero point.
 void load_codes(const std::byte* codes, Format format, std::span<float> values);
 void store_codes(std::span<const float> values, float multiplier, Format format, std::byte* codes);
 
 // One block's scale, without the tensor scale. It is 1, and nothing is read, if the format has no scales.
-float load_scale(const std::byte* scale, Format format);
+float load_scale(const std::byte* scale, Format format, shunt_dtype half_dtype = SHUNT_DTYPE_BF16);
 
 // Writes the codes and scales of `row` from `first_column` on, which starts a block.
 void encode(std::span<const float> values, const EncodedRows& rows, int64_t row, int32_t first_column);

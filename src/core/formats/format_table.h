@@ -11,15 +11,18 @@
 namespace shunt {
 
 constexpr int kFp8Block = 128;
+constexpr int kDefaultZeroPoint = 8;
 
-enum class CodeType : uint8_t { kBf16, kE4m3, kE2m1 };
-enum class ScaleType : uint8_t { kNone, kF32, kE8m0, kE4m3 };
+// An INT4 code is a nibble minus its block's zero point. A half is a BF16 or an F16, as each matrix says.
+enum class CodeType : uint8_t { kBf16, kE4m3, kE2m1, kInt4 };
+enum class ScaleType : uint8_t { kNone, kF32, kE8m0, kE4m3, kHalf };
 
 SHUNT_HD constexpr int bits_of(CodeType type) {
   switch (type) {
     case CodeType::kBf16: return 16;
     case CodeType::kE4m3: return 8;
-    case CodeType::kE2m1: return 4;
+    case CodeType::kE2m1:
+    case CodeType::kInt4: return 4;
   }
   __builtin_unreachable();
 }
@@ -28,6 +31,7 @@ SHUNT_HD constexpr int bytes_of(ScaleType type) {
   switch (type) {
     case ScaleType::kNone: return 0;
     case ScaleType::kF32: return 4;
+    case ScaleType::kHalf: return 2;
     case ScaleType::kE8m0:
     case ScaleType::kE4m3: return 1;
   }
@@ -52,8 +56,15 @@ inline constexpr auto kFormatTable = std::to_array<FormatTraits>({
     {SHUNT_FORMAT_MXFP8, "mxfp8", CodeType::kE4m3, ScaleType::kE8m0, 32, 1, false, SHUNT_FORMAT_BF16},
     {SHUNT_FORMAT_MXFP4, "mxfp4", CodeType::kE2m1, ScaleType::kE8m0, 32, 1, false, SHUNT_FORMAT_BF16},
     {SHUNT_FORMAT_NVFP4, "nvfp4", CodeType::kE2m1, ScaleType::kE4m3, 16, 1, true, SHUNT_FORMAT_BF16},
+    // For weights only.
+    {SHUNT_FORMAT_FP8_ROW, "fp8_row", CodeType::kE4m3, ScaleType::kF32, SHUNT_MAX_WIDTH, 1, false, SHUNT_FORMAT_FP8},
+    {SHUNT_FORMAT_INT4_G32, "int4_g32", CodeType::kInt4, ScaleType::kHalf, 32, 1, false, SHUNT_FORMAT_BF16},
+    {SHUNT_FORMAT_INT4_G64, "int4_g64", CodeType::kInt4, ScaleType::kHalf, 64, 1, false, SHUNT_FORMAT_BF16},
+    {SHUNT_FORMAT_INT4_G128, "int4_g128", CodeType::kInt4, ScaleType::kHalf, 128, 1, false, SHUNT_FORMAT_BF16},
 });
 constexpr shunt_format kNumFormats = kFormatTable.size();
+// Activations can be encoded in the formats below this id.
+constexpr shunt_format kNumActivationFormats = SHUNT_FORMAT_FP8_ROW;
 
 static_assert(
     [] {

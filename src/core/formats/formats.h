@@ -21,6 +21,8 @@ struct Format {
   SHUNT_HD constexpr FormatTraits traits() const { return traits_of(id); }
   constexpr const char* name() const { return traits().name; }
 
+  SHUNT_HD constexpr bool is_weights_only() const { return id >= kNumActivationFormats; }
+
   SHUNT_HD constexpr CodeType code_type() const { return traits().code; }
   SHUNT_HD constexpr int code_bits() const { return bits_of(code_type()); }
   SHUNT_HD constexpr int64_t code_bytes(int64_t elements) const { return elements * code_bits() / 8; }
@@ -29,6 +31,8 @@ struct Format {
   SHUNT_HD constexpr ScaleType scale_type() const { return traits().scale; }
   SHUNT_HD constexpr bool has_scales() const { return scale_type() != ScaleType::kNone; }
   SHUNT_HD constexpr bool has_tensor_scale() const { return traits().has_tensor_scale; }
+  SHUNT_HD constexpr bool has_row_scales() const { return block() == SHUNT_MAX_WIDTH; }
+  SHUNT_HD constexpr bool has_zero_points() const { return code_type() == CodeType::kInt4; }
   // These three are 0 if the format has no scales.
   SHUNT_HD constexpr int scale_bytes() const { return bytes_of(scale_type()); }
   SHUNT_HD constexpr int block() const { return traits().block; }
@@ -72,14 +76,20 @@ struct Weights {
   const std::byte* scales = nullptr;
   int64_t scale_row_stride = 0;
   int64_t scale_expert_stride = 0;
+  const uint8_t* zero_points = nullptr;  // a byte for each scale, in the same order; null is kDefaultZeroPoint
   const float* tensor_scales = nullptr;
   const float* bias = nullptr;
   int64_t bias_expert_stride = 0;
   Format format;
+  shunt_dtype scale_dtype = SHUNT_DTYPE_BF16;  // of ScaleType::kHalf
 
   SHUNT_HD const std::byte* row(int expert, int64_t n) const { return data + expert * expert_stride + n * row_stride; }
   SHUNT_HD const std::byte* row_scales(int expert, int32_t n) const {
     return scales + expert * scale_expert_stride + n / format.weight_block_rows() * scale_row_stride;
+  }
+  // The zero point that goes with a scale, if there are zero points.
+  SHUNT_HD const uint8_t* zero_point_of(const std::byte* scale) const {
+    return zero_points + (scale - scales) / bytes_of(ScaleType::kHalf);
   }
 };
 

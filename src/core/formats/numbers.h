@@ -84,6 +84,17 @@ inline uint8_t to_e2m1(float value) {
   return std::isnan(value) ? 7 : sign_bit(value) << 3 | E2m1::narrow(smaller(std::abs(value), kLargestE2m1));
 }
 
+// Reads the low nibble, under the default zero point.
+inline float from_int4(uint8_t code) { return static_cast<float>((code & 0xF) - kDefaultZeroPoint); }
+
+// To nearest, ties to even. It saturates, and NaN becomes 0.
+inline uint8_t to_int4(float value) {
+  // The last place of this F32 is 1, so adding it does the rounding and leaves the nibble in the lowest bits.
+  constexpr float kRounder = 0x1p23F + kDefaultZeroPoint;
+  const float within = std::isnan(value) ? 0.0F : larger(smaller(value, kLargestInt4), -1.0F * kDefaultZeroPoint);
+  return std::bit_cast<uint32_t>(within + kRounder) & 0xF;
+}
+
 // e8m0_scale() is the way back.
 inline float from_e8m0(uint8_t code) {
   if (code == 0xFF) return kNan;

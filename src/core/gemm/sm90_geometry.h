@@ -29,7 +29,8 @@ SHUNT_HD constexpr Mainloop mainloop_for(Format weights) {
     case ScaleType::kNone: return Mainloop::kBf16;
     case ScaleType::kF32: return Mainloop::kFp8;
     case ScaleType::kE8m0:
-    case ScaleType::kE4m3: return Mainloop::kDequantising;
+    case ScaleType::kE4m3:
+    case ScaleType::kHalf: return Mainloop::kDequantising;
   }
   __builtin_unreachable();
 }
@@ -79,16 +80,16 @@ struct Staging {
   SHUNT_HD constexpr int elements_in(int bytes) const { return element_bytes == 2 ? bytes / 2 : bytes / 4; }
 };
 
-// The one-byte scales of a tile's rows of B, for a stretch of K.
+// The block scales of a tile's rows of B, for a stretch of K.
 struct Panel {
   static constexpr int kNumBuffers = 2;
-  static constexpr int kScales = 32;                        // of a row
-  static constexpr int kRowBytes = kScales + kVectorBytes;  // they are fetched as aligned vectors
+  static constexpr int kScaleBytes = 32;                        // of a row
+  static constexpr int kRowBytes = kScaleBytes + kVectorBytes;  // they are fetched as aligned vectors
   static constexpr int kBytes = kTileN * kRowBytes;
 };
 
 // The ring of operand buffers in shared memory. A stage is two halves of B, then A. After the ring come the scales: in
-// FP8 each stage's, and in the microscaled formats the panels.
+// FP8 each stage's, and for dequantised weights the panels.
 struct Ring {
   static constexpr int kSharedBytes = 227 * 1024;
   static constexpr int kMaxStages = 8;
@@ -115,7 +116,7 @@ struct Ring {
                   may_be_borrowed ? round_up(Staging::kBufferBytes, 8 * kSwizzleBytes) : 0);
   }
 
-  SHUNT_HD constexpr int micro_scales_per_stage() const { return tile_k(format) / format.block(); }
+  SHUNT_HD constexpr int panel_bytes_per_stage() const { return format.blocks(tile_k(format)) * format.scale_bytes(); }
   SHUNT_HD constexpr bool has_stage_scales() const { return mainloop_for(format) == Mainloop::kFp8; }
   SHUNT_HD constexpr int scale_bytes() const { return has_stage_scales() ? kVectorBytes + a_rows() * 4 : 0; }
   SHUNT_HD constexpr bool has_panels() const { return mainloop_for(format) == Mainloop::kDequantising; }

@@ -113,9 +113,9 @@ constexpr int kMaxStagingBytes = RoleSplit::kPublisherWarps * RoleSplit::kMaxMes
 
 template <class Job>
 struct EncodeKernels {
-  PerFormat<KernelEntry> direct{
+  PerActivationFormat<KernelEntry> direct{
       []<shunt_format kFormat>(FormatConstant<kFormat>) { return KernelEntry(encode<kFormat, false, Job>); }};
-  PerFormat<KernelEntry> split{[]<shunt_format kFormat>(FormatConstant<kFormat>) {
+  PerActivationFormat<KernelEntry> split{[]<shunt_format kFormat>(FormatConstant<kFormat>) {
     return KernelEntry(encode<kFormat, true, Job>, kMaxStagingBytes);
   }};
 
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kWideBlock) spread(const __grid_constant__ Spr
   }
 }
 
-const PerFormat<KernelEntry> kSpread([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+const PerActivationFormat<KernelEntry> kSpread([]<shunt_format kFormat>(FormatConstant<kFormat>) {
   return KernelEntry(spread<kFormat>);
 });
 

@@ -50,7 +50,8 @@ SHUNT_DEVICE void deliver_scales(const std::byte* source, Format format, int wid
     }
   };
   switch (format.scale_type()) {
-    case ScaleType::kNone: break;
+    case ScaleType::kNone:
+    case ScaleType::kHalf: break;  // only weights have halves
     case ScaleType::kF32: deliver(reinterpret_cast<const uint32_t*>(source)); break;
     case ScaleType::kE8m0:
     case ScaleType::kE4m3: deliver(source); break;

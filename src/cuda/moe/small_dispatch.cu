@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
 constexpr int kMaxSharedBytes =
     SmallDispatchParams::kMaxTokens * 2 * SmallDispatchParams::kMaxExperts * sizeof(uint32_t);
 
-const PerFormat<KernelEntry> kSmallDispatch([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+const PerActivationFormat<KernelEntry> kSmallDispatch([]<shunt_format kFormat>(FormatConstant<kFormat>) {
   return KernelEntry(small_dispatch<kFormat>, kMaxSharedBytes);
 });
 

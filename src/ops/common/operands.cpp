@@ -61,6 +61,20 @@ const float* checked_tensor_scales(const float* scales, Format format, std::stri
   return scales;
 }
 
+const uint8_t* checked_zero_points(const uint8_t* zero_points, Format format, std::string_view name) {
+  if (!format.has_zero_points()) check_unused(zero_points, format, name);
+  return zero_points;
+}
+
+shunt_dtype checked_scale_dtype(shunt_dtype dtype, Format format, std::string_view name) {
+  check_enum(dtype, kDtypeNames, name);
+  require(format.scale_type() == ScaleType::kHalf || dtype == 0, "{} is {}, but {} has no choice of scales' type", name,
+          kDtypeNames.of(dtype), kFormatNames.of(format.id));
+  require(dtype != SHUNT_DTYPE_F32, "{} is SHUNT_DTYPE_F32, but the scales of {} are BF16 or F16", name,
+          kFormatNames.of(format.id));
+  return dtype;
+}
+
 }  // namespace
 
 shunt_dtype checked_dtype(shunt_dtype dtype, std::string_view name) {
@@ -71,6 +85,13 @@ shunt_dtype checked_dtype(shunt_dtype dtype, std::string_view name) {
 Format checked_format(shunt_format format, std::string_view name) {
   check_enum(format, kFormatNames, name);
   return {format};
+}
+
+Format checked_activation_format(shunt_format format, std::string_view name) {
+  const Format known = checked_format(format, name);
+  require(!known.is_weights_only(), "{} is {}, which is for weights only; the rows that such weights multiply are {}",
+          name, kFormatNames.of(format), kFormatNames.of(known.activations().id));
+  return known;
 }
 
 int32_t checked_width(int64_t width, int multiple, std::string_view name, int64_t least) {
@@ -128,9 +149,11 @@ Weights checked_weights(const shunt_weights* argument, int64_t experts, int64_t 
   Weights view{
       .data = checked_data(given.data, has_elements, kVectorBytes, FieldName(name, "data")),
       .row_stride = checked_stride_bytes(given.row_stride, {n, k, bits, kVectorBytes}, FieldName(name, "row_stride")),
+      .zero_points = checked_zero_points(given.zero_points, format, FieldName(name, "zero_points")),
       .tensor_scales = checked_tensor_scales(given.tensor_scales, format, FieldName(name, "tensor_scales")),
       .bias = given.bias,
-      .format = format};
+      .format = format,
+      .scale_dtype = checked_scale_dtype(given.scale_dtype, format, FieldName(name, "scale_dtype"))};
   // Weights are only read, so experts may interleave or overlap.
   view.expert_stride =
       checked_stride_bytes(given.expert_stride, {experts, n * view.row_stride * 8 / bits, bits, kVectorBytes},

@@ -11,6 +11,7 @@ namespace shunt {
 
 shunt_dtype checked_dtype(shunt_dtype dtype, std::string_view name);
 Format checked_format(shunt_format format, std::string_view name);
+Format checked_activation_format(shunt_format format, std::string_view name);
 int32_t checked_width(int64_t width, int multiple, std::string_view name, int64_t least = 1);
 
 struct MatrixArgument {

@@ -33,8 +33,10 @@ void OverlapCheck::add(std::string_view name, bool written, const Weights& weigh
   add({name, weights.data, (n - 1) * weights.row_stride + format.code_bytes(k), experts, weights.expert_stride},
       written);
   const int64_t last_scales = (ceil_div(n, format.weight_block_rows()) - 1) * weights.scale_row_stride;
-  add({name, weights.scales, last_scales + format.blocks(k) * format.scale_bytes(), experts,
-       weights.scale_expert_stride},
+  const int64_t scale_bytes = last_scales + format.blocks(k) * format.scale_bytes();
+  add({name, weights.scales, scale_bytes, experts, weights.scale_expert_stride}, written);
+  constexpr int kHalfBytes = bytes_of(ScaleType::kHalf);
+  add({name, weights.zero_points, scale_bytes / kHalfBytes, experts, weights.scale_expert_stride / kHalfBytes},
       written);
 }
 

@@ -38,7 +38,7 @@ Dispatcher::Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& r
   require(desc_.num_slots == desc.num_experts || desc.max_replicas > 0,
           "num_slots is {} and num_experts {}, which takes an expert map; but max_replicas is 0", desc.num_slots,
           desc.num_experts);
-  const Format format = checked_format(desc.format, "format");
+  const Format format = checked_activation_format(desc.format, "format");
   buffer_layout_ = {.max_tokens = static_cast<int32_t>(desc.max_tokens),
                     .top_k = desc.top_k,
                     .hidden = checked_width(desc.hidden, format.width_multiple(), "hidden"),

@@ -11,7 +11,7 @@ QuantizePlan::QuantizePlan(std::shared_ptr<Device> device, const shunt_quantize_
     : Plan(std::move(device), nullptr), desc_(desc) {
   check_range(desc.max_rows, 1, SHUNT_MAX_ROWS, "max_rows");
   checked_dtype(desc.dtype, "dtype");
-  checked_width(desc.width, checked_format(desc.format, "format").width_multiple(), "width");
+  checked_width(desc.width, checked_activation_format(desc.format, "format").width_multiple(), "width");
 }
 
 void QuantizePlan::execute(const shunt_quantize_args& args, Stream stream) const {

@@ -2,6 +2,7 @@
 #include <array>
 #include <cuda/ptx>
 
+#include "core/base/error.h"
 #include "core/formats/per_format.h"
 #include "cuda/gemm/sm90/block.cuh"
 #include "cuda/gemm/sm90/kernels.h"
@@ -107,13 +108,14 @@ void encode_maps(const GemmOperands& operands, const Groups& groups, bool gather
   }
 }
 
-constexpr PerFormat<const Kernels*> kKernels([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+constexpr PerActivationFormat<const Kernels*> kKernels([]<shunt_format kFormat>(FormatConstant<kFormat>) {
   return &KernelsFor<kFormat>::kKernels;
 });
 
 }  // namespace
 
 void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
+  if (gemm.b.format.is_weights_only()) fail(SHUNT_ERROR_UNSUPPORTED, "CUDA has no kernel for {}", gemm.b.format.name());
   const GemmConfig& config = gemm.config;
   const Ring ring{gemm.b.format, config.tile_m};
   const Staging staging{bytes_of(gemm.linear.c.dtype)};

@@ -16,7 +16,7 @@ template <shunt_format kFormat>
 class PanelWalk {
  public:
   static_assert(Format{kFormat}.scale_bytes() == 1 && Format{kFormat}.weight_block_rows() == 1);
-  static constexpr int kStageBytes = Pipeline<kFormat>::kRing.micro_scales_per_stage();  // of a row
+  static constexpr int kStageBytes = Pipeline<kFormat>::kRing.panel_bytes_per_stage();  // of a row
 
  protected:
   SHUNT_DEVICE static int offset(int half, int row) { return (half * kHalfN + row) * Panel::kRowBytes; }
@@ -33,7 +33,7 @@ class PanelWriter : PanelWalk<kFormat> {
   SHUNT_DEVICE PanelWriter(const Parameters& parameters, const Job& job) : parameters_(parameters), job_(job) {}
 
   SHUNT_DEVICE void copy(Pipeline<kFormat>& pipeline) {
-    if (done_ % Panel::kScales == 0) {
+    if (done_ % Panel::kScaleBytes == 0) {
       pipeline.wait_until_panel_empty();
 #pragma unroll 1
       for (int half = 0; half < 2; ++half) copy_half(pipeline.panel(), half);
@@ -96,7 +96,7 @@ class PanelReader : public PanelWalk<kFormat> {
   // After the stage's reads.
   SHUNT_DEVICE void advance(Pipeline<kFormat>& pipeline, bool ends_job) {
     done_ += this->kStageBytes;
-    if (done_ < Panel::kScales && !ends_job) return;
+    if (done_ < Panel::kScaleBytes && !ends_job) return;
     pipeline.release_panel();
     pipeline.advance_panel();
     done_ = 0;
