@@ -9,9 +9,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let context = Context::new(&Default::default())?; // a Hopper GPU if there is one, else the CPU
     let checkpoint = Checkpoint::open(folder)?;
     let which = LayerDesc { layer: checkpoint.info().first_moe_layer, ..Default::default() };
-    let layer = checkpoint.load(&context, &which)?;
-    let desc = MoeDesc { max_tokens: 4, dtype: DType::F32, ..checkpoint.describe(which.layer)? };
-    let moe = Moe::new(&context, None, &desc)?;
+    let layer = checkpoint.load_with_options(&context, &which, &Default::default(), |_done, _total| {})?;
+    let (model, options) = checkpoint.describe_with_options(which.layer)?;
+    let desc = MoeDesc { max_tokens: 4, dtype: DType::F32, ..model };
+    let moe = Moe::with_options(&context, None, &desc, &options)?;
 
     let tokens: Vec<f32> = (0..4 * desc.hidden).map(|i| (i % 17) as f32 / 8.0 - 1.0).collect();
     let x = context.upload(&tokens)?;

@@ -47,11 +47,11 @@ public final class ElementTypesTest extends Fixture {
   @Test
   public void aDeclaredTypeHoldsForOutputsAndAfterWrites() {
     assertRefused("output holds F32; it must hold BF16", args -> args.output = y.as(ElementType.F32));
-    assertRefused("ids holds I64; it must hold I32", args -> {
-      args.ids = keep(context.allocate(ElementType.I64, 2));
-      stream.copy(args.ids, keep(context.upload(2L, 3L)));
+    assertRefused("ids holds F32; it must hold I32", args -> {
+      args.ids = keep(context.allocate(ElementType.F32, 2));
+      stream.copy(args.ids, keep(context.upload(2, 3)));
     });
-    assertRefused("ids holds I64; it must hold I32",
+    assertRefused("ids has 8 bytes, but 16 are needed",
         args -> args.ids = Memory.at(keep(context.upload(2L, 3L)).address(), 16).as(ElementType.I64).slice(0, 8));
     assertThrows(IllegalArgumentException.class, y::readFloats);
   }

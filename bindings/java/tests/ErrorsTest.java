@@ -37,7 +37,7 @@ public final class ErrorsTest extends Fixture {
     assertRefused("input has 9472 bytes", () -> run(new Moe.Args(37, x.withRowStride(136), y)));
     assertRefused("num_tokens", () -> run(new Moe.Args(-1, x, y)));
     assertRefused("output", () -> run(new Moe.Args(37, x, null)));
-    assertRefused("overlap", () -> run(new Moe.Args(37, x, x)));
+    assertRefused("overlap", () -> run(new Moe.Args(2, x, x.slice(256, 512))));
     assertRefused("workspace", () -> moe.execute(layer, new Moe.Args(37, x, y), null, stream));
     assertRefused("direct", () -> Memory.of(ByteBuffer.allocate(16)));
     assertRefused("read-only", () -> stream.copy(Memory.of(ByteBuffer.allocateDirect(9472).asReadOnlyBuffer()), x));

@@ -5,6 +5,7 @@ import static org.junit.Assert.assertSame;
 import static org.junit.Assert.assertTrue;
 
 import java.io.IOException;
+import java.lang.invoke.MethodType;
 import java.lang.reflect.Constructor;
 import java.lang.reflect.Field;
 import java.lang.reflect.Method;
@@ -45,10 +46,11 @@ public final class HeaderTest {
         Map.entry("EPILOGUE", Gemm.Epilogue.values()), Map.entry("SCORING", Route.Scoring.values()),
         Map.entry("PHASE", Phase.values()), Map.entry("ACTIVATION", Moe.Activation.values()),
         Map.entry("COMBINE", Moe.CombineMode.values()), Map.entry("TOKENS", Moe.TokenMode.values()),
-        Map.entry("CLUSTER_AXIS", ClusterAxis.values()), Map.entry("TOPOLOGY", AllGather.Topology.values()));
+        Map.entry("CLUSTER_AXIS", ClusterAxis.values()), Map.entry("TOPOLOGY", AllGather.Topology.values()),
+        Map.entry("GROUP_RANKING", Route.GroupRanking.values()), Map.entry("WEIGHTING", Moe.Weighting.values()));
     for (Field constant : Capi.class.getFields()) {
       String name = constant.getName().substring("SHUNT_".length());
-      if (name.matches("OK|VERSION|TICKET_BYTES|MAX_.*")) continue;
+      if (name.matches("OK|VERSION|TICKET_BYTES|(MAX|REAL|INDEX)_.*")) continue;
       String prefix = enums.keySet().stream().filter(name::startsWith).findAny().orElseThrow();
       assertEquals(name, prefix + "_" + enums.get(prefix)[constant.getInt(null)].name().replace("AXIS_", ""));
     }
@@ -70,7 +72,7 @@ public final class HeaderTest {
       for (Field field : type.getFields()) {
         Object desc = sample(type, 0);
         Object value = sample(field.getType(), 7);
-        Method setter = type.getMethod(field.getName(), field.getType() == Integer.class ? int.class : field.getType());
+        Method setter = type.getMethod(field.getName(), MethodType.methodType(field.getType()).unwrap().returnType());
         assertFalse(field.toString(), Objects.deepEquals(value, field.get(desc)));
         assertSame(desc, setter.invoke(desc, value));
         assertEquals(field.toString(), value, field.get(desc));
@@ -94,7 +96,8 @@ public final class HeaderTest {
     if (type.isEnum()) return type.getEnumConstants()[1];
     if (type == Layer.Progress.class) return (Layer.Progress) (done, total) -> {};
     Map<Class<?>, Object> plain = Map.of(int.class, number, Integer.class, number, long.class, (long) number,
-        float.class, (float) number, boolean.class, true, int[].class, new int[number], long[].class, new long[number]);
+        float.class, (float) number, Float.class, (float) number, boolean.class, true, int[].class, new int[number],
+        long[].class, new long[number]);
     if (plain.containsKey(type)) return plain.get(type);
     Constructor<?> constructor = type.getConstructors()[0];
     return constructor.newInstance(Arrays.stream(constructor.getParameterTypes()).map(plain::get).toArray());

@@ -9,6 +9,7 @@ import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Exchanger;
@@ -144,7 +145,7 @@ public final class OperationsTest extends Fixture {
   public void quantizeThenGemmInEveryFormat() {
     float[] a = integers(5 * 160, 0);
     float[] b = integers(24 * 160, 1);
-    for (Format format : Format.values()) {
+    for (Format format : EnumSet.range(Format.BF16, Format.NVFP4)) {
       Quantize.Desc encoding = new Quantize.Desc();
       Gemm.Desc desc = new Gemm.Desc();
       encoding.maxRows = desc.maxRows = 5;

@@ -58,11 +58,15 @@ public final class Checkpoint extends Handle {
         struct.setHasFormat(1);
         struct.setFormat(desc.format.ordinal());
       }
+      if (desc.sharedFormat != null) {
+        struct.setHasSharedFormat(1);
+        struct.setSharedFormat(desc.sharedFormat.ordinal());
+      }
       progress.during(() -> Capi.shunt_layer_load(call.use(context), call.use(this), struct, layer));
     } catch (RuntimeException | Error failure) {
       Capi.shunt_layer_destroy(layer[0]);
       throw failure;
     }
-    return new Layer(layer[0], shape);
+    return new Layer(layer[0], shape, model.topK);
   }
 }

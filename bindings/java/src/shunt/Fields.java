@@ -38,7 +38,9 @@ public abstract class Fields implements Cloneable {
       Struct struct = call.own(newStruct());
       for (Field field : getClass().getFields()) {
         Object value = field.get(this);
-        if (value == null && field.getType().isEnum()) throw new NullPointerException(field.getName());
+        if (value == null && field.getType().isEnum() && flag(struct, field) == null) {
+          throw new NullPointerException(field.getName());
+        }
         if (value != null) accessor(struct, "set", field.getName()).invoke(struct, toNative(value, call));
       }
       return (S) struct;
@@ -50,7 +52,9 @@ public abstract class Fields implements Cloneable {
     reflect(() -> {
       for (Field field : getClass().getFields()) {
         Class<?> type = field.getType();
-        if (type.isPrimitive() || type.isEnum()) field.set(this, fromNative(struct, field.getName(), type));
+        Method flag = flag(struct, field);
+        boolean isSet = flag != null ? (Integer) flag.invoke(struct) != 0 : type.isPrimitive() || type.isEnum();
+        if (isSet) field.set(this, fromNative(struct, field.getName(), type));
       }
       return this;
     });
@@ -83,11 +87,22 @@ public abstract class Fields implements Cloneable {
     return type == String.class ? Call.string((byte[]) value) : value;
   }
 
+  /** The getter of the struct's {@code has_} flag for a field that may be null, or null if there is none. */
+  private static Method flag(Struct struct, Field field) {
+    return find(struct, "getHas" + field.getName());
+  }
+
   private static Method accessor(Struct struct, String verb, String field) throws NoSuchMethodException {
+    Method method = find(struct, verb + field);
+    if (method == null) throw new NoSuchMethodException(verb + field);
+    return method;
+  }
+
+  private static Method find(Struct struct, String name) {
     for (Method method : struct.getClass().getMethods()) {
-      if (method.getName().equalsIgnoreCase(verb + field)) return method;
+      if (method.getName().equalsIgnoreCase(name)) return method;
     }
-    throw new NoSuchMethodException(verb + field);
+    return null;
   }
 
   private interface Reflective<T> {

@@ -1,7 +1,5 @@
 package shunt;
 
-import java.util.Arrays;
-import java.util.List;
 import shunt.capi.Capi;
 import shunt.capi.shunt_format_info;
 
@@ -11,13 +9,17 @@ public enum Format {
   FP8,
   MXFP8,
   MXFP4,
-  NVFP4;
+  NVFP4,
+  FP8_ROW,
+  INT4_G32,
+  INT4_G64,
+  INT4_G128;
+
+  /** The library is asked on first use, so that naming a format does not load it. */
+  private Info info;
 
   /** How a format lays out its codes and scales, as the library reports it. */
   public static final class Info {
-    /** The library is asked on first use, so that naming a format does not load it. */
-    private static final List<Info> ALL = Arrays.stream(values()).map(Info::new).toList();
-
     /** The name in lower case, such as "mxfp4". */
     public final String name;
     public final int codeBits;
@@ -50,7 +52,8 @@ public enum Format {
   }
 
   public Info info() {
-    return Info.ALL.get(ordinal());
+    Info known = info; // Threads may race here, since every Info of a format is the same and never changes.
+    return known != null ? known : (info = new Info(this));
   }
 
   /** The format of the activations that multiply weights of this one. */
@@ -72,7 +75,8 @@ public enum Format {
     return info().codeBits > 8 ? ElementType.BF16 : ElementType.BYTE;
   }
 
-  ElementType scaleType() {
+  ElementType scaleType(Memory scales) {
+    if (info().scaleBytes == 2) return ElementType.of(scales, ElementType.BF16, ElementType.F16);
     return info().scaleBytes > 1 ? ElementType.F32 : ElementType.BYTE;
   }
 

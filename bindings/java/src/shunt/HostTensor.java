@@ -23,6 +23,17 @@ public record HostTensor(DType dtype, long[] shape, ByteBuffer data) {
     }
   }
 
+  /** Reads an I32, U32 or I64 tensor of exactly {@code count} elements, such as a batch's token ids. */
+  public static int[] readIds(Path path, String name, int count) {
+    ByteBuffer bytes = Call.allocate(Launch.product(count, Integer.BYTES));
+    try (Call call = new Call()) {
+      Capi.shunt_tensor_read_ids(Call.text("path", path.toString()), Call.text("name", name), call.bytes(bytes), count);
+    }
+    int[] ids = new int[count];
+    bytes.asIntBuffer().get(ids);
+    return ids;
+  }
+
   /** Writes a file of this tensor. On failure, a file already at {@code path} stays as it was. */
   public void write(Path path, String name) {
     long bytes = Launch.product(Launch.product(shape), dtype.bytes());

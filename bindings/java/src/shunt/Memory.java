@@ -95,7 +95,7 @@ public class Memory {
   }
 
   final void checkElementType(String name, ElementType wanted) {
-    Call.require(type == wanted || type == ElementType.BYTE, "%s holds %s; it must hold %s", name, type, wanted);
+    Call.require(type.standsFor(wanted), "%s holds %s; it must hold %s", name, type, wanted);
   }
 
   final void checkSource(String name, ElementType wanted) {

@@ -7,7 +7,10 @@ import shunt.capi.shunt_route_desc;
 
 /** Chooses each token's experts, in F32. Among equal scores the lower id wins. */
 public final class Route extends Plan<Route.Desc> {
-  public enum Scoring { SOFTMAX, SIGMOID }
+  public enum Scoring { SOFTMAX, SIGMOID, SQRT_SOFTPLUS }
+
+  /** Whether a group of experts is ranked by the sum of its two best scores, or by its best. */
+  public enum GroupRanking { BEST_TWO, BEST }
 
   public static final class Desc extends Fields {
     public long maxTokens;
@@ -20,6 +23,7 @@ public final class Route extends Plan<Route.Desc> {
     public int numGroups;
     public int topGroups;
     public float routedScale;
+    public GroupRanking groupRanking = GroupRanking.BEST_TWO;
 
     // clang-format off
     public Desc maxTokens(long value) { maxTokens = value; return this; }
@@ -32,6 +36,7 @@ public final class Route extends Plan<Route.Desc> {
     public Desc numGroups(int value) { numGroups = value; return this; }
     public Desc topGroups(int value) { topGroups = value; return this; }
     public Desc routedScale(float value) { routedScale = value; return this; }
+    public Desc groupRanking(GroupRanking value) { groupRanking = value; return this; }
     // clang-format on
 
     @Override
@@ -80,7 +85,7 @@ public final class Route extends Plan<Route.Desc> {
       struct.setLogitsDtype(logitsDtype.ordinal());
       struct.setInput(launch.matrix("input", args.input, false, desc.dtype.elementType(), tokens, desc.hidden));
       struct.setInputStride(Launch.rowStride(args.input));
-      struct.setRouter(Router.toStruct(launch, args.router, desc.numExperts, desc.hidden));
+      struct.setRouter(Router.toStruct(launch, args.router, desc.numExperts, desc.hidden, desc.topK));
       struct.setIds(launch.dense("ids", args.ids, true, ElementType.I32, tokens, desc.topK));
       struct.setWeights(launch.dense("weights", args.weights, true, ElementType.F32, tokens, desc.topK));
       run(launch, Capi::shunt_route_execute, struct, workspace);

@@ -28,7 +28,7 @@ public final class Rows {
     shunt_rows struct = launch.call.own(new shunt_rows());
     struct.setData(launch.codes("the rows' data", data, written, format, 1, rows, width));
     struct.setRowStride(Launch.rowStride(data));
-    struct.setScales(launch.matrix("the rows' scales", scales, written, format.scaleType(), rows, scaleWidth));
+    struct.setScales(launch.matrix("the rows' scales", scales, written, format.scaleType(scales), rows, scaleWidth));
     struct.setScaleRowStride(Launch.rowStride(scales));
     struct.setScaleBlockStride(scaleBlockStride);
     struct.setTensorScale(launch.dense("tensorScale", tensorScale, false, ElementType.F32, 1, 1));

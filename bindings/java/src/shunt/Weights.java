@@ -12,10 +12,13 @@ public final class Weights {
 
   public Format format;
   public Memory data;
+  /** INT4's are BF16, unless their element type is F16. */
   public Memory scales;
+  /** A byte for each scale, with the scales' strides; INT4 only. */
+  public Memory zeroPoints;
   /** [experts] floats; NVFP4 only. */
   public Memory tensorScales;
-  /** [experts, n] floats. */
+  /** [experts, n] floats, unless their element type is BF16 or F16. */
   public Memory bias;
 
   public Weights(Memory bf16) {
@@ -56,17 +59,26 @@ public final class Weights {
     if (weights == null) return null;
     Format format = weights.format;
     long scaleRows = format.scaleRows(n);
+    long blocks = format.blocks(k);
     shunt_weights struct = launch.call.own(new shunt_weights());
     struct.setFormat(format.ordinal());
     struct.setData(launch.codes(name, weights.data, false, format, experts, n, k));
     struct.setRowStride(Launch.rowStride(weights.data));
     struct.setExpertStride(Launch.expertStride(weights.data));
-    struct.setScales(
-        launch.stack("scales", weights.scales, false, format.scaleType(), experts, scaleRows, format.blocks(k)));
+    ElementType scaleType = format.scaleType(weights.scales);
+    struct.setScales(launch.stack("scales", weights.scales, false, scaleType, experts, scaleRows, blocks));
+    if (scaleType == ElementType.F16) struct.setScaleDtype(scaleType.dtype());
+    if (weights.zeroPoints != null) {
+      Memory zeroPoints = weights.zeroPoints.withRowStride(Launch.rowStride(weights.scales))
+                              .withExpertStride(Launch.expertStride(weights.scales));
+      struct.setZeroPoints(launch.stack("zeroPoints", zeroPoints, false, ElementType.BYTE, experts, scaleRows, blocks));
+    }
     struct.setScaleRowStride(Launch.rowStride(weights.scales));
     struct.setScaleExpertStride(Launch.expertStride(weights.scales));
     struct.setTensorScales(launch.dense("tensorScales", weights.tensorScales, false, ElementType.F32, 1, experts));
-    struct.setBias(launch.matrix("bias", weights.bias, false, ElementType.F32, experts, n));
+    ElementType biasType = ElementType.ofReals(weights.bias);
+    struct.setBias(launch.matrix("bias", weights.bias, false, biasType, experts, n));
+    struct.setBiasType(biasType.realType());
     struct.setBiasExpertStride(Launch.rowStride(weights.bias));
     return struct;
   }

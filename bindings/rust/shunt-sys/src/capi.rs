@@ -13,6 +13,7 @@ pub const SHUNT_MAX_JSON_BYTES: i32 = 100000000;
 pub const SHUNT_MAX_JSON_DEPTH: i32 = 64;
 pub const SHUNT_TICKET_BYTES: i32 = 16384;
 pub const SHUNT_MAX_UNCONNECTED: i32 = 16;
+pub type __uint8_t = ::std::os::raw::c_uchar;
 pub type __int32_t = ::std::os::raw::c_int;
 pub type __int64_t = ::std::os::raw::c_long;
 pub type shunt_status = i32;
@@ -43,13 +44,27 @@ pub const SHUNT_DTYPE_BF16: _bindgen_ty_2 = 0;
 pub const SHUNT_DTYPE_F16: _bindgen_ty_2 = 1;
 pub const SHUNT_DTYPE_F32: _bindgen_ty_2 = 2;
 pub type _bindgen_ty_2 = ::std::os::raw::c_uint;
-pub type shunt_format = i32;
-pub const SHUNT_FORMAT_BF16: _bindgen_ty_3 = 0;
-pub const SHUNT_FORMAT_FP8: _bindgen_ty_3 = 1;
-pub const SHUNT_FORMAT_MXFP8: _bindgen_ty_3 = 2;
-pub const SHUNT_FORMAT_MXFP4: _bindgen_ty_3 = 3;
-pub const SHUNT_FORMAT_NVFP4: _bindgen_ty_3 = 4;
+pub type shunt_real_type = i32;
+pub const SHUNT_REAL_F32: _bindgen_ty_3 = 0;
+pub const SHUNT_REAL_BF16: _bindgen_ty_3 = 1;
+pub const SHUNT_REAL_F16: _bindgen_ty_3 = 2;
 pub type _bindgen_ty_3 = ::std::os::raw::c_uint;
+pub type shunt_index_type = i32;
+pub const SHUNT_INDEX_I32: _bindgen_ty_4 = 0;
+pub const SHUNT_INDEX_U32: _bindgen_ty_4 = 1;
+pub const SHUNT_INDEX_I64: _bindgen_ty_4 = 2;
+pub type _bindgen_ty_4 = ::std::os::raw::c_uint;
+pub type shunt_format = i32;
+pub const SHUNT_FORMAT_BF16: _bindgen_ty_5 = 0;
+pub const SHUNT_FORMAT_FP8: _bindgen_ty_5 = 1;
+pub const SHUNT_FORMAT_MXFP8: _bindgen_ty_5 = 2;
+pub const SHUNT_FORMAT_MXFP4: _bindgen_ty_5 = 3;
+pub const SHUNT_FORMAT_NVFP4: _bindgen_ty_5 = 4;
+pub const SHUNT_FORMAT_FP8_ROW: _bindgen_ty_5 = 5;
+pub const SHUNT_FORMAT_INT4_G32: _bindgen_ty_5 = 6;
+pub const SHUNT_FORMAT_INT4_G64: _bindgen_ty_5 = 7;
+pub const SHUNT_FORMAT_INT4_G128: _bindgen_ty_5 = 8;
+pub type _bindgen_ty_5 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_format_info {
@@ -77,10 +92,10 @@ extern "C" {
     pub fn shunt_format_query(format: shunt_format, info: *mut shunt_format_info) -> shunt_status;
 }
 pub type shunt_toggle = i32;
-pub const SHUNT_TOGGLE_AUTO: _bindgen_ty_4 = 0;
-pub const SHUNT_TOGGLE_ON: _bindgen_ty_4 = 1;
-pub const SHUNT_TOGGLE_OFF: _bindgen_ty_4 = 2;
-pub type _bindgen_ty_4 = ::std::os::raw::c_uint;
+pub const SHUNT_TOGGLE_AUTO: _bindgen_ty_6 = 0;
+pub const SHUNT_TOGGLE_ON: _bindgen_ty_6 = 1;
+pub const SHUNT_TOGGLE_OFF: _bindgen_ty_6 = 2;
+pub type _bindgen_ty_6 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_rows {
@@ -116,6 +131,9 @@ pub struct shunt_weights {
     pub bias_expert_stride: i64,
     pub format: shunt_format,
     pub reserved: i32,
+    pub zero_points: *const u8,
+    pub scale_dtype: shunt_dtype,
+    pub bias_type: shunt_real_type,
 }
 impl Default for shunt_weights {
     fn default() -> Self {
@@ -148,10 +166,10 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_backend = i32;
-pub const SHUNT_BACKEND_AUTO: _bindgen_ty_5 = 0;
-pub const SHUNT_BACKEND_CUDA: _bindgen_ty_5 = 1;
-pub const SHUNT_BACKEND_CPU: _bindgen_ty_5 = 2;
-pub type _bindgen_ty_5 = ::std::os::raw::c_uint;
+pub const SHUNT_BACKEND_AUTO: _bindgen_ty_7 = 0;
+pub const SHUNT_BACKEND_CUDA: _bindgen_ty_7 = 1;
+pub const SHUNT_BACKEND_CPU: _bindgen_ty_7 = 2;
+pub type _bindgen_ty_7 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_context {
@@ -200,9 +218,9 @@ extern "C" {
     pub fn shunt_context_destroy(context: *mut shunt_context);
 }
 pub type shunt_memory = i32;
-pub const SHUNT_MEMORY_DEVICE: _bindgen_ty_6 = 0;
-pub const SHUNT_MEMORY_PINNED_HOST: _bindgen_ty_6 = 1;
-pub type _bindgen_ty_6 = ::std::os::raw::c_uint;
+pub const SHUNT_MEMORY_DEVICE: _bindgen_ty_8 = 0;
+pub const SHUNT_MEMORY_PINNED_HOST: _bindgen_ty_8 = 1;
+pub type _bindgen_ty_8 = ::std::os::raw::c_uint;
 extern "C" {
     pub fn shunt_memory_allocate(
         context: *mut shunt_context,
@@ -301,10 +319,10 @@ pub struct shunt_mesh {
     _unused: [u8; 0],
 }
 pub type shunt_transport = i32;
-pub const SHUNT_TRANSPORT_AUTO: _bindgen_ty_7 = 0;
-pub const SHUNT_TRANSPORT_PEER: _bindgen_ty_7 = 1;
-pub const SHUNT_TRANSPORT_NCCL: _bindgen_ty_7 = 2;
-pub type _bindgen_ty_7 = ::std::os::raw::c_uint;
+pub const SHUNT_TRANSPORT_AUTO: _bindgen_ty_9 = 0;
+pub const SHUNT_TRANSPORT_PEER: _bindgen_ty_9 = 1;
+pub const SHUNT_TRANSPORT_NCCL: _bindgen_ty_9 = 2;
+pub type _bindgen_ty_9 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_mesh_desc {
@@ -568,14 +586,14 @@ extern "C" {
     pub fn shunt_epilogue_query(c_dtype: shunt_dtype, info: *mut shunt_epilogue_info) -> shunt_status;
 }
 pub type shunt_gemm_layout = i32;
-pub const SHUNT_GEMM_LAYOUT_RAGGED: _bindgen_ty_8 = 0;
-pub const SHUNT_GEMM_LAYOUT_MASKED: _bindgen_ty_8 = 1;
-pub const SHUNT_GEMM_LAYOUT_GENERAL: _bindgen_ty_8 = 2;
-pub type _bindgen_ty_8 = ::std::os::raw::c_uint;
+pub const SHUNT_GEMM_LAYOUT_RAGGED: _bindgen_ty_10 = 0;
+pub const SHUNT_GEMM_LAYOUT_MASKED: _bindgen_ty_10 = 1;
+pub const SHUNT_GEMM_LAYOUT_GENERAL: _bindgen_ty_10 = 2;
+pub type _bindgen_ty_10 = ::std::os::raw::c_uint;
 pub type shunt_epilogue = i32;
-pub const SHUNT_EPILOGUE_STORE: _bindgen_ty_9 = 0;
-pub const SHUNT_EPILOGUE_REDUCE: _bindgen_ty_9 = 1;
-pub type _bindgen_ty_9 = ::std::os::raw::c_uint;
+pub const SHUNT_EPILOGUE_STORE: _bindgen_ty_11 = 0;
+pub const SHUNT_EPILOGUE_REDUCE: _bindgen_ty_11 = 1;
+pub type _bindgen_ty_11 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_gemm_config {
@@ -669,9 +687,14 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_scoring = i32;
-pub const SHUNT_SCORING_SOFTMAX: _bindgen_ty_10 = 0;
-pub const SHUNT_SCORING_SIGMOID: _bindgen_ty_10 = 1;
-pub type _bindgen_ty_10 = ::std::os::raw::c_uint;
+pub const SHUNT_SCORING_SOFTMAX: _bindgen_ty_12 = 0;
+pub const SHUNT_SCORING_SIGMOID: _bindgen_ty_12 = 1;
+pub const SHUNT_SCORING_SQRT_SOFTPLUS: _bindgen_ty_12 = 2;
+pub type _bindgen_ty_12 = ::std::os::raw::c_uint;
+pub type shunt_group_ranking = i32;
+pub const SHUNT_GROUP_RANKING_BEST_TWO: _bindgen_ty_13 = 0;
+pub const SHUNT_GROUP_RANKING_BEST: _bindgen_ty_13 = 1;
+pub type _bindgen_ty_13 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_route_desc {
@@ -686,6 +709,8 @@ pub struct shunt_route_desc {
     pub num_groups: i32,
     pub top_groups: i32,
     pub routed_scale: f32,
+    pub group_ranking: shunt_group_ranking,
+    pub reserved: i32,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -697,6 +722,11 @@ pub struct shunt_router {
     pub choice_bias: *const f32,
     pub dtype: shunt_dtype,
     pub reserved: i32,
+    pub expert_scales: *const f32,
+    pub id_table: *const i32,
+    pub id_table_rows: i64,
+    pub logit_bias_type: shunt_real_type,
+    pub choice_bias_type: shunt_real_type,
 }
 impl Default for shunt_router {
     fn default() -> Self {
@@ -792,10 +822,10 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_phase = i32;
-pub const SHUNT_PHASE_BOTH: _bindgen_ty_11 = 0;
-pub const SHUNT_PHASE_SEND: _bindgen_ty_11 = 1;
-pub const SHUNT_PHASE_RECEIVE: _bindgen_ty_11 = 2;
-pub type _bindgen_ty_11 = ::std::os::raw::c_uint;
+pub const SHUNT_PHASE_BOTH: _bindgen_ty_14 = 0;
+pub const SHUNT_PHASE_SEND: _bindgen_ty_14 = 1;
+pub const SHUNT_PHASE_RECEIVE: _bindgen_ty_14 = 2;
+pub type _bindgen_ty_14 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_dispatch_desc {
@@ -924,20 +954,27 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_activation = i32;
-pub const SHUNT_ACTIVATION_SWIGLU: _bindgen_ty_12 = 0;
-pub const SHUNT_ACTIVATION_GEGLU: _bindgen_ty_12 = 1;
-pub const SHUNT_ACTIVATION_GEGLU_TANH: _bindgen_ty_12 = 2;
-pub const SHUNT_ACTIVATION_GPT_OSS: _bindgen_ty_12 = 3;
-pub type _bindgen_ty_12 = ::std::os::raw::c_uint;
+pub const SHUNT_ACTIVATION_SWIGLU: _bindgen_ty_15 = 0;
+pub const SHUNT_ACTIVATION_GEGLU: _bindgen_ty_15 = 1;
+pub const SHUNT_ACTIVATION_GEGLU_TANH: _bindgen_ty_15 = 2;
+pub const SHUNT_ACTIVATION_GPT_OSS: _bindgen_ty_15 = 3;
+pub const SHUNT_ACTIVATION_SWIGLU_CAPPED: _bindgen_ty_15 = 4;
+pub const SHUNT_ACTIVATION_SITU: _bindgen_ty_15 = 5;
+pub const SHUNT_ACTIVATION_RELU2: _bindgen_ty_15 = 6;
+pub type _bindgen_ty_15 = ::std::os::raw::c_uint;
+pub type shunt_weighting = i32;
+pub const SHUNT_WEIGHTING_OUTPUT: _bindgen_ty_16 = 0;
+pub const SHUNT_WEIGHTING_INPUT: _bindgen_ty_16 = 1;
+pub type _bindgen_ty_16 = ::std::os::raw::c_uint;
 pub type shunt_combine_mode = i32;
-pub const SHUNT_COMBINE_ORDERED: _bindgen_ty_13 = 0;
-pub const SHUNT_COMBINE_REDUCE: _bindgen_ty_13 = 1;
-pub type _bindgen_ty_13 = ::std::os::raw::c_uint;
+pub const SHUNT_COMBINE_ORDERED: _bindgen_ty_17 = 0;
+pub const SHUNT_COMBINE_REDUCE: _bindgen_ty_17 = 1;
+pub type _bindgen_ty_17 = ::std::os::raw::c_uint;
 pub type shunt_token_mode = i32;
-pub const SHUNT_TOKENS_SHARDED: _bindgen_ty_14 = 0;
-pub const SHUNT_TOKENS_REPLICATED: _bindgen_ty_14 = 1;
-pub const SHUNT_TOKENS_REPLICATED_SCATTER: _bindgen_ty_14 = 2;
-pub type _bindgen_ty_14 = ::std::os::raw::c_uint;
+pub const SHUNT_TOKENS_SHARDED: _bindgen_ty_18 = 0;
+pub const SHUNT_TOKENS_REPLICATED: _bindgen_ty_18 = 1;
+pub const SHUNT_TOKENS_REPLICATED_SCATTER: _bindgen_ty_18 = 2;
+pub type _bindgen_ty_18 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_moe_desc {
@@ -968,6 +1005,25 @@ pub struct shunt_moe_desc {
     pub block_size: i32,
     pub n_trips: i32,
     pub batch_invariant: i32,
+    pub group_ranking: shunt_group_ranking,
+    pub weighting: shunt_weighting,
+    pub num_identity_experts: i32,
+    pub gate_bound: f32,
+    pub up_bound: f32,
+    pub has_shared_format: i32,
+    pub shared_format: shunt_format,
+    pub has_shared_limit: i32,
+    pub shared_limit: f32,
+    pub has_shared_score: i32,
+    pub has_router_norm: i32,
+    pub has_latent_norm: i32,
+    pub norm_epsilon: f32,
+    pub latent: i64,
+    pub has_absent_id: i32,
+    pub absent_id: i32,
+    pub skips_unmapped: i32,
+    pub partial_rank: i32,
+    pub partial_num_ranks: i32,
     pub reserved: i32,
 }
 impl Default for shunt_moe_desc {
@@ -990,6 +1046,13 @@ pub struct shunt_moe_weights {
     pub shared_up: *const shunt_weights,
     pub shared_down: *const shunt_weights,
     pub router: *const shunt_router,
+    pub latent_in: *const shunt_weights,
+    pub latent_out: *const shunt_weights,
+    pub shared_score: *const ::std::os::raw::c_void,
+    pub router_norm: *const ::std::os::raw::c_void,
+    pub latent_norm: *const ::std::os::raw::c_void,
+    pub vector_dtype: shunt_dtype,
+    pub reserved: i32,
 }
 impl Default for shunt_moe_weights {
     fn default() -> Self {
@@ -1018,6 +1081,15 @@ pub struct shunt_moe_args {
     pub expert_load: *mut i64,
     pub logits_dtype: shunt_dtype,
     pub reserved: i32,
+    pub router_input: *const ::std::os::raw::c_void,
+    pub router_input_stride: i64,
+    pub shared_input: *const ::std::os::raw::c_void,
+    pub shared_input_stride: i64,
+    pub token_ids: *const i32,
+    pub ids_stride: i64,
+    pub route_weights_stride: i64,
+    pub index_type: shunt_index_type,
+    pub route_weights_type: shunt_real_type,
 }
 impl Default for shunt_moe_args {
     fn default() -> Self {
@@ -1061,10 +1133,10 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_cluster_axis = i32;
-pub const SHUNT_CLUSTER_AXIS_NONE: _bindgen_ty_15 = 0;
-pub const SHUNT_CLUSTER_AXIS_0: _bindgen_ty_15 = 1;
-pub const SHUNT_CLUSTER_AXIS_1: _bindgen_ty_15 = 2;
-pub type _bindgen_ty_15 = ::std::os::raw::c_uint;
+pub const SHUNT_CLUSTER_AXIS_NONE: _bindgen_ty_19 = 0;
+pub const SHUNT_CLUSTER_AXIS_0: _bindgen_ty_19 = 1;
+pub const SHUNT_CLUSTER_AXIS_1: _bindgen_ty_19 = 2;
+pub type _bindgen_ty_19 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_reduce_scatter_desc {
@@ -1127,11 +1199,11 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_topology = i32;
-pub const SHUNT_TOPOLOGY_AUTO: _bindgen_ty_16 = 0;
-pub const SHUNT_TOPOLOGY_RING: _bindgen_ty_16 = 1;
-pub const SHUNT_TOPOLOGY_LINEAR: _bindgen_ty_16 = 2;
-pub const SHUNT_TOPOLOGY_DIRECT: _bindgen_ty_16 = 3;
-pub type _bindgen_ty_16 = ::std::os::raw::c_uint;
+pub const SHUNT_TOPOLOGY_AUTO: _bindgen_ty_20 = 0;
+pub const SHUNT_TOPOLOGY_RING: _bindgen_ty_20 = 1;
+pub const SHUNT_TOPOLOGY_LINEAR: _bindgen_ty_20 = 2;
+pub const SHUNT_TOPOLOGY_DIRECT: _bindgen_ty_20 = 3;
+pub type _bindgen_ty_20 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_memory_config {
@@ -1359,6 +1431,8 @@ pub struct shunt_layer_desc {
     pub num_slots: i32,
     pub has_format: i32,
     pub format: shunt_format,
+    pub has_shared_format: i32,
+    pub shared_format: shunt_format,
 }
 impl Default for shunt_layer_desc {
     fn default() -> Self {
@@ -1418,6 +1492,14 @@ extern "C" {
 }
 extern "C" {
     pub fn shunt_tensor_destroy(tensor: *mut shunt_tensor);
+}
+extern "C" {
+    pub fn shunt_tensor_read_ids(
+        path: *const ::std::os::raw::c_char,
+        name: *const ::std::os::raw::c_char,
+        ids: *mut i32,
+        count: i64,
+    ) -> shunt_status;
 }
 extern "C" {
     pub fn shunt_tensor_write(

@@ -1,4 +1,4 @@
-use crate::DType;
+use crate::{sys, DType};
 
 /// The bits of a bfloat16, laid out as `half::bf16` is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,6 +100,11 @@ pub(crate) mod kind {
     }
 
     impl Kind {
+        /// The kinds that some arguments may hold. Bytes stand for the first of each list.
+        pub const REALS: &'static [Kind] = &[Kind::F32, Kind::Bf16, Kind::F16];
+        pub const HALVES: &'static [Kind] = &[Kind::Bf16, Kind::F16];
+        pub const INDICES: &'static [Kind] = &[Kind::I32, Kind::U32, Kind::I64];
+
         pub fn bits(self) -> usize {
             match self {
                 Kind::Nibble => 4,
@@ -125,6 +130,24 @@ pub(crate) mod kind {
 
         pub fn dtype(self) -> Option<DType> {
             [DType::Bf16, DType::F16, DType::F32].into_iter().find(|&dtype| Kind::from(dtype) == self)
+        }
+
+        /// The `shunt_real_type` of a floating-point kind.
+        pub fn real_type(self) -> i32 {
+            (match self {
+                Kind::Bf16 => sys::SHUNT_REAL_BF16,
+                Kind::F16 => sys::SHUNT_REAL_F16,
+                _ => sys::SHUNT_REAL_F32,
+            }) as i32
+        }
+
+        /// The `shunt_index_type` of an integer kind.
+        pub fn index_type(self) -> i32 {
+            (match self {
+                Kind::U32 => sys::SHUNT_INDEX_U32,
+                Kind::I64 => sys::SHUNT_INDEX_I64,
+                _ => sys::SHUNT_INDEX_I32,
+            }) as i32
         }
     }
 

@@ -34,6 +34,10 @@ enumeration! {
         Mxfp8 = SHUNT_FORMAT_MXFP8,
         Mxfp4 = SHUNT_FORMAT_MXFP4,
         Nvfp4 = SHUNT_FORMAT_NVFP4,
+        Fp8Row = SHUNT_FORMAT_FP8_ROW,
+        Int4G32 = SHUNT_FORMAT_INT4_G32,
+        Int4G64 = SHUNT_FORMAT_INT4_G64,
+        Int4G128 = SHUNT_FORMAT_INT4_G128,
     }
 }
 
@@ -94,6 +98,15 @@ enumeration! {
     Scoring {
         Softmax = SHUNT_SCORING_SOFTMAX,
         Sigmoid = SHUNT_SCORING_SIGMOID,
+        SqrtSoftplus = SHUNT_SCORING_SQRT_SOFTPLUS,
+    }
+}
+
+enumeration! {
+    /// Whether a group of experts is ranked by the sum of its two best scores, or by its best.
+    GroupRanking {
+        BestTwo = SHUNT_GROUP_RANKING_BEST_TWO,
+        Best = SHUNT_GROUP_RANKING_BEST,
     }
 }
 
@@ -113,6 +126,17 @@ enumeration! {
         Geglu = SHUNT_ACTIVATION_GEGLU,
         GegluTanh = SHUNT_ACTIVATION_GEGLU_TANH,
         GptOss = SHUNT_ACTIVATION_GPT_OSS,
+        SwigluCapped = SHUNT_ACTIVATION_SWIGLU_CAPPED,
+        Situ = SHUNT_ACTIVATION_SITU,
+        Relu2 = SHUNT_ACTIVATION_RELU2,
+    }
+}
+
+enumeration! {
+    /// Whether a choice's weight multiplies the expert's output, or its input.
+    Weighting {
+        Output = SHUNT_WEIGHTING_OUTPUT,
+        Input = SHUNT_WEIGHTING_INPUT,
     }
 }
 

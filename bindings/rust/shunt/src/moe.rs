@@ -1,12 +1,11 @@
 use crate::checkpoint::LayerShape;
 use crate::element::kind::Kind;
 use crate::error::check;
-use crate::exchange::slots;
-use crate::native::{null_if_empty, Arena, Describe, Field};
+use crate::native::{null_if_none, Arena, Describe, Field};
 use crate::plan::mesh_plan;
-use crate::{sys, Activation, CombineMode, DType, Format, Scoring, Toggle, TokenMode};
+use crate::{sys, Activation, CombineMode, DType, Format, GroupRanking, Scoring, Toggle, TokenMode, Weighting};
 use crate::{Context, Mesh, MeshDesc, Sizes};
-use crate::{GemmConfig, Layer, Plan, Queue, Result, RoleSplitDesc, Router, View, ViewMut, Weights};
+use crate::{GemmConfig, Layer, Plan, Queue, Result, RoleSplitDesc, Router, RouterExtras, View, ViewMut, Weights};
 
 record! {
     MoeDesc = shunt_moe_desc {
@@ -42,20 +41,50 @@ record! {
 }
 describe!(MoeDesc = shunt_moe_desc { gate_up_config, down_config });
 
-/// The layer's settings that came after version 1.0, for [`Moe::with_options`].
-///
-/// They are not in [`MoeDesc`] because a new field there would break every literal that names all of its fields.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct MoeOptions {
-    /// Gives a token the same bits in a batch of any size. It needs [`CombineMode::Ordered`].
-    pub batch_invariant: bool,
+options! {
+    /// The layer's settings that came after version 1.0, for [`Moe::with_options`].
+    ///
+    /// They are not in [`MoeDesc`] because a new field there would break every literal that names all of its fields.
+    MoeOptions = shunt_moe_desc {
+        /// Gives a token the same bits in a batch of any size. It needs [`CombineMode::Ordered`].
+        batch_invariant: bool,
+        group_ranking: GroupRanking,
+        weighting: Weighting,
+        /// Further rows of the router. A choice of one adds the token itself, times its weight.
+        num_identity_experts: usize,
+        /// This and `up_bound` are for [`Activation::Situ`].
+        gate_bound: f32,
+        up_bound: f32,
+        /// This and the norms each need their vector in [`MoeExtras`].
+        has_shared_score: bool,
+        has_router_norm: bool,
+        has_latent_norm: bool,
+        norm_epsilon: f32,
+        /// The width of the routed experts' rows, if it is not `hidden`.
+        latent: usize,
+        /// Lets an expert's row of `expert_map` be all -1.
+        skips_unmapped: bool,
+        /// With no mesh and [`TokenMode::Replicated`], the plan gives the partial sum of this rank among so many.
+        partial_rank: usize,
+        partial_num_ranks: usize,
+    } and {
+        /// `None` is the routed experts' format.
+        shared_format: Option<Format>,
+        /// `None` is the routed experts' limit.
+        shared_limit: Option<f32>,
+        /// An id that is unused, as -1 is.
+        absent_id: Option<usize>,
+    }
 }
 
 impl MoeOptions {
-    pub fn batch_invariant(mut self, batch_invariant: bool) -> Self {
-        self.batch_invariant = batch_invariant;
-        self
+    pub(crate) fn of(raw: &sys::shunt_moe_desc) -> Self {
+        Self {
+            shared_format: (raw.has_shared_format != 0).then(|| Field::from_raw(raw.shared_format)),
+            shared_limit: (raw.has_shared_limit != 0).then_some(raw.shared_limit),
+            absent_id: (raw.has_absent_id != 0).then(|| Field::from_raw(raw.absent_id)),
+            ..Self::read(raw)
+        }
     }
 }
 
@@ -63,13 +92,22 @@ impl Describe for (&MoeDesc, &MoeOptions) {
     type Raw = sys::shunt_moe_desc;
     fn describe(&self, ranks: &MeshDesc, arena: &mut Arena) -> Result<Self::Raw> {
         let (desc, options) = self;
-        Ok(sys::shunt_moe_desc { batch_invariant: options.batch_invariant.into(), ..desc.describe(ranks, arena)? })
+        Ok(sys::shunt_moe_desc {
+            has_shared_format: options.shared_format.is_some().into(),
+            shared_format: options.shared_format.unwrap_or_default().to_raw(),
+            has_shared_limit: options.shared_limit.is_some().into(),
+            shared_limit: options.shared_limit.unwrap_or_default(),
+            has_absent_id: options.absent_id.is_some().into(),
+            absent_id: options.absent_id.unwrap_or_default().to_raw(),
+            ..options.over(desc.describe(ranks, arena)?)
+        })
     }
 }
 
-/// Gated experts: `gate` and `up` are `[experts, intermediate, hidden]`, and `down` `[experts, hidden, intermediate]`.
+/// `gate` and `up` are `[experts, intermediate, hidden]`, and `down` `[experts, hidden, intermediate]`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Experts<'s> {
+    /// [`Activation::Relu2`] leaves it out.
     pub gate: Weights<'s>,
     pub up: Weights<'s>,
     pub down: Weights<'s>,
@@ -84,12 +122,30 @@ pub struct MoeWeights<'s> {
     pub router: Router<'s>,
 }
 
-/// Where an execution's weights come from. Pass a `&Layer` or a `&MoeWeights`.
+extras! {
+    /// The weights that [`MoeOptions`] may ask for. The three vectors hold one floating-point type.
+    MoeExtras<'s> {
+        router: RouterExtras<'s>,
+        /// `[latent, hidden]`, in the shared experts' format.
+        latent_in: Weights<'s>,
+        /// `[hidden, latent]`, likewise.
+        latent_out: Weights<'s>,
+        /// `[hidden]`.
+        shared_score: View<'s>,
+        /// `[hidden]`.
+        router_norm: View<'s>,
+        /// `[latent]`.
+        latent_norm: View<'s>,
+    }
+}
+
+/// Where an execution's weights come from. Pass a `&Layer`, a `&MoeWeights`, or `(&MoeWeights, &MoeExtras)`.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum WeightSource<'s, 'a> {
     Loaded(&'s Layer<'s>),
     Own(&'a MoeWeights<'s>),
+    OwnWithExtras(&'a MoeWeights<'s>, &'a MoeExtras<'s>),
 }
 
 impl<'s> From<&'s Layer<'_>> for WeightSource<'s, '_> {
@@ -104,21 +160,41 @@ impl<'s, 'a> From<&'a MoeWeights<'s>> for WeightSource<'s, 'a> {
     }
 }
 
-/// The routing comes from `ids` and `route_weights` if given, else from `logits`, else from the router's matrix.
+impl<'s, 'a> From<(&'a MoeWeights<'s>, &'a MoeExtras<'s>)> for WeightSource<'s, 'a> {
+    fn from((weights, extras): (&'a MoeWeights<'s>, &'a MoeExtras<'s>)) -> Self {
+        Self::OwnWithExtras(weights, extras)
+    }
+}
+
+/// The choices are `ids` and their weights `route_weights`. Either may be left to the scores, which come from `logits`
+/// if given, and else from the router's matrix.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MoeArgs<'s> {
     pub num_tokens: usize,
     pub input: View<'s>,
+    /// The input's own memory, or memory apart from it.
     pub output: ViewMut<'s>,
-    /// `[num_tokens, top_k]` of `i32`.
+    /// `[num_tokens, top_k]` of `i32`, `u32` or `i64`.
     pub ids: View<'s>,
-    /// `[num_tokens, top_k]` of `f32`.
+    /// `[num_tokens, top_k]` of `f32`, `Bf16` or `F16`.
     pub route_weights: View<'s>,
     pub logits: View<'s>,
     /// `[num_experts, max_replicas]` of `i32`.
     pub expert_map: View<'s>,
     /// `[num_experts]` of `i64`, to which this rank's choices are added.
     pub expert_load: ViewMut<'s>,
+}
+
+extras! {
+    /// What some models pass besides [`MoeArgs`], for [`Moe::execute_with`].
+    MoeInputs<'s> {
+        /// `[num_tokens, hidden]`, which the router reads in place of the input.
+        router_input: View<'s>,
+        /// The same for the shared experts and their score.
+        shared_input: View<'s>,
+        /// `[num_tokens]` of `i32`, `u32` or `i64`, for a router with a table of ids.
+        token_ids: View<'s>,
+    }
 }
 
 /// The whole layer. One plan serves every layer of a model, and any number of tokens up to `max_tokens`.
@@ -129,7 +205,13 @@ impl Moe<'_> {
 
     /// Like [`new`](Self::new), with the settings that [`MoeDesc`] lacks.
     pub fn with_options(context: &Context, mesh: Option<&Mesh>, desc: &MoeDesc, options: &MoeOptions) -> Result<Self> {
-        Self::create_on_mesh(context, mesh, desc, &(desc, options), sys::shunt_moe_plan)
+        let mut plan = Self::create_on_mesh(context, mesh, desc, &(desc, options), sys::shunt_moe_plan)?;
+        plan.layer_options = options.clone();
+        Ok(plan)
+    }
+
+    pub fn options(&self) -> &MoeOptions {
+        &self.layer_options
     }
 
     /// Like [`query_sizes`](Self::query_sizes), for a plan that [`with_options`](Self::with_options) makes.
@@ -139,7 +221,7 @@ impl Moe<'_> {
 
     /// How many experts, or replicas of them, this rank holds.
     pub fn local_slots(&self) -> Result<usize> {
-        self.share(slots(self.desc.num_slots, self.desc.num_experts))
+        Ok(self.layer_shape()?.slots.len())
     }
 
     pub fn role_split(&self) -> Result<RoleSplitDesc> {
@@ -161,70 +243,128 @@ impl Moe<'_> {
         args: &MoeArgs<'s>,
         workspace: ViewMut<'s>,
     ) -> Result<()> {
-        let desc = &self.desc;
-        let own = match weights.into() {
-            WeightSource::Own(weights) => weights,
-            WeightSource::Loaded(layer) => {
-                let shape = LayerShape::of(desc, self.ranks.rank, self.ranks.num_ranks, self.place())?;
-                return self.execute_with(queue, layer.weights_for(&shape)?, args, workspace);
-            }
-        };
-        let routed = self.raw_experts(&own.routed, self.local_slots()?, desc.intermediate)?;
-        let shared = self.raw_experts(&own.shared, 1, desc.shared_intermediate)?;
-        let router = own.router.raw(self.place(), desc.num_experts, desc.hidden)?;
-        let pointers = |experts: &Option<[_; 3]>| {
-            [0, 1, 2].map(|index| null_if_empty(experts.as_ref().map_or(&[][..], |three| &three[index..])))
-        };
-        let ([gate, up, down], [shared_gate, shared_up, shared_down]) = (pointers(&routed), pointers(&shared));
-        let weights = raw!(shunt_moe_weights { gate, up, down, shared_gate, shared_up, shared_down, router: &router });
-        self.execute_with(queue, &weights, args, workspace)
+        self.execute_with(queue, weights, args, &MoeInputs::default(), workspace)
     }
 
-    fn raw_experts(
-        &self,
-        given: &Option<Experts>,
-        count: usize,
-        width: usize,
-    ) -> Result<Option<[sys::shunt_weights; 3]>> {
-        let (place, hidden) = (self.place(), self.desc.hidden);
-        let raw = |experts: &Experts| {
-            Ok([
-                experts.gate.raw(place, "gate", [count, width, hidden])?,
-                experts.up.raw(place, "up", [count, width, hidden])?,
-                experts.down.raw(place, "down", [count, hidden, width])?,
-            ])
-        };
-        given.as_ref().map(raw).transpose()
-    }
-
-    fn execute_with<'s>(
+    /// Like [`execute`](Self::execute), with the inputs that [`MoeArgs`] lacks.
+    pub fn execute_with<'s: 'a, 'a>(
         &'s self,
         queue: &Queue<'s, '_>,
-        weights: &sys::shunt_moe_weights,
+        weights: impl Into<WeightSource<'s, 'a>>,
         args: &MoeArgs<'s>,
+        inputs: &MoeInputs<'s>,
         workspace: ViewMut<'s>,
     ) -> Result<()> {
+        let run = |weights: &sys::shunt_moe_weights| {
+            let raw = self.raw_args(weights, args, inputs)?;
+            unsafe { self.run(sys::shunt_moe_execute, queue, &raw, workspace) }
+        };
+        match weights.into() {
+            WeightSource::Loaded(layer) => run(layer.weights_for(&self.layer_shape()?, self.desc.top_k)?),
+            WeightSource::Own(own) => self.with_raw_weights(own, &MoeExtras::default(), run),
+            WeightSource::OwnWithExtras(own, extras) => self.with_raw_weights(own, extras, run),
+        }
+    }
+
+    fn layer_shape(&self) -> Result<LayerShape> {
+        let (rank, num_ranks) = match self.options() {
+            &MoeOptions { partial_rank, partial_num_ranks: count @ 2.., .. } => (partial_rank, count),
+            _ => (self.ranks.rank, self.ranks.num_ranks),
+        };
+        LayerShape::of(&self.desc, self.options(), rank, num_ranks, self.place())
+    }
+
+    fn router_rows(&self) -> usize {
+        self.desc.num_experts + self.options().num_identity_experts
+    }
+
+    /// Calls `run` with the C form of the weights, whose parts live on this function's stack.
+    fn with_raw_weights(
+        &self,
+        own: &MoeWeights,
+        extras: &MoeExtras,
+        run: impl FnOnce(&sys::shunt_moe_weights) -> Result<()>,
+    ) -> Result<()> {
+        let (desc, place, hidden, latent) = (&self.desc, self.place(), self.desc.hidden, self.options().latent);
+        let experts = |given: Option<Experts>, count, inner, outer| -> Result<_> {
+            let Experts { gate, up, down } = given.unwrap_or_default();
+            Ok([
+                gate.raw_if_given(place, "gate", [count, inner, outer])?,
+                up.raw_if_given(place, "up", [count, inner, outer])?,
+                down.raw_if_given(place, "down", [count, outer, inner])?,
+            ])
+        };
+        let routed_width = if latent == 0 { hidden } else { latent };
+        let [gate, up, down] = experts(own.routed, self.local_slots()?, desc.intermediate, routed_width)?;
+        let [shared_gate, shared_up, shared_down] = experts(own.shared, 1, desc.shared_intermediate, hidden)?;
+        let router = own.router.raw(&extras.router, place, [self.router_rows(), hidden], desc.top_k)?;
+        let latent_in = extras.latent_in.raw_if_given(place, "latent_in", [1, latent, hidden])?;
+        let latent_out = extras.latent_out.raw_if_given(place, "latent_out", [1, hidden, latent])?;
+        let first_vector =
+            [extras.shared_score, extras.router_norm, extras.latent_norm].into_iter().find(View::is_given);
+        let vector_dtype = first_vector.unwrap_or_default().dtype("shared_score, router_norm or latent_norm")?;
+        run(&raw!(shunt_moe_weights {
+            gate: null_if_none(&gate),
+            up: null_if_none(&up),
+            down: null_if_none(&down),
+            shared_gate: null_if_none(&shared_gate),
+            shared_up: null_if_none(&shared_up),
+            shared_down: null_if_none(&shared_down),
+            router: &router,
+            latent_in: null_if_none(&latent_in),
+            latent_out: null_if_none(&latent_out),
+            shared_score: place.dense("shared_score", extras.shared_score, vector_dtype, [1, hidden])?,
+            router_norm: place.dense("router_norm", extras.router_norm, vector_dtype, [1, hidden])?,
+            latent_norm: place.dense("latent_norm", extras.latent_norm, vector_dtype, [1, latent])?,
+            vector_dtype: vector_dtype as i32
+        }))
+    }
+
+    fn raw_args(
+        &self,
+        weights: &sys::shunt_moe_weights,
+        args: &MoeArgs,
+        inputs: &MoeInputs,
+    ) -> Result<sys::shunt_moe_args> {
         let (desc, place, tokens) = (&self.desc, self.place(), args.num_tokens);
         let rows = if desc.token_mode == TokenMode::ReplicatedScatter { self.share(tokens)? } else { tokens };
         let input = place.matrix("input", args.input, desc.dtype, [tokens, desc.hidden])?;
+        let router_input = place.matrix("router_input", inputs.router_input, desc.dtype, [tokens, desc.hidden])?;
+        let shared_input = place.matrix("shared_input", inputs.shared_input, desc.dtype, [tokens, desc.hidden])?;
         let output = place.matrix("output", args.output, desc.dtype, [rows, desc.hidden])?;
         let logits_dtype = args.logits.dtype("logits")?;
-        let logits = place.matrix("logits", args.logits, logits_dtype, [tokens, desc.num_experts])?;
-        let raw = raw!(shunt_moe_args {
+        let logits = place.matrix("logits", args.logits, logits_dtype, [tokens, self.router_rows()])?;
+        let index_kind = if args.ids.is_given() {
+            args.ids.kind_among(Kind::INDICES)
+        } else {
+            inputs.token_ids.kind_among(Kind::INDICES)
+        };
+        let ids = place.matrix("ids", args.ids, index_kind, [tokens, desc.top_k])?;
+        let weight_kind = args.route_weights.kind_among(Kind::REALS);
+        let route_weights = place.matrix("route_weights", args.route_weights, weight_kind, [tokens, desc.top_k])?;
+        Ok(raw!(shunt_moe_args {
             num_tokens: tokens.to_raw(),
             input: input.pointer,
             input_stride: input.row_stride,
             output: output.pointer,
             output_stride: output.row_stride,
             weights,
-            ids: place.dense("ids", args.ids, Kind::I32, [tokens, desc.top_k])?,
-            route_weights: place.dense("route_weights", args.route_weights, Kind::F32, [tokens, desc.top_k])?,
+            ids: ids.pointer.cast(),
+            route_weights: route_weights.pointer.cast(),
             logits: logits.pointer,
             logits_stride: logits.row_stride,
             logits_dtype: logits_dtype as i32,
             expert_map: place.dense("expert_map", args.expert_map, Kind::I32, [desc.num_experts, desc.max_replicas])?,
-            expert_load: place.dense("expert_load", args.expert_load, Kind::I64, [desc.num_experts, 1])?
-        });
-        unsafe { self.run(sys::shunt_moe_execute, queue, &raw, workspace) }
+            expert_load: place.dense("expert_load", args.expert_load, Kind::I64, [desc.num_experts, 1])?,
+            router_input: router_input.pointer,
+            router_input_stride: router_input.row_stride,
+            shared_input: shared_input.pointer,
+            shared_input_stride: shared_input.row_stride,
+            token_ids: place.dense("token_ids", inputs.token_ids, index_kind, [tokens, 1])?,
+            ids_stride: ids.row_stride,
+            route_weights_stride: route_weights.row_stride,
+            index_type: index_kind.index_type(),
+            route_weights_type: weight_kind.real_type()
+        }))
     }
 }

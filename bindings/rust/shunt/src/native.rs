@@ -101,7 +101,12 @@ macro_rules! record {
         #[allow(dead_code)] // most structs cross in one direction only
         impl $name {
             pub(crate) fn raw(&self) -> shunt_sys::$raw {
-                raw!($raw { $($field: $crate::native::Field::to_raw(&self.$field)),* })
+                self.over(raw!($raw))
+            }
+
+            /// Sets this struct's fields in `base`, and keeps the others.
+            pub(crate) fn over(&self, base: shunt_sys::$raw) -> shunt_sys::$raw {
+                shunt_sys::$raw { $($field: $crate::native::Field::to_raw(&self.$field),)* ..base }
             }
 
             pub(crate) fn read(raw: &shunt_sys::$raw) -> Self {
@@ -112,6 +117,52 @@ macro_rules! record {
             pub(crate) fn query(call: impl FnOnce(*mut shunt_sys::$raw) -> i32) -> $crate::Result<Self> {
                 $crate::native::filled(raw!($raw), call).map(|raw| Self::read(&raw))
             }
+        }
+    };
+}
+
+/// A setter for each field, since other crates cannot write a literal of a struct that may grow.
+macro_rules! setters {
+    ($($field:ident: $type:ty),*) => {$(
+        #[must_use]
+        pub fn $field(mut self, $field: $type) -> Self {
+            self.$field = $field;
+            self
+        }
+    )*};
+}
+
+/// Like `record!`, for settings that came after version 1.0. The struct may grow.
+macro_rules! options {
+    (
+        $(#[$doc:meta])* $name:ident = $raw:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? }
+        $(and { $($(#[$extra_doc:meta])* $extra:ident: $extra_type:ty),* $(,)? })?
+    ) => {
+        record! {
+            $(#[$doc])*
+            #[non_exhaustive]
+            $name = $raw { $($(#[$field_doc])* $field: $type),* }
+            $(and { $($(#[$extra_doc])* $extra: $extra_type),* })?
+        }
+
+        impl $name {
+            setters!($($field: $type),* $($(, $extra: $extra_type)*)?);
+        }
+    };
+}
+
+/// Declares arguments that came after version 1.0, which their user converts itself. The struct may grow.
+macro_rules! extras {
+    ($(#[$doc:meta])* $name:ident $(<$scope:lifetime>)? { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default)]
+        #[non_exhaustive]
+        pub struct $name $(<$scope>)? {
+            $($(#[$field_doc])* pub $field: $type,)*
+        }
+
+        impl $(<$scope>)? $name $(<$scope>)? {
+            setters!($($field: $type),*);
         }
     };
 }
@@ -157,6 +208,10 @@ where
 
 pub(crate) fn null_if_empty<T>(values: &[T]) -> *const T {
     values.first().map_or(std::ptr::null(), |_| values.as_ptr())
+}
+
+pub(crate) fn null_if_none<T>(value: &Option<T>) -> *const T {
+    value.as_ref().map_or(std::ptr::null(), |value| value)
 }
 
 pub(crate) fn c_string(name: &str, text: impl AsRef<Path>) -> Result<CString> {

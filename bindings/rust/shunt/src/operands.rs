@@ -1,6 +1,6 @@
 //! Activations and weights in any format.
 
-use std::mem::size_of_val;
+use std::mem::{size_of, size_of_val};
 use std::ptr::null_mut;
 
 use crate::element::kind::Kind;
@@ -8,7 +8,7 @@ use crate::error::{check, require};
 use crate::format::ceil_div;
 use crate::native::Field;
 use crate::view::{reach, Place};
-use crate::{sys, Element, Format, Result, View, ViewMut};
+use crate::{sys, DType, Element, Format, Result, View, ViewMut};
 
 /// Activations `[rows, width]` and their scales `[rows, blocks]`: [`View`]s where read, and [`ViewMut`]s where written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,10 +66,11 @@ impl Rows<'_> {
 pub struct Weights<'s> {
     pub format: Format,
     pub data: View<'s>,
+    /// INT4's are `Bf16` or `F16`, and may have [zero points](View::with_zero_points).
     pub scales: View<'s>,
     /// `[experts]` of `f32`; NVFP4 only.
     pub tensor_scales: View<'s>,
-    /// `[experts, n]` of `f32`.
+    /// `[experts, n]` of `f32`, `Bf16` or `F16`.
     pub bias: View<'s>,
 }
 
@@ -81,13 +82,12 @@ impl<'s> Weights<'s> {
     pub(crate) fn raw(&self, place: Place, name: &str, [experts, n, k]: [usize; 3]) -> Result<sys::shunt_weights> {
         let format = self.format.geometry();
         let data = place.stack(name, self.data, format.code_kind(), [experts, n, k])?;
-        let scales = place.stack(
-            "scales",
-            self.scales,
-            format.scale_kind(),
-            [experts, format.scale_rows(n), format.blocks(k)],
-        )?;
-        let bias = place.matrix("bias", self.bias, Kind::F32, [experts, n])?;
+        let (scales, zero_points) = self.scales.split_zero_points();
+        let scale_kind = if format.scale_bytes == 2 { scales.kind_among(Kind::HALVES) } else { format.scale_kind() };
+        let scale_shape = [experts, format.scale_rows(n), format.blocks(k)];
+        let scales = place.stack("scales", scales, scale_kind, scale_shape)?;
+        let bias_kind = self.bias.kind_among(Kind::REALS);
+        let bias = place.matrix("bias", self.bias, bias_kind, [experts, n])?;
         Ok(raw!(shunt_weights {
             data: data.pointer,
             row_stride: data.row_stride,
@@ -98,12 +98,25 @@ impl<'s> Weights<'s> {
             tensor_scales: place.dense("tensor_scales", self.tensor_scales, Kind::F32, [1, experts])?,
             bias: bias.pointer.cast(),
             bias_expert_stride: bias.row_stride,
-            format: self.format as i32
+            format: self.format as i32,
+            zero_points: place.stack("zero_points", zero_points, Kind::Byte, scale_shape)?.pointer.cast(),
+            scale_dtype: if scale_kind == Kind::F16 { DType::F16 } else { DType::Bf16 } as i32,
+            bias_type: bias_kind.real_type()
         }))
+    }
+
+    /// Like `raw`, for a matrix that may be left out.
+    pub(crate) fn raw_if_given(
+        &self,
+        place: Place,
+        name: &str,
+        shape: [usize; 3],
+    ) -> Result<Option<sys::shunt_weights>> {
+        self.data.is_given().then(|| self.raw(place, name, shape)).transpose()
     }
 }
 
-/// The matrix `[experts, hidden]`, and `f32` biases `[experts]`: one on the logits, and one only for choosing.
+/// The matrix `[experts, hidden]`, and biases `[experts]`: one on the logits, and one only for choosing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Router<'s> {
     pub matrix: View<'s>,
@@ -111,16 +124,39 @@ pub struct Router<'s> {
     pub choice_bias: View<'s>,
 }
 
+extras! {
+    /// What some routers have besides a [`Router`].
+    RouterExtras<'s> {
+        /// `[experts]` of `f32`, which multiply the weights after renormalising.
+        expert_scales: View<'s>,
+        /// Rows of `top_k` ids, as `i32`, of which [`token_ids`](crate::MoeInputs::token_ids) names each token's.
+        id_table: View<'s>,
+    }
+}
+
 impl Router<'_> {
-    pub(crate) fn raw(&self, place: Place, experts: usize, hidden: usize) -> Result<sys::shunt_router> {
+    pub(crate) fn raw(
+        &self,
+        extras: &RouterExtras,
+        place: Place,
+        [experts, hidden]: [usize; 2],
+        top_k: usize,
+    ) -> Result<sys::shunt_router> {
         let dtype = self.matrix.dtype("router.matrix")?;
         let matrix = place.matrix("router.matrix", self.matrix, dtype, [experts, hidden])?;
+        let [logit_kind, choice_kind] = [self.logit_bias, self.choice_bias].map(|bias| bias.kind_among(Kind::REALS));
+        let table_rows = extras.id_table.bytes() / (top_k * size_of::<i32>());
         Ok(raw!(shunt_router {
             matrix: matrix.pointer,
             row_stride: matrix.row_stride,
-            logit_bias: place.dense("router.logit_bias", self.logit_bias, Kind::F32, [1, experts])?,
-            choice_bias: place.dense("router.choice_bias", self.choice_bias, Kind::F32, [1, experts])?,
-            dtype: dtype as i32
+            logit_bias: place.dense("router.logit_bias", self.logit_bias, logit_kind, [1, experts])?,
+            choice_bias: place.dense("router.choice_bias", self.choice_bias, choice_kind, [1, experts])?,
+            dtype: dtype as i32,
+            expert_scales: place.dense("router.expert_scales", extras.expert_scales, Kind::F32, [1, experts])?,
+            id_table: place.dense("router.id_table", extras.id_table, Kind::I32, [table_rows, top_k])?,
+            id_table_rows: table_rows.to_raw(),
+            logit_bias_type: logit_kind.real_type(),
+            choice_bias_type: choice_kind.real_type()
         }))
     }
 }

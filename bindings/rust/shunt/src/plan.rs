@@ -9,7 +9,7 @@ use crate::context::SharedContext;
 use crate::error::{check, require};
 use crate::native::{Arena, Describe, Handle};
 use crate::view::Place;
-use crate::{sys, Buffer, Context, Mesh, MeshDesc, PartitionDesc, Queue, Result, ViewMut};
+use crate::{sys, Buffer, Context, Mesh, MeshDesc, MoeOptions, PartitionDesc, Queue, Result, ViewMut};
 
 record! {
     #[non_exhaustive]
@@ -83,6 +83,8 @@ pub struct Plan<'c, D> {
     context: SharedContext<'c>,
     pub(crate) desc: D,
     pub(crate) ranks: MeshDesc,
+    /// Only the layer's plan needs its options to check an execution.
+    pub(crate) layer_options: MoeOptions,
 }
 
 impl<'c, D: Clone> Plan<'c, D> {
@@ -97,7 +99,7 @@ impl<'c, D: Clone> Plan<'c, D> {
             user: Mutex::new(None),
             released: Condvar::new(),
         };
-        Ok(Self { state, context: context.share(), desc: desc.clone(), ranks })
+        Ok(Self { state, context: context.share(), desc: desc.clone(), ranks, layer_options: MoeOptions::default() })
     }
 
     /// `settings` is `desc`, or `desc` together with options.

@@ -4,7 +4,8 @@ use crate::element::kind::Kind;
 use crate::error::check;
 use crate::native::Field;
 use crate::plan::local_plan;
-use crate::{sys, DType, Format, Plan, Queue, Result, Router, Rows, Scoring, View, ViewMut};
+use crate::{sys, Context, DType, Format, GroupRanking, MeshDesc, Scoring, Sizes};
+use crate::{Plan, Queue, Result, Router, RouterExtras, Rows, View, ViewMut};
 
 record! {
     RouteDesc = shunt_route_desc {
@@ -21,6 +22,13 @@ record! {
     }
 }
 describe!(RouteDesc = shunt_route_desc);
+
+options! {
+    /// The settings that [`RouteDesc`] lacks, for [`Route::with_options`].
+    RouteOptions = shunt_route_desc {
+        group_ranking: GroupRanking,
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RouteArgs<'s> {
@@ -40,12 +48,33 @@ pub type Route<'c> = Plan<'c, RouteDesc>;
 impl Route<'_> {
     local_plan!(RouteDesc, shunt_route_plan, shunt_route_query_sizes);
 
+    pub fn with_options(context: &Context, desc: &RouteDesc, options: &RouteOptions) -> Result<Self> {
+        let raw = options.over(desc.raw());
+        let create = |plan| unsafe { sys::shunt_route_plan(context.as_raw(), &raw, plan) };
+        Self::create(context, desc, MeshDesc::one_rank(), create)
+    }
+
+    pub fn query_sizes_with_options(desc: &RouteDesc, options: &RouteOptions) -> Result<Sizes> {
+        Sizes::query(|sizes| unsafe { sys::shunt_route_query_sizes(&options.over(desc.raw()), sizes) })
+    }
+
     pub fn execute<'s>(&'s self, queue: &Queue<'s, '_>, args: &RouteArgs<'s>, workspace: ViewMut<'s>) -> Result<()> {
+        self.execute_with(queue, args, &RouterExtras::default(), workspace)
+    }
+
+    /// Like [`execute`](Self::execute), for a router that has more than a matrix and biases.
+    pub fn execute_with<'s>(
+        &'s self,
+        queue: &Queue<'s, '_>,
+        args: &RouteArgs<'s>,
+        extras: &RouterExtras<'s>,
+        workspace: ViewMut<'s>,
+    ) -> Result<()> {
         let (desc, place, tokens) = (&self.desc, self.place(), args.num_tokens);
         let logits_dtype = args.logits.dtype("logits")?;
         let logits = place.matrix("logits", args.logits, logits_dtype, [tokens, desc.num_experts])?;
         let input = place.matrix("input", args.input, desc.dtype, [tokens, desc.hidden])?;
-        let router = args.router.raw(place, desc.num_experts, desc.hidden)?;
+        let router = args.router.raw(extras, place, [desc.num_experts, desc.hidden], desc.top_k)?;
         let raw = raw!(shunt_route_args {
             num_tokens: tokens.to_raw(),
             logits: logits.pointer,

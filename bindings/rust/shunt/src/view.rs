@@ -18,6 +18,15 @@ pub(crate) enum Place {
     Anywhere,
 }
 
+/// The memory of a view, without its layout.
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    address: usize,
+    bytes: usize,
+    kind: Kind,
+    place: Option<Place>,
+}
+
 /// Memory that the work of one [`Queue`](crate::Queue) reads. The default stands for an argument that is left out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct View<'s> {
@@ -27,6 +36,7 @@ pub struct View<'s> {
     row_stride: usize,
     expert_stride: usize,
     place: Option<Place>,
+    zero_points: Option<Span>,
     // `'s` is invariant, which ties a view to one scope. So no stream can reach what another one writes.
     scope: PhantomData<*mut Cell<&'s ()>>,
 }
@@ -40,12 +50,13 @@ macro_rules! layout_methods {
         /// The same memory from element `start` on.
         ///
         /// # Panics
-        /// If `start` is past the end.
+        /// If `start` is past the end, or the view has zero points.
         pub fn skip(mut self, start: usize) -> Self {
             let view = self.inner();
             let bytes = start.saturating_mul(view.kind.bits() / 8);
             view.bytes = view.bytes.checked_sub(bytes).expect("start is past the end of the view");
             view.address += bytes;
+            assert!(view.zero_points.is_none(), "skip within scales and zero points before joining them");
             self
         }
 
@@ -79,6 +90,19 @@ impl<'s> View<'s> {
         Self { expert_stride: stride, ..self }
     }
 
+    /// The scales of INT4 [`Weights`](crate::Weights), with a `u8` zero point for each. The scales' strides serve both.
+    pub fn with_zero_points(self, zero_points: View<'s>) -> Self {
+        let View { address, bytes, kind, place, .. } = zero_points;
+        Self { zero_points: Some(Span { address, bytes, kind, place }), ..self }
+    }
+
+    /// Returns the scales alone, and their zero points.
+    pub(crate) fn split_zero_points(self) -> (Self, Self) {
+        let scales = Self { zero_points: None, ..self };
+        let laid_out = |Span { address, bytes, kind, place }| Self { address, bytes, kind, place, ..scales };
+        (scales, self.zero_points.map_or_else(Self::default, laid_out))
+    }
+
     pub(crate) fn new<T: Element>(pointer: *const T, len: usize, place: Place) -> Self {
         let bytes = len.saturating_mul(size_of::<T>());
         Self { address: pointer as usize, bytes, kind: T::KIND, place: Some(place), ..Self::default() }
@@ -94,6 +118,19 @@ impl<'s> View<'s> {
 
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub(crate) fn is_given(&self) -> bool {
+        self.place.is_some()
+    }
+
+    /// This view's kind if it is among `allowed`. Otherwise the first of them, which a check then holds the view to.
+    pub(crate) fn kind_among(&self, allowed: &[Kind]) -> Kind {
+        if allowed.contains(&self.kind) {
+            self.kind
+        } else {
+            allowed[0]
+        }
     }
 
     /// The element type of an argument that may be of any floating-point type.
@@ -159,6 +196,7 @@ pub(crate) struct Bound {
 impl Place {
     /// Checks that a context here can address `view`, and that it holds `experts` matrices of `kind`.
     pub(crate) fn stack(self, name: &str, view: View, kind: Kind, [experts, rows, width]: [usize; 3]) -> Result<Bound> {
+        require(view.zero_points.is_none(), || format!("{name} takes no zero points"))?;
         if let Some(place) = view.place {
             require(place == self || place == Place::Anywhere, || {
                 format!("{name} is in {place:?} memory, but the context works in {self:?} memory")

@@ -39,7 +39,7 @@ fn bad_arguments_are_errors_that_name_them() -> Result<()> {
             assert_refused(run(MoeArgs { input: x.view().with_row_stride(136), ..good }), "but 400 are needed");
             assert_refused(run(MoeArgs { input: floats.view(), ..good }), "input holds F32; it must hold Bf16");
             assert_refused(run(MoeArgs { input: View::default(), ..good }), "input");
-            assert_refused(run(MoeArgs { input: good.output.view(), ..good }), "overlap");
+            assert_refused(run(MoeArgs { input: good.output.view().skip(128), ..good }), "overlap");
             assert_refused(moe.execute(queue, &half, &good, workspace), "slots: 0..4");
             assert_refused(moe.execute(queue, &layer, &good, workspace.skip(256)), "workspace");
             let [gate, up, down] = [Weights::bf16(x.view()); 3];
