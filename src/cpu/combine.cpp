@@ -29,6 +29,9 @@ void sum_token(const SumParams& params, int64_t token) {
       const SumParams::Term term = params.term(static_cast<int32_t>(token), index);
       if (term.row != nullptr) add(term.weight, term.row, params.rows.dtype);
     }
+    if (const float weight = params.identity_weight(static_cast<int32_t>(token)); weight != 0) {
+      add(weight, params.input.row(token), params.input.dtype);
+    }
     if (params.extra.data != nullptr) add(1.0F, params.extra.row(token), params.extra.dtype);
     store_values(std::span(sum).first(count), params.output.dtype,
                  params.output.row(token) + row_bytes(params.output, column));

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <span>
 
+#include "core/formats/elements.h"
 #include "core/formats/encoding.h"
 #include "core/formats/numbers.h"
 #include "core/gemm/tile.h"
@@ -19,7 +20,23 @@ struct Job {
   Matrix c;  // from the tile's first row on
   Patch patch;
   int32_t n = 0;
+  bool adds_bias = false;
 };
+
+// sums = row weight * A B^T + bias. `row_weights` may be null.
+void compute_products(const Weights& b, const Job& job, const float* row_weights, Sums& sums) {
+  const Patch& patch = job.patch;
+  multiply(job.a, b, patch, sums);
+  const int64_t first_bias = patch.expert * b.bias_expert_stride + patch.columns.first;
+  for (int row = 0; row < patch.rows.count; ++row) {
+    const std::span values = std::span(sums[row]).first(patch.columns.count);
+    if (row_weights != nullptr) {
+      for (float& value : values) value *= row_weights[patch.rows.first + row];
+    }
+    if (!job.adds_bias || b.bias == nullptr) continue;
+    for (int i = 0; i < patch.columns.count; ++i) values[i] += load_real(b.bias, b.bias_dtype, first_bias + i);
+  }
+}
 
 // As TMA does it: the addend is rounded to the element's type first, and the sum again.
 template <class Code>
@@ -49,7 +66,7 @@ void add_values(std::span<const float> values, shunt_dtype dtype, std::byte* des
 void run_linear(const LinearOutput& output, const Job& job) {
   const Patch& patch = job.patch;
   Sums sums;
-  multiply(job.a, job.b, patch, sums);
+  compute_products(job.b, job, nullptr, sums);
   for (int row = 0; row < patch.rows.count; ++row) {
     const std::span values = std::span(sums[row]).first(patch.columns.count);
     if (output.row_weights != nullptr) {
@@ -65,9 +82,10 @@ void run_activated(const ActivatedOutput& output, const Weights& up_matrix, cons
   const Patch& patch = job.patch;
   const auto rounded = [](float value) { return from_bf16(to_bf16(value)); };
   Sums gate;
-  Sums up;
-  multiply(job.a, job.b, patch, gate);
-  multiply(job.a, up_matrix, patch, up);
+  Sums second;
+  compute_products(job.b, job, output.row_weights, gate);
+  if (output.activation.has_gate()) compute_products(up_matrix, job, output.row_weights, second);
+  const Sums& up = output.activation.has_gate() ? second : gate;
   for (int row = 0; row < patch.rows.count; ++row) {
     const std::span values = std::span(gate[row]).first(patch.columns.count);
     for (size_t i = 0; i < values.size(); ++i) values[i] = output.activation(rounded(values[i]), rounded(up[row][i]));
@@ -99,7 +117,7 @@ Job make_job(const GemmParams& params, const Problem& problem, const Tile& tile)
   const int32_t step = params.config.tile_k;
   patch.k.first = tile.k_tiles.first * step;
   patch.k.count = smaller(tile.k_tiles.count * step, problem.k - patch.k.first);
-  patch.adds_bias = tile.part == 0;
+  job.adds_bias = tile.part == 0;
 
   if (params.linear.part_addresses != nullptr) {
     job.c.data = params.linear.part_addresses[groups.part(tile.group)] + tile.rows.first * job.c.stride_bytes;

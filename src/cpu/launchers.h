@@ -7,6 +7,7 @@
 #include "core/moe/decode.h"
 #include "core/moe/dispatch.h"
 #include "core/moe/route.h"
+#include "core/moe/row_sums.h"
 #include "core/peer/all_to_all.h"
 
 namespace shunt::cpu {
@@ -24,6 +25,8 @@ void launch(Device& device, Stream stream, const GemmParams& params);
 void launch(Device& device, Stream stream, const ReturnParams& params);
 void launch(Device& device, Stream stream, const SumParams& params);
 void launch(Device& device, Stream stream, const ClearParams& params);
+void launch(Device& device, Stream stream, const NormParams& params);
+void launch(Device& device, Stream stream, const ScoreParams& params);
 void launch(Device& device, Stream stream, const DecodeParams& params);
 
 }  // namespace shunt::cpu

@@ -58,9 +58,10 @@ bool softmax(std::span<const float> logits, std::span<float> scores) {
   return true;
 }
 
-float rank_of_group(std::span<const float> members) {
+float rank_of_group(shunt_group_ranking ranking, std::span<const float> members) {
   const int first = best_of(members);
   if (first < 0) return kNan;
+  if (ranking == SHUNT_GROUP_RANKING_BEST) return members[first];
   float second = kNan;
   for (int i = 0; i < std::ssize(members); ++i) {
     if (i != first) second = std::fmax(second, members[i]);
@@ -74,7 +75,8 @@ void drop_groups(const RoutingRule& rule, std::span<float> ranks) {
   const auto members = [&](int group) { return ranks.subspan(group * size, size); };
   ExpertTable table;
   const std::span group_ranks(table.data(), rule.num_groups);
-  for (int group = 0; group < rule.num_groups; ++group) group_ranks[group] = rank_of_group(members(group));
+  for (int group = 0; group < rule.num_groups; ++group)
+    group_ranks[group] = rank_of_group(rule.group_ranking, members(group));
 
   std::array<bool, SHUNT_MAX_EXPERTS> stays{};
   for (int kept = 0; kept < rule.top_groups; ++kept) {
@@ -92,20 +94,28 @@ void drop_groups(const RoutingRule& rule, std::span<float> ranks) {
 void score_and_rank(const RouteParams& params, int64_t token, std::span<float> scores, std::span<float> ranks) {
   const RoutingRule& rule = params.rule;
   load_values(params.logits.row(token), params.logits.dtype, ranks);
-  if (rule.scoring == SHUNT_SCORING_SIGMOID) {
+  if (const Matrix& bias = params.logit_bias; bias.data != nullptr) {
+    for (int expert = 0; expert < rule.num_experts; ++expert) ranks[expert] += load_real(bias.data, bias.dtype, expert);
+  }
+  if (rule.scoring == SHUNT_SCORING_SQRT_SOFTPLUS) {
+    std::ranges::transform(ranks, scores.begin(), sqrt_softplus);
+  } else if (rule.scoring == SHUNT_SCORING_SIGMOID) {
     std::ranges::transform(ranks, scores.begin(), [](float logit) { return 1.0F / (1.0F + std::exp(-logit)); });
   } else if (!softmax(ranks, scores)) {
+    std::ranges::fill(scores, kNan);
     std::ranges::fill(ranks, kNan);
     return;
   }
   if (params.choice_bias == nullptr && rule.num_groups == 1) return;
   for (int expert = 0; expert < rule.num_experts; ++expert) {
-    ranks[expert] = scores[expert] + (params.choice_bias != nullptr ? params.choice_bias[expert] : 0.0F);
+    ranks[expert] = scores[expert];
+    if (params.choice_bias != nullptr) ranks[expert] += load_real(params.choice_bias, params.choice_bias_dtype, expert);
   }
   if (rule.top_groups < rule.num_groups) drop_groups(rule, ranks);
 }
 
-void choose_experts(const RouteParams& params, int64_t token, std::span<int32_t> ids) {
+// Weighs the ids, which it first chooses unless they are given.
+void route_by_scores(const RouteParams& params, int64_t token, std::span<int32_t> ids, std::span<float> weights) {
   const RoutingRule& rule = params.rule;
   ExpertTable scores;
   ExpertTable rank_table;
@@ -114,33 +124,41 @@ void choose_experts(const RouteParams& params, int64_t token, std::span<int32_t>
 
   float chosen_sum = 0.0F;
   for (int32_t& id : ids) {
-    id = best_of(ranks);
-    if (id < 0) continue;
+    if (params.given_ids == nullptr) id = best_of(ranks);
+    if (!params.has_score(id)) continue;
     ranks[id] = kNan;
     chosen_sum += scores[id];
   }
-  if (params.ids != nullptr) std::ranges::copy(ids, params.ids + token * rule.top_k);
-  if (params.weights == nullptr) return;
-  std::ranges::transform(ids, params.weights + token * rule.top_k,
-                         [&](int32_t id) { return id >= 0 ? rule.weight(scores[id], chosen_sum) : 0.0F; });
+  std::ranges::transform(ids, weights.begin(), [&](int32_t id) {
+    if (!params.has_score(id)) return 0.0F;
+    return rule.weight(scores[id], chosen_sum) * (params.expert_scales != nullptr ? params.expert_scales[id] : 1.0F);
+  });
 }
 
-void route_token(const RouteParams& params, int64_t token) {
+void route_token(const RouteParams& params, int64_t index) {
+  const auto token = static_cast<int32_t>(index);
   const int top_k = params.rule.top_k;
   std::array<int32_t, SHUNT_MAX_TOP_K> ids{};
-  if (params.logits.data != nullptr) {
-    choose_experts(params, token, std::span(ids).first(top_k));
-  } else {
-    std::copy_n(params.given_ids + token * top_k, top_k, ids.begin());
+  std::array<float, SHUNT_MAX_TOP_K> weights{};
+  for (int choice = 0; params.given_ids != nullptr && choice < top_k; ++choice) {
+    ids[choice] = params.given_id(token, choice);
+    weights[choice] = params.given_weight(token, choice);
   }
-  const int32_t turn = params.first_turn + static_cast<int32_t>(token);
+  if (params.logits.data != nullptr) route_by_scores(params, token, std::span(ids).first(top_k), weights);
+  if (params.ids != nullptr) std::copy_n(ids.begin(), top_k, params.ids + index * top_k);
+  if (params.weights != nullptr) std::copy_n(weights.begin(), top_k, params.weights + index * top_k);
+
+  float identity_weight = 0.0F;
   for (int choice = 0; choice < top_k; ++choice) {
     const int32_t id = ids[choice];
-    if (params.routes != nullptr) params.routes[token * top_k + choice] = params.map.route(id, turn);
+    if (params.routes != nullptr)
+      params.routes[index * top_k + choice] = params.map.route(id, params.first_turn + token);
+    if (params.map.is_identity(id)) identity_weight += weights[choice];
     if (params.expert_load != nullptr && params.map.is_expert(id)) {
       std::atomic_ref(params.expert_load[id]).fetch_add(1, std::memory_order_relaxed);
     }
   }
+  if (params.identity_weights != nullptr) params.identity_weights[token] = identity_weight;
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ library_sources += files(
   'moe/decode/kernel.cu',
   'moe/dispatch.cu',
   'moe/route_and_sort.cu',
+  'moe/row_sums.cu',
   'moe/signal.cu',
   'moe/small_dispatch.cu',
   'runtime.cpp',

@@ -142,11 +142,11 @@ BACKEND_CASES(Arguments, Moe, format_cases()) {
   probe.weights("weights.shared_up", weights.shared_up, kWidth, kWidth);
   probe.weights("weights.shared_down", weights.shared_down, kWidth, kWidth);
   probe.pointer("ids", args.ids, 4);
-  probe.pointer("route_weights", args.route_weights, 4);
+  probe.optional_pointer("route_weights", args.route_weights, 4);
   probe.refuses("expert_map", args.expert_map, {args.ids});  // the plan has no replicas
   probe.optional_pointer("expert_load", args.expert_load, 8);
   probe.overlaps("output", args.output,
-                 {args.input, call.input.array().data() + kWidth, args.ids, args.route_weights, weights.down->data,
+                 {call.input.array().data() + kWidth, args.ids, args.route_weights, weights.down->data,
                   weights.up->bias, weights.shared_up->data, execution.workspace()});
   probe.overlaps("workspace", args.input, {execution.workspace()});
   probe.overlaps("expert_load", args.expert_load, {args.input, args.output, execution.workspace()});

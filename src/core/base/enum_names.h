@@ -27,7 +27,9 @@ struct EnumNames {
 
 inline constexpr EnumNames kActivationNames{{SHUNT_NAMED(SHUNT_ACTIVATION_SWIGLU), SHUNT_NAMED(SHUNT_ACTIVATION_GEGLU),
                                              SHUNT_NAMED(SHUNT_ACTIVATION_GEGLU_TANH),
-                                             SHUNT_NAMED(SHUNT_ACTIVATION_GPT_OSS)}};
+                                             SHUNT_NAMED(SHUNT_ACTIVATION_GPT_OSS),
+                                             SHUNT_NAMED(SHUNT_ACTIVATION_SWIGLU_CAPPED),
+                                             SHUNT_NAMED(SHUNT_ACTIVATION_SITU), SHUNT_NAMED(SHUNT_ACTIVATION_RELU2)}};
 inline constexpr EnumNames kBackendNames{
     {SHUNT_NAMED(SHUNT_BACKEND_AUTO), SHUNT_NAMED(SHUNT_BACKEND_CUDA), SHUNT_NAMED(SHUNT_BACKEND_CPU)}};
 inline constexpr EnumNames kClusterAxisNames{
@@ -43,10 +45,17 @@ inline constexpr EnumNames kFormatNames{
 inline constexpr EnumNames kGemmLayoutNames{{SHUNT_NAMED(SHUNT_GEMM_LAYOUT_RAGGED),
                                              SHUNT_NAMED(SHUNT_GEMM_LAYOUT_MASKED),
                                              SHUNT_NAMED(SHUNT_GEMM_LAYOUT_GENERAL)}};
+inline constexpr EnumNames kGroupRankingNames{
+    {SHUNT_NAMED(SHUNT_GROUP_RANKING_BEST_TWO), SHUNT_NAMED(SHUNT_GROUP_RANKING_BEST)}};
+inline constexpr EnumNames kIndexTypeNames{
+    {SHUNT_NAMED(SHUNT_INDEX_I32), SHUNT_NAMED(SHUNT_INDEX_U32), SHUNT_NAMED(SHUNT_INDEX_I64)}};
 inline constexpr EnumNames kMemoryNames{{SHUNT_NAMED(SHUNT_MEMORY_DEVICE), SHUNT_NAMED(SHUNT_MEMORY_PINNED_HOST)}};
 inline constexpr EnumNames kPhaseNames{
     {SHUNT_NAMED(SHUNT_PHASE_BOTH), SHUNT_NAMED(SHUNT_PHASE_SEND), SHUNT_NAMED(SHUNT_PHASE_RECEIVE)}};
-inline constexpr EnumNames kScoringNames{{SHUNT_NAMED(SHUNT_SCORING_SOFTMAX), SHUNT_NAMED(SHUNT_SCORING_SIGMOID)}};
+inline constexpr EnumNames kRealTypeNames{
+    {SHUNT_NAMED(SHUNT_REAL_F32), SHUNT_NAMED(SHUNT_REAL_BF16), SHUNT_NAMED(SHUNT_REAL_F16)}};
+inline constexpr EnumNames kScoringNames{
+    {SHUNT_NAMED(SHUNT_SCORING_SOFTMAX), SHUNT_NAMED(SHUNT_SCORING_SIGMOID), SHUNT_NAMED(SHUNT_SCORING_SQRT_SOFTPLUS)}};
 inline constexpr EnumNames kToggleNames{
     {SHUNT_NAMED(SHUNT_TOGGLE_AUTO), SHUNT_NAMED(SHUNT_TOGGLE_ON), SHUNT_NAMED(SHUNT_TOGGLE_OFF)}};
 inline constexpr EnumNames kTokenModeNames{{SHUNT_NAMED(SHUNT_TOKENS_SHARDED), SHUNT_NAMED(SHUNT_TOKENS_REPLICATED),
@@ -55,6 +64,7 @@ inline constexpr EnumNames kTopologyNames{{SHUNT_NAMED(SHUNT_TOPOLOGY_AUTO), SHU
                                            SHUNT_NAMED(SHUNT_TOPOLOGY_LINEAR), SHUNT_NAMED(SHUNT_TOPOLOGY_DIRECT)}};
 inline constexpr EnumNames kTransportNames{
     {SHUNT_NAMED(SHUNT_TRANSPORT_AUTO), SHUNT_NAMED(SHUNT_TRANSPORT_PEER), SHUNT_NAMED(SHUNT_TRANSPORT_NCCL)}};
+inline constexpr EnumNames kWeightingNames{{SHUNT_NAMED(SHUNT_WEIGHTING_OUTPUT), SHUNT_NAMED(SHUNT_WEIGHTING_INPUT)}};
 
 #undef SHUNT_NAMED
 

@@ -78,8 +78,9 @@ struct Weights {
   int64_t scale_expert_stride = 0;
   const uint8_t* zero_points = nullptr;  // a byte for each scale, in the same order; null is kDefaultZeroPoint
   const float* tensor_scales = nullptr;
-  const float* bias = nullptr;
+  const float* bias = nullptr;  // really in bias_dtype
   int64_t bias_expert_stride = 0;
+  shunt_dtype bias_dtype = SHUNT_DTYPE_F32;
   Format format;
   shunt_dtype scale_dtype = SHUNT_DTYPE_BF16;  // of ScaleType::kHalf
 

@@ -120,11 +120,11 @@ struct LinearOutput {
 struct ActivatedOutput {
   Activation activation;
   EncodedRows rows;
+  const float* row_weights = nullptr;  // [rows], which multiply the rows of A, and so not the bias; null is 1
 };
 
 // Whether there is a second matrix (`up`), which output is written (`activated` if it has rows, else `linear`) and how
-// wide a tile is (`config.tile_n`) are independent. So far every activation takes two products, so plans set `up` and
-// `activated` together.
+// wide a tile is (`config.tile_n`) are independent. Only an activation with a gate has a second matrix.
 struct GemmOperands {
   EncodedRows a;
   // [rows], if the launch gathers: the codes of row r are a.row(a_sources[r]). Its scales are row r's all the same.

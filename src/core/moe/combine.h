@@ -36,7 +36,8 @@ struct ReturnParams {
   }
 };
 
-// output = fma(weight, row, sum) over a token's terms in order, from 0, plus `extra`; in F32, rounded once.
+// output = fma(weight, row, sum) over a token's terms in order, from 0, then over the identity experts' term and
+// `extra`; in F32, rounded once.
 struct SumParams {
   enum class Source : uint8_t {
     kRows,         // `picks` are rows of `rows`; a split K has left `parts` of each
@@ -54,24 +55,29 @@ struct SumParams {
   int32_t hidden = 0;
   int32_t top_k = 1;
   int32_t parts = 1;
-  int32_t part_rows = 0;   // rows between two parts
-  int32_t pick_limit = 0;  // a pick outside [0, pick_limit) is unused
-  const int32_t* picks = nullptr;
-  const float* weights = nullptr;
-  Matrix rows;  // with an all-to-all buffer, only its stride and dtype
+  int32_t part_rows = 0;           // rows between two parts
+  int32_t pick_limit = 0;          // a pick outside [0, pick_limit) is unused
+  const int32_t* picks = nullptr;  // null gives each choice the row of its own number
+  const float* weights = nullptr;  // null is 1
+  Matrix rows;                     // with an all-to-all buffer, only its stride and dtype
   AllToAll all_to_all;
   Partition slots;
-  Matrix extra;  // may be null
+  const float* identity_weights = nullptr;  // [num_tokens], for the rows of `input`; may be null, and a 0 adds nothing
+  Matrix input;                             // may be the output
+  Matrix extra;                             // may be null
   Matrix output;
   bool early_terms = false;  // picks and weights were complete before the previous launch began
 
   SHUNT_HD int num_terms() const { return source == Source::kAccumulated ? parts : top_k * parts; }
+  SHUNT_HD float identity_weight(int32_t token) const {
+    return identity_weights != nullptr ? identity_weights[token] : 0.0F;
+  }
 
   SHUNT_HD Term term(int32_t token, int index) const {
     if (source == Source::kAccumulated) return {all_to_all.from(index) + token * rows.stride_bytes, 1.0F};
     const int32_t choice = token * top_k + index / parts;
-    const int32_t pick = picks[choice];
-    const float weight = weights[choice];
+    const int32_t pick = picks != nullptr ? picks[choice] : choice;
+    const float weight = weights != nullptr ? weights[choice] : 1.0F;
     if (pick < 0 || pick >= pick_limit) return {};
     if (source == Source::kRows) return {rows.row(pick + int64_t{index % parts} * part_rows), weight};
     return {all_to_all.from(slots.owner(pick)) + choice * rows.stride_bytes, weight};

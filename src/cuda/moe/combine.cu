@@ -84,11 +84,15 @@ __global__ void __launch_bounds__(kWideBlock) sum_rows(const __grid_constant__ S
     const int item = piece * kWarpSize + lane_index();
     Item sum = sum_terms<kRowDtype>(params, token, smaller(item, n_items - 1), terms);
     if (item < n_items) {
-      if (params.extra.data != nullptr) {
-        const Item extra = load_item(params.extra.row(token), item, params.extra.dtype);
+      const auto add = [&](float weight, const Matrix& rows) {
+        const Item term = load_item(rows.row(token), item, rows.dtype);
 #pragma unroll
-        for (int j = 0; j < kItemElements; ++j) sum.values[j] += extra.values[j];
+        for (int j = 0; j < kItemElements; ++j) sum.values[j] = fmaf(weight, term.values[j], sum.values[j]);
+      };
+      if (const float weight = params.identity_weight(token); weight != 0) [[unlikely]] {
+        add(weight, params.input);
       }
+      if (params.extra.data != nullptr) add(1.0F, params.extra);
       store_item(params.output.row(token), item, params.output.dtype, sum);
     }
     piece += grid_warps();

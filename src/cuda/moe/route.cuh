@@ -16,24 +16,34 @@ class TokenRouter {
 
   struct Choice {
     int32_t route;
-    float weight;  // 0 where the ids are given
+    float weight;  // 0 where there are neither logits nor given weights
   };
 
   // Gives lane j the token's choice j. The outputs in `params` are written only if it `records`.
   SHUNT_DEVICE Choice run(bool records) {
     const int choice = token_ * rule_.top_k + lane_index();
     const bool has_choice = lane_index() < rule_.top_k;
+    const bool chooses = params_.given_ids == nullptr;
     int32_t id = -1;
     float weight = 0.0F;
+    if (!chooses && has_choice) {
+      weight = params_.given_weight(token_, lane_index());
+      id = params_.given_id(token_, lane_index());
+    }
     if (params_.logits.data != nullptr) {
-      rank_experts();
-      if (rule_.top_groups < rule_.num_groups) drop_groups();
-      id = choose();
+      // A softmax needs the sum over all experts, which ranking finds.
+      if (chooses || rule_.scoring == SHUNT_SCORING_SOFTMAX) rank_experts();
+      if (chooses) {
+        if (rule_.top_groups < rule_.num_groups) drop_groups();
+        id = choose();
+      }
       weight = weigh(id);
-      if (records && has_choice && params_.ids != nullptr) params_.ids[choice] = id;
-      if (records && has_choice && params_.weights != nullptr) params_.weights[choice] = weight;
-    } else if (has_choice) {
-      id = params_.given_ids[choice];
+    }
+    if (records && has_choice && params_.ids != nullptr) params_.ids[choice] = id;
+    if (records && has_choice && params_.weights != nullptr) params_.weights[choice] = weight;
+    if (records && params_.identity_weights != nullptr) [[unlikely]] {
+      const float sum = sum_over_choices(params_.map.is_identity(id) ? weight : 0.0F);
+      if (lane_index() == 0) params_.identity_weights[token_] = sum;
     }
     if (params_.routes == nullptr) return {-1, weight};
     const int32_t route = params_.map.route(id, params_.first_turn + token_);
@@ -55,11 +65,17 @@ class TokenRouter {
     return __uint_as_float(key ^ (key >> 31 != 0 ? 0x80000000 : 0xFFFFFFFF));
   }
 
-  SHUNT_DEVICE float logit(int expert) const {
-    return load_element(params_.logits.row(token_), expert, params_.logits.dtype);
+  SHUNT_DEVICE float logit_bias(int expert) const {
+    return load_narrow_real(params_.logit_bias.data, params_.logit_bias.dtype, expert);
   }
 
-  SHUNT_DEVICE float score(float logit) const {
+  SHUNT_DEVICE float logit(int expert) const {
+    const float logit = load_element(params_.logits.row(token_), expert, params_.logits.dtype);
+    return params_.logit_bias.data != nullptr ? logit + logit_bias(expert) : logit;
+  }
+
+  // A sigmoid or a softmax.
+  SHUNT_DEVICE float probability(float logit) const {
     return rule_.scoring == SHUNT_SCORING_SIGMOID ? 1.0F / (1.0F + expf(-logit)) : expf(logit - largest_) / sum_;
   }
 
@@ -79,13 +95,22 @@ class TokenRouter {
       const auto expert = [&](int i) { return smaller(first + i * kWarpSize, rule_.num_experts - 1); };
       float logits[kBatch];
       float biases[kBatch];
+      const bool has_f32_bias = params_.choice_bias != nullptr && params_.choice_bias_dtype == SHUNT_DTYPE_F32;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        biases[i] = params_.choice_bias != nullptr ? params_.choice_bias[expert(i)] : 0.0F;
+      for (int i = 0; i < kBatch; ++i) biases[i] = has_f32_bias ? params_.choice_bias[expert(i)] : 0.0F;
       with_dtype(params_.logits.dtype, [&]<shunt_dtype kDtype> {
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) logits[i] = load_element(params_.logits.row(token_), expert(i), kDtype);
       });
+      if (params_.choice_bias != nullptr && !has_f32_bias) [[unlikely]] {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i)
+          biases[i] = load_narrow_real(params_.choice_bias, params_.choice_bias_dtype, expert(i));
+      }
+      if (params_.logit_bias.data != nullptr) [[unlikely]] {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) logits[i] += logit_bias(expert(i));
+      }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (first + i * kWarpSize < rule_.num_experts) visit(first + i * kWarpSize, logits[i], biases[i]);
@@ -107,7 +132,12 @@ class TokenRouter {
       }
     }
     if (by_logits) return;
-    load_own_experts([&](int expert, float logit, float bias) { keys_[expert] = to_key(score(logit) + bias); });
+    if (rule_.scoring == SHUNT_SCORING_SQRT_SOFTPLUS) [[unlikely]] {
+      load_own_experts(
+          [&](int expert, float logit, float bias) { keys_[expert] = to_key(sqrt_softplus(logit) + bias); });
+    } else {
+      load_own_experts([&](int expert, float logit, float bias) { keys_[expert] = to_key(probability(logit) + bias); });
+    }
   }
 
   // Neighbouring lanes share a group, if there are few groups.
@@ -138,7 +168,8 @@ class TokenRouter {
         offer(other_best);
       }
       if (group >= rule_.num_groups || (lane_index() & (lanes - 1)) != 0) continue;
-      group_keys[group] = second != 0 ? to_key(from_key(best) + from_key(second)) : best;
+      const bool counts_two = second != 0 && rule_.group_ranking == SHUNT_GROUP_RANKING_BEST_TWO;
+      group_keys[group] = counts_two ? to_key(from_key(best) + from_key(second)) : best;
     }
     __syncwarp();
 #pragma unroll 1
@@ -203,12 +234,24 @@ class TokenRouter {
     return mine;
   }
 
-  SHUNT_DEVICE float weigh(int32_t id) const {
-    const float mine = id >= 0 ? score(logit(id)) : 0.0F;
-    float chosen_sum = 0.0F;
+  // In the order of the choices.
+  SHUNT_DEVICE float sum_over_choices(float mine) const {
+    float sum = 0.0F;
 #pragma unroll 8
-    for (int choice = 0; choice < rule_.top_k; ++choice) chosen_sum += __shfl_sync(kAllLanes, mine, choice);
-    return id >= 0 ? rule_.weight(mine, chosen_sum) : 0.0F;
+    for (int choice = 0; choice < rule_.top_k; ++choice) sum += __shfl_sync(kAllLanes, mine, choice);
+    return sum;
+  }
+
+  SHUNT_DEVICE float weigh(int32_t id) const {
+    float score = 0.0F;
+    float scale = 1.0F;
+    if (params_.has_score(id)) {
+      if (params_.expert_scales != nullptr) scale = params_.expert_scales[id];
+      const float own = logit(id);
+      score = rule_.scoring == SHUNT_SCORING_SQRT_SOFTPLUS ? sqrt_softplus(own) : probability(own);
+    }
+    const float chosen_sum = sum_over_choices(score);
+    return params_.has_score(id) ? rule_.weight(score, chosen_sum) * scale : 0.0F;
   }
 
   const RouteParams& params_;

@@ -82,6 +82,12 @@ shunt_dtype checked_dtype(shunt_dtype dtype, std::string_view name) {
   return dtype;
 }
 
+shunt_dtype checked_real_type(shunt_real_type type, std::string_view name) {
+  check_enum(type, kRealTypeNames, name);
+  if (type == SHUNT_REAL_F32) return SHUNT_DTYPE_F32;
+  return type == SHUNT_REAL_BF16 ? SHUNT_DTYPE_BF16 : SHUNT_DTYPE_F16;
+}
+
 Format checked_format(shunt_format format, std::string_view name) {
   check_enum(format, kFormatNames, name);
   return {format};
@@ -158,9 +164,12 @@ Weights checked_weights(const shunt_weights* argument, int64_t experts, int64_t 
   view.expert_stride =
       checked_stride_bytes(given.expert_stride, {experts, n * view.row_stride * 8 / bits, bits, kVectorBytes},
                            FieldName(name, "expert_stride"), k);
-  check_aligned(given.bias, alignof(float), FieldName(name, "bias"));
-  view.bias_expert_stride =
-      checked_stride_bytes(given.bias_expert_stride, {experts, n, 32, 4}, FieldName(name, "bias_expert_stride")) / 4;
+  view.bias_dtype = checked_real_type(given.bias_type, FieldName(name, "bias_type"));
+  const int bias_bytes = bytes_of(view.bias_dtype);
+  check_aligned(given.bias, bias_bytes, FieldName(name, "bias"));
+  view.bias_expert_stride = checked_stride_bytes(given.bias_expert_stride, {experts, n, 8 * bias_bytes, bias_bytes},
+                                                 FieldName(name, "bias_expert_stride")) /
+                            bias_bytes;
   if (!format.has_scales()) {
     check_unused(given.scales, format, FieldName(name, "scales"));
     return view;

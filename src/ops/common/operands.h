@@ -10,6 +10,7 @@
 namespace shunt {
 
 shunt_dtype checked_dtype(shunt_dtype dtype, std::string_view name);
+shunt_dtype checked_real_type(shunt_real_type type, std::string_view name);
 Format checked_format(shunt_format format, std::string_view name);
 Format checked_activation_format(shunt_format format, std::string_view name);
 int32_t checked_width(int64_t width, int multiple, std::string_view name, int64_t least = 1);

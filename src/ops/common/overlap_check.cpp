@@ -25,9 +25,9 @@ void OverlapCheck::add(std::string_view name, bool written, const EncodedRows& e
 // An expert counts from its first row's start to its last row's end.
 void OverlapCheck::add(std::string_view name, bool written, const Weights& weights, int64_t experts, int64_t n,
                        int64_t k) {
-  constexpr int64_t kFloatBytes = sizeof(float);
+  const int64_t bias_bytes = bytes_of(weights.bias_dtype);
   const Format format = weights.format;
-  add({name, weights.bias, n * kFloatBytes, experts, weights.bias_expert_stride * kFloatBytes}, written);
+  add({name, weights.bias, n * bias_bytes, experts, weights.bias_expert_stride * bias_bytes}, written);
   add(name, written, weights.tensor_scales, experts);
   if (n == 0 || k == 0) return;
   add({name, weights.data, (n - 1) * weights.row_stride + format.code_bytes(k), experts, weights.expert_stride},

@@ -32,8 +32,8 @@ class OverlapCheck {
   }
 
  private:
-  static constexpr size_t kMaxRegions =
-      48;  // the layer has the most: six matrices of up to four arrays, and a dozen more
+  // The layer has the most: eight matrices of up to four arrays, and two dozen more.
+  static constexpr size_t kMaxRegions = 64;
 
   template <class T>
   void add(std::string_view name, bool written, const T* array, int64_t count) {
@@ -42,6 +42,10 @@ class OverlapCheck {
   void add(std::string_view name, bool written, const Matrix& matrix, int64_t rows, int64_t width);
   void add(std::string_view name, bool written, const EncodedRows& encoded, int64_t rows, int64_t width);
   void add(std::string_view name, bool written, const Weights& weights, int64_t experts, int64_t n, int64_t k);
+  void add(std::string_view name, bool written, Region region) {
+    region.name = name;
+    add(region, written);
+  }
   void add(const Region& region, bool written);
 
   std::array<Region, kMaxRegions> regions_;  // those written from the front, those read from the back

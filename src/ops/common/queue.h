@@ -4,6 +4,7 @@
 #include "core/device/device.h"
 #include "cpu/launchers.h"
 #include "cuda/launchers.h"
+#include "cuda/moe/row_sums.h"
 #include "transport/all_to_all_buffer.h"
 
 namespace shunt {

@@ -1,26 +1,41 @@
 // The operands of one execution of the layer, checked in full before anything is queued.
 #pragma once
 
-#include "ops/moe/dispatcher.h"
-#include "ops/moe/experts.h"
+#include "ops/moe/moe_layout.h"
 
 namespace shunt {
 
 struct MoeCall {
   Workspace workspace;
   int32_t num_tokens = 0;
-  Matrix output;  // of all this rank's tokens: the caller's, or the partial sums that are then scattered
-  const float* route_weights = nullptr;
-  LogitsParams logits;        // has no tokens unless the router's matrix is used
-  Dispatcher::Step dispatch;  // has the input and the routing, but no rows yet
+  Matrix input;  // these three are the caller's
+  Matrix shared_input;
+  Matrix result;
+  bool overwrites_input = false;  // `result` lies in one of the caller's inputs
+
+  NormParams router_norm;                // has no rows unless the router's matrix is used, after a norm
+  LogitsParams logits;                   // has no tokens unless the router's matrix is used
+  Dispatcher::Step dispatch;             // has the routed experts' input and the routing, but no rows yet
+  const float* route_weights = nullptr;  // dense: the caller's, or those that routing writes
+  // The routed experts' sums for all this rank's tokens: `result`, or sums that are then scattered or projected.
+  Matrix output;
+
   Experts::Matrices routed;
   Experts::Matrices shared;
+  Matrix shared_score;  // each of these four is null unless the layer has it
+  Weights latent_in;
+  Weights latent_out;
+  Matrix latent_norm;
 
-  // Whether experts whose activations have this format can read the input as it is.
-  bool input_serves_as(Format format) const {
-    const Matrix& input = dispatch.input;
-    return format.id == SHUNT_FORMAT_BF16 && input.dtype == SHUNT_DTYPE_BF16 && input.stride_bytes <= UINT32_MAX;
+  // Whether routed experts whose activations have this format can read their input as it is.
+  bool input_serves_as(Format format) const { return serves_as(dispatch.input, format); }
+  bool shares_input() const {
+    return shared_input.data == input.data && shared_input.stride_bytes == input.stride_bytes;
   }
 };
+
+// `token_buffer` is null unless ranks exchange tokens.
+MoeCall checked_moe_call(const MoeLayout& layout, const shunt_moe_args& args, const Workspace& workspace,
+                         const AllToAllBuffer* token_buffer, FaultSlots faults);
 
 }  // namespace shunt

@@ -20,7 +20,7 @@ Combiner::Combiner(const Shape& shape, WorkspaceLayout& layout)
     : shape_(shape),
       mode_(mode_of(shape)),
       row_addresses_(layout.add<std::byte*>(mode_ != Mode::kLocalSum ? shape.gemm_rows : 0)),
-      row_weights_(layout.add<float>(reduces() ? shape.gemm_rows : 0)) {}
+      row_weights_(layout.add<float>(records_weights() ? shape.gemm_rows : 0)) {}
 
 // One segment serves all senders, since only the rank that served a choice writes its row, and sums are added to.
 AllToAllSpec Combiner::buffer_spec(bool double_buffered) const {
@@ -62,8 +62,10 @@ Combiner::Step Combiner::prepare(const Arguments& arguments) const {
             .sum = {.num_tokens = arguments.num_tokens,
                     .hidden = shape_.hidden,
                     .top_k = shape_.top_k,
-                    .weights = arguments.weights,
+                    .weights = shape_.weighs_inputs ? nullptr : arguments.weights,
                     .rows = arguments.rows,
+                    .identity_weights = arguments.identity_weights,
+                    .input = arguments.input,
                     .extra = arguments.shared_rows,
                     .output = arguments.output}};
   SumParams& sum = step.sum;
@@ -79,7 +81,16 @@ Combiner::Step Combiner::prepare(const Arguments& arguments) const {
       sum.num_tokens = 0;
       step.destinations = {.local = arguments.output.data, .token_stride = arguments.output.stride_bytes};
       step.shared_output = {.c = arguments.output, .reduce = true};
-      step.output_clear = {arguments.output, arguments.num_tokens, shape_.hidden};
+      if (arguments.overwrites_input || arguments.identity_weights != nullptr) {
+        step.output_start = {.num_tokens = arguments.num_tokens,
+                             .hidden = shape_.hidden,
+                             .top_k = 0,
+                             .identity_weights = arguments.identity_weights,
+                             .input = arguments.input,
+                             .output = arguments.output};
+      } else {
+        step.output_clear = {arguments.output, arguments.num_tokens, shape_.hidden};
+      }
       break;
     case Mode::kRemoteSum:
       prepare_exchange(arguments, step);
@@ -125,7 +136,8 @@ LinearOutput Combiner::gemm_output(const Step& step, Dispatcher::Step& dispatch,
   sort.results = step.destinations;
   dispatch.clear = step.output_clear;
   if (mode_ != Mode::kLocalSum) output.row_addresses = sort.row_addresses = row_addresses_.in(workspace);
-  if (reduces()) output.row_weights = sort.row_weights = row_weights_.in(workspace);
+  if (records_weights()) sort.row_weights = row_weights_.in(workspace);
+  if (!shape_.weighs_inputs) output.row_weights = sort.row_weights;
   return output;
 }
 

@@ -31,7 +31,8 @@ class Combiner {
     shunt_dtype output_dtype = SHUNT_DTYPE_BF16;
     bool reduces = false;
     bool exchanges = false;
-    int32_t gemm_rows = 0;  // that the layer's down GEMM may write; 0 if the caller brings the rows
+    bool weighs_inputs = false;  // the first GEMM applies the weights, and the rows are then added as they are
+    int32_t gemm_rows = 0;       // that the layer's down GEMM may write; 0 if the caller brings the rows
   };
 
   // One call's operands.
@@ -40,11 +41,14 @@ class Combiner {
     int32_t num_rows = 0;  // the most that this rank's experts can have
     Matrix rows;
     int32_t split_k = 1;
-    const int32_t* routes = nullptr;       // [num_tokens, top_k]; read if ranks exchange
-    const int32_t* choice_rows = nullptr;  // [num_tokens, top_k]; read if they do not
-    const float* weights = nullptr;        // [num_tokens, top_k]
-    Matrix shared_rows;                    // room for the shared experts' row for each token; may be null
+    const int32_t* routes = nullptr;          // [num_tokens, top_k]; read if ranks exchange
+    const int32_t* choice_rows = nullptr;     // [num_tokens, top_k]; read if they do not
+    const float* weights = nullptr;           // [num_tokens, top_k]
+    Matrix shared_rows;                       // room for the shared experts' row for each token; may be null
+    Matrix input;                             // read if there are identity weights
+    const float* identity_weights = nullptr;  // [num_tokens]; may be null
     Matrix output;
+    bool overwrites_input = false;                 // the output may be written only after the first GEMMs
     const AllToAllBuffer* buffer = nullptr;        // null unless ranks exchange
     const AllToAllBuffer* token_buffer = nullptr;  // the layer's, whose signals the results then use too
   };
@@ -54,6 +58,7 @@ class Combiner {
     ResultLayout destinations;       // of the rows, unless they stay in place
     LinearOutput shared_output;      // of the shared experts' down GEMM
     ClearParams output_clear;        // for the dispatch to do on its way
+    SumParams output_start;          // in its place, between the GEMMs: it has no term but the identity experts'
     ClearParams sums_clear;          // of this rank's sums, which its peers add to
     std::byte* send_sums = nullptr;  // over NCCL, the sums for all peers, which start at zero
     const AllToAllBuffer* exchange = nullptr;
@@ -63,6 +68,7 @@ class Combiner {
   Combiner(const Shape& shape, WorkspaceLayout& layout);
 
   bool reduces() const { return shape_.reduces; }
+  bool records_weights() const { return shape_.reduces || shape_.weighs_inputs; }
   bool exchanges() const { return shape_.exchanges; }
   AllToAllSpec buffer_spec(bool double_buffered) const;
 
@@ -74,7 +80,8 @@ class Combiner {
   int32_t max_split_k(int64_t rows) const;
 
   Step prepare(const Arguments& arguments) const;
-  // For the layer: has the dispatch record where each row belongs, and returns the output of a GEMM that writes there.
+  // For the layer: has the dispatch record where each row belongs and, if a GEMM needs it, its weight. Returns the
+  // output of a GEMM that writes there.
   LinearOutput gemm_output(const Step& step, Dispatcher::Step& dispatch, const Workspace& workspace) const;
 
   // It must come before the tokens are sent: a peer adds to this rank's sums as soon as it has them.

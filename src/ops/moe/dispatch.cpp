@@ -39,12 +39,14 @@ void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& wor
   Dispatcher::Step step{.input = checked_matrix({args.input, args.input_stride, "input", "input_stride"},
                                                 args.num_tokens, desc_.hidden, desc_.dtype),
                         .route = {.num_tokens = static_cast<int32_t>(args.num_tokens),
-                                  .given_ids = checked_array(args.ids, choices, "ids")},
+                                  .given_ids = checked_array(args.ids, choices, "ids"),
+                                  .id_rows = {.stride = desc_.top_k}},
                         .sort = {.offsets = checked_array(args.offsets, num_offsets, "offsets"),
                                  .origins = checked_array(args.origins, rows, "origins")},
                         .rows = checked_rows(args.rows, rows, desc_.hidden, {desc_.format}, "rows")};
   // What combine needs to find a choice's result: among ranks its slot, and on one rank its row.
   (buffer_ ? step.route.routes : step.sort.choice_rows) = checked_array(args.routes, choices, "routes");
+  overlaps.reads("input", step.input, args.num_tokens, desc_.hidden).reads("ids", args.ids, choices);
   dispatcher_.prepare(step, args.expert_map, args.expert_load, workspace, buffer_.get(), faults(), overlaps);
   overlaps.writes("rows", step.rows, rows, desc_.hidden)
       .writes("offsets", args.offsets, num_offsets)

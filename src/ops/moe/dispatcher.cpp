@@ -71,16 +71,13 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
   RouteParams& route = step.route;
   require(expert_map == nullptr || desc_.max_replicas > 0, "expert_map is set, but the plan's max_replicas is 0");
   check_aligned(expert_load, alignof(int64_t), "expert_load");
-  route.rule.num_experts = desc_.num_experts;
-  route.rule.top_k = desc_.top_k;
+  if (route.logits.data == nullptr) route.rule = {.num_experts = desc_.num_experts, .top_k = desc_.top_k};
   route.map = {.slots = checked_array(expert_map, int64_t{route.num_tokens} * desc_.max_replicas, "expert_map"),
                .num_experts = desc_.num_experts,
                .max_replicas = desc_.max_replicas,
                .num_slots = desc_.num_slots,
                .fault = faults.bad_input};
-  overlaps.reads("input", step.input, route.num_tokens, desc_.hidden)
-      .reads("ids", route.given_ids, int64_t{route.num_tokens} * desc_.top_k)
-      .reads("expert_map", expert_map, int64_t{desc_.num_experts} * desc_.max_replicas)
+  overlaps.reads("expert_map", expert_map, int64_t{desc_.num_experts} * desc_.max_replicas)
       .writes("expert_load", expert_load, desc_.num_experts);
   route.first_turn = first_turn_;
   route.expert_load = expert_load;

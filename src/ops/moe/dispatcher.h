@@ -43,7 +43,8 @@ class Dispatcher {
   int32_t most_rows(int64_t num_tokens) const;
   int64_t expected_rows(int64_t num_tokens) const;
 
-  // Completes a step whose `route` has its tokens and its logits or ids. `buffer` is null unless this exchanges.
+  // Completes a step whose `route` has its tokens and its logits or ids, which the caller has checked for overlaps.
+  // `buffer` is null unless this exchanges.
   void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
                const AllToAllBuffer* buffer, FaultSlots faults, OverlapCheck& overlaps) const;
 

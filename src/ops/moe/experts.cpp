@@ -9,7 +9,7 @@ Experts::Experts(const Shape& shape, WorkspaceLayout& layout)
 
 Experts::Configs Experts::configure(const Load& load, const shunt_context_info& device) const {
   const GemmShape gate_up{.format = shape_.format,
-                          .num_matrices = 2,
+                          .num_matrices = shape_.activation.has_gate() ? 2 : 1,
                           .n = shape_.intermediate,
                           .k = shape_.hidden,
                           .num_groups = shape_.count,
@@ -32,8 +32,11 @@ Experts::Matrices Experts::checked_matrices(Named gate, Named up, Named down, Ov
     overlaps.reads(matrix.name, weights, shape_.count, n, k);
     return weights;
   };
-  return {checked(gate, shape_.intermediate, shape_.hidden), checked(up, shape_.intermediate, shape_.hidden),
-          checked(down, shape_.hidden, shape_.intermediate)};
+  const bool has_gate = shape_.activation.has_gate();
+  require(has_gate || gate.weights == nullptr, "{} is set, but experts with {} have no gate", gate.name,
+          kActivationNames.of(shape_.activation.kind));
+  return {has_gate ? checked(gate, shape_.intermediate, shape_.hidden) : Weights{},
+          checked(up, shape_.intermediate, shape_.hidden), checked(down, shape_.hidden, shape_.intermediate)};
 }
 
 Experts::Launches Experts::launches(const Configs& configs, const Input& input, const Matrices& matrices,
@@ -48,11 +51,12 @@ Experts::Launches Experts::launches(const Configs& configs, const Input& input, 
     if (input.tile_counters != nullptr && config.claims_tiles) gemm.tile_counter = input.tile_counters + index;
     return gemm;
   };
+  const bool has_gate = shape_.activation.has_gate();
   return {make({.a = input.rows,
                 .a_sources = input.sources,
-                .b = matrices.gate,
-                .up = matrices.up,
-                .activated = {shape_.activation, activated}},
+                .b = has_gate ? matrices.gate : matrices.up,
+                .up = has_gate ? matrices.up : Weights{},
+                .activated = {shape_.activation, activated, input.row_weights}},
                configs.gate_up, shape_.intermediate, shape_.hidden, 0),
           make({.a = activated, .b = matrices.down, .linear = output}, configs.down, shape_.hidden, shape_.intermediate,
                1)};

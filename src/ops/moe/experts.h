@@ -1,4 +1,4 @@
-// A set of gated MLPs as two GEMMs: a rank's routed experts, or the shared ones.
+// A set of MLPs as two GEMMs: a rank's routed experts, or the shared ones.
 #pragma once
 
 #include "core/gemm/params.h"
@@ -35,7 +35,7 @@ class Experts {
   };
 
   struct Matrices {
-    Weights gate;
+    Weights gate;  // empty if the activation has none
     Weights up;
     Weights down;
   };
@@ -56,9 +56,10 @@ class Experts {
   struct Input {
     Groups groups;  // the layout and the rows
     EncodedRows rows;
-    const int32_t* sources = nullptr;   // if the first GEMM gathers its rows
-    bool sizes_come_early = true;       // from before the launch just queued
-    uint32_t* tile_counters = nullptr;  // [2], zeroed; may be null
+    const int32_t* sources = nullptr;    // if the first GEMM gathers its rows
+    bool sizes_come_early = true;        // from before the launch just queued
+    uint32_t* tile_counters = nullptr;   // [2], zeroed; may be null
+    const float* row_weights = nullptr;  // that multiply the rows; may be null
   };
 
   // Another launch of this execution must come first, so that the caller's weights are known to be complete.

@@ -26,14 +26,9 @@ class MoePlan : public Plan {
   void execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream);
 
  private:
-  struct Chain;
-
-  MoeCall check(const shunt_moe_args& args, const Workspace& workspace) const;
-  void check_routing(const shunt_moe_args& args, const shunt_router* router, MoeCall& call,
-                     OverlapCheck& overlaps) const;
-  Experts::Input place_rows(const MoeCall& call, Chain& chain) const;
-  Chain plan_chain(const MoeCall& call) const;
-  void run(const Queue& queue, const MoeCall& call, const Chain& chain) const;
+  bool decoder_serves(const MoeCall& call) const;
+  void run_experts(const Queue& queue, const MoeCall& call);
+  void scatter_sums(const MoeCall& call, std::byte* destination, Stream stream) const;
 
   MoeLayout layout_;
   Decoder decoder_;

@@ -22,12 +22,14 @@ void RoutePlan::execute(const shunt_route_args& args, const Workspace& workspace
   require(args.logits != nullptr || args.input != nullptr || args.num_tokens == 0, "logits is null, and so is input");
   const Matrix input =
       checked_matrix({args.input, args.input_stride, "input", "input_stride"}, input_rows, desc_.hidden, desc_.dtype);
+  const shunt_router router = read_optional_struct(args.router, "router");
+  require(router.id_table == nullptr, "router.id_table is set, but only the layer takes the token_ids that it needs");
   Router::Step step = router_.prepare({.num_tokens = static_cast<int32_t>(args.num_tokens),
                                        .logits = args.logits,
                                        .logits_stride = args.logits_stride,
                                        .logits_dtype = args.logits_dtype,
                                        .input = input,
-                                       .router = args.router},
+                                       .router = router},
                                       workspace, overlaps);
   step.route.ids = checked_array(args.ids, choices, "ids");
   step.route.weights = checked_array(args.weights, choices, "weights");

@@ -11,6 +11,7 @@ namespace {
 RoutingRule checked_rule(const shunt_route_desc& desc) {
   check_choices(desc.max_tokens, desc.num_experts, desc.top_k, 1);
   check_enum(desc.scoring, kScoringNames, "scoring");
+  check_enum(desc.group_ranking, kGroupRankingNames, "group_ranking");
   check_range(desc.num_groups, 0, desc.num_experts, "num_groups", "each group needs one of the num_experts");
   const int32_t num_groups = std::max(desc.num_groups, 1);
   require(desc.num_experts % num_groups == 0, "num_groups is {}; it must divide num_experts, {}", num_groups,
@@ -22,6 +23,7 @@ RoutingRule checked_rule(const shunt_route_desc& desc) {
           .scoring = desc.scoring,
           .num_groups = num_groups,
           .top_groups = desc.top_groups != 0 ? desc.top_groups : num_groups,
+          .group_ranking = desc.group_ranking,
           .renormalize = desc.renormalize != 0,
           .routed_scale = desc.routed_scale != 0 ? desc.routed_scale : 1.0F};
 }
@@ -47,13 +49,25 @@ Router::Router(const shunt_route_desc& desc, WorkspaceLayout& layout)
 }
 
 Router::Step Router::prepare(const Arguments& arguments, const Workspace& workspace, OverlapCheck& overlaps) const {
-  const shunt_router router = read_optional_struct(arguments.router, "router");
-  check_aligned(router.logit_bias, alignof(float), "router.logit_bias");
-  check_aligned(router.choice_bias, alignof(float), "router.choice_bias");
+  const shunt_router& router = arguments.router;
+  const auto checked_row = [&](const float* data, shunt_dtype dtype, std::string_view name) {
+    check_aligned(data, bytes_of(dtype), name);
+    const Matrix row = dense_matrix(const_cast<float*>(data), rule_.num_experts, dtype);
+    overlaps.reads(name, row, 1, rule_.num_experts);
+    return row;
+  };
+  const Matrix logit_bias = checked_row(
+      router.logit_bias, checked_real_type(router.logit_bias_type, "router.logit_bias_type"), "router.logit_bias");
+  const Matrix choice_bias = checked_row(
+      router.choice_bias, checked_real_type(router.choice_bias_type, "router.choice_bias_type"), "router.choice_bias");
+  checked_row(router.expert_scales, SHUNT_DTYPE_F32, "router.expert_scales");
   const shunt_dtype logits_dtype = checked_dtype(arguments.logits_dtype, "logits_dtype");
-  Step step{.route = {.rule = rule_, .num_tokens = arguments.num_tokens, .choice_bias = router.choice_bias}};
+  Step step{.route = {.rule = rule_,
+                      .num_tokens = arguments.num_tokens,
+                      .choice_bias = router.choice_bias,
+                      .choice_bias_dtype = choice_bias.dtype,
+                      .expert_scales = router.expert_scales}};
   if (arguments.num_tokens == 0) return step;
-  overlaps.reads("router.choice_bias", router.choice_bias, rule_.num_experts);
   if (arguments.logits != nullptr) {
     step.route.logits = checked_matrix({arguments.logits, arguments.logits_stride, "logits", "logits_stride"},
                                        arguments.num_tokens, rule_.num_experts, logits_dtype, bytes_of(logits_dtype));
@@ -66,13 +80,16 @@ Router::Step Router::prepare(const Arguments& arguments, const Workspace& worksp
   step.logits = {.input = arguments.input,
                  .matrix = checked_matrix({router.matrix, router.row_stride, "router.matrix", "router.row_stride"},
                                           rule_.num_experts, hidden_, checked_dtype(router.dtype, "router.dtype")),
-                 .bias = router.logit_bias,
                  .logits = step.route.logits,
                  .num_tokens = arguments.num_tokens,
                  .num_experts = rule_.num_experts,
                  .hidden = hidden_};
-  overlaps.reads("router.matrix", step.logits.matrix, rule_.num_experts, hidden_)
-      .reads("router.logit_bias", router.logit_bias, rule_.num_experts);
+  overlaps.reads("router.matrix", step.logits.matrix, rule_.num_experts, hidden_);
+  if (logit_bias.dtype == SHUNT_DTYPE_F32) {
+    step.logits.bias = router.logit_bias;
+  } else {
+    step.route.logit_bias = logit_bias;
+  }
   return step;
 }
 

@@ -17,7 +17,7 @@ class Router {
     int64_t logits_stride = 0;
     shunt_dtype logits_dtype = SHUNT_DTYPE_BF16;
     Matrix input;
-    const shunt_router* router = nullptr;
+    shunt_router router{};
   };
 
   struct Step {

@@ -1,6 +1,7 @@
 // A math thread's share of a tile, as two blocks of wgmma results.
 #pragma once
 
+#include "core/formats/elements.h"
 #include "cuda/gemm/sm90/block.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
@@ -72,11 +73,35 @@ SHUNT_DEVICE void finish_products(const Weights& first, const Weights& second, c
     if (weights.bias == nullptr && weights.tensor_scales == nullptr) [[likely]]
       continue;
     const float scale = weights.tensor_scales != nullptr ? weights.tensor_scales[job.expert] : 1.0F;
-    const float* bias = weights.bias + job.expert * weights.bias_expert_stride + job.columns[half];
+    const shunt_dtype dtype = weights.bias_dtype;
+    const std::byte* bias = reinterpret_cast<const std::byte*>(weights.bias) +
+                            (job.expert * weights.bias_expert_stride + job.columns[half]) * bytes_of(dtype);
     const int columns = weights.bias != nullptr && job.adds_bias ? job.n - job.columns[half] : 0;
-    sums.template transform</*kByRow=*/false>(
-        block, [&](int column) { return column < columns ? bias[column] : 0.0F; },
-        [&](float sum, float addend) { return fmaf(sum, scale, addend); });
+    const auto add_bias = [&](const auto& load) {
+      sums.template transform</*kByRow=*/false>(
+          block, [&](int column) { return column < columns ? load(column) : 0.0F; },
+          [&](float sum, float addend) { return fmaf(sum, scale, addend); });
+    };
+    if (dtype == SHUNT_DTYPE_F32) {
+      add_bias([&](int column) { return reinterpret_cast<const float*>(bias)[column]; });
+    } else {
+      add_bias([&](int column) { return load_narrow_real(bias, dtype, column); });
+    }
+  }
+}
+
+// Multiplies each row by its weight, if there are any.
+template <bool kSwapAb>
+SHUNT_DEVICE void weigh_rows(const float* row_weights, const Job& job, Sums<kSwapAb>& sums) {
+  if (row_weights == nullptr) [[likely]]
+    return;
+  const float* weights = row_weights + job.first_row;
+  const int rows = job.rows;
+#pragma unroll
+  for (int block = 0; block < sums.kBlocks; ++block) {
+    sums.template transform</*kByRow=*/true>(
+        block, [&](int row) { return row < rows ? weights[row] : 0.0F; },
+        [](float sum, float weight) { return sum * weight; });
   }
 }
 

@@ -1,5 +1,5 @@
-// Applies the activation to a tile's gate and up, and encodes the result as the next GEMM's A. A tile's 128 columns are
-// one FP8 scale block.
+// Applies the activation to a tile, and encodes the result as the next GEMM's A. The tile's halves are a gate and an up
+// or, with no gate, two runs of the up's columns. A half's 128 columns are one FP8 scale block.
 #pragma once
 
 #include "core/formats/block_scale.h"
@@ -7,29 +7,49 @@
 
 namespace shunt::cuda::sm90 {
 
-// Calls body(activation) with the commonest kinds as constants, which leave no branch.
+// A kind that is a constant leaves no branch between a thread's elements.
+template <shunt_activation kKind>
+SHUNT_DEVICE Activation of_kind(Activation activation) {
+  activation.kind = kKind;
+  return activation;
+}
+
+// Calls body(activation) for an activation that has a gate.
 template <class Body>
-SHUNT_DEVICE void with_activation(const Activation& general, const Body& body) {
+SHUNT_DEVICE void with_gated_activation(const Activation& general, const Body& body) {
   if (general.is_plain_swiglu()) [[likely]] {
     body([](float gate, float up) { return times_sigmoid(gate, gate) * up; });
   } else if (general.kind == SHUNT_ACTIVATION_GPT_OSS) {
-    body(Activation{SHUNT_ACTIVATION_GPT_OSS, general.limit});
+    body(of_kind<SHUNT_ACTIVATION_GPT_OSS>(general));
+  } else if (general.kind == SHUNT_ACTIVATION_SWIGLU) {
+    body(of_kind<SHUNT_ACTIVATION_SWIGLU>(general));
+  } else if (general.kind == SHUNT_ACTIVATION_SWIGLU_CAPPED) {
+    body(of_kind<SHUNT_ACTIVATION_SWIGLU_CAPPED>(general));
+  } else if (general.kind == SHUNT_ACTIVATION_GEGLU_TANH) {
+    body(of_kind<SHUNT_ACTIVATION_GEGLU_TANH>(general));
+  } else if (general.kind == SHUNT_ACTIVATION_SITU) {
+    body(of_kind<SHUNT_ACTIVATION_SITU>(general));
   } else {
-    body(general);
+    body(of_kind<SHUNT_ACTIVATION_GEGLU>(general));
   }
 }
 
-// The tile's place in the next GEMM's A. Nothing is stored past its last row or column.
+SHUNT_DEVICE float activate_ungated(const Activation& general, float up) {
+  return of_kind<SHUNT_ACTIVATION_RELU2>(general)(0.0F, up);
+}
+
+// The place of a tile's half in the next GEMM's A. Nothing is stored past its last row or column.
 template <shunt_format kRowFormat>
 struct ActivatedTile {
   const EncodedRows& output;
   const Job& job;
+  int half;  // it starts before the last column
 
   // Gives what the row's values are multiplied by. Only one of the lanes that share a row `records` its scale.
   SHUNT_DEVICE float store_scale(int row, float largest, bool records) const {
     const BlockScale scale = block_scale({kRowFormat}, largest);
     if (records && row < job.rows) {
-      *reinterpret_cast<uint32_t*>(output.scale(job.first_row + row, job.columns[0] / kFp8Block)) = scale.stored;
+      *reinterpret_cast<uint32_t*>(output.scale(job.first_row + row, job.columns[half] / kFp8Block)) = scale.stored;
     }
     return scale.multiplier;
   }
@@ -45,35 +65,26 @@ struct ActivatedTile {
   };
 
   SHUNT_DEVICE Row row(int row) const {
-    return {output.row(job.first_row + row) + Format{kRowFormat}.code_bytes(job.columns[0]),
-            row < job.rows ? job.n - job.columns[0] : 0};
+    return {output.row(job.first_row + row) + Format{kRowFormat}.code_bytes(job.columns[half]),
+            row < job.rows ? job.n - job.columns[half] : 0};
   }
 };
 
-// Unswapped, a thread has both the gate and the up of its elements, and a quad has two whole rows.
+// Unswapped, a quad has two whole rows of a half.
 template <shunt_format kRowFormat>
-SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int /*warpgroup*/,
-                           UnswappedAccumulators& sums) {
+SHUNT_DEVICE void store_half(const ActivatedTile<kRowFormat>& tile, const UnswappedAccumulators& sums) {
   constexpr int kItems = kHalfN / kItemElements;
-  auto& [values, ups] = sums.blocks;
-  const ActivatedTile<kRowFormat> tile{output.rows, job};
+  const float* values = sums.blocks[tile.half];
   const typename ActivatedTile<kRowFormat>::Row rows[2] = {tile.row(sums.row(0)), tile.row(sums.row(2))};
   const auto pair_in = [&](int row, int item) {
     return float2{values[4 * item + 2 * row], values[4 * item + 2 * row + 1]};
   };
-  float largest[2] = {};
-  with_activation(output.activation, [&](const auto& activation) {
-#pragma unroll
-    for (int i = 0; i < sums.kPerBlock; ++i) {
-      const float2 rounded = unpack_pair<SHUNT_DTYPE_BF16>(pack_pair<SHUNT_DTYPE_BF16>(values[i], ups[i]));
-      values[i] = activation(rounded.x, rounded.y);
-      largest[i / 2 % 2] = fmaxf(largest[i / 2 % 2], fabsf(values[i]));
-    }
-  });
-
   const int in_quad = lane_index() % 4;
   uint32_t words[4];
   if constexpr (Format{kRowFormat}.has_scales()) {
+    float largest[2] = {};
+#pragma unroll
+    for (int i = 0; i < sums.kPerBlock; ++i) largest[i / 2 % 2] = fmaxf(largest[i / 2 % 2], fabsf(values[i]));
     // The even lanes work out the first row's scale, and the odd ones the second's.
     const float both[2] = {max_over_lanes<4>(largest[0]), max_over_lanes<4>(largest[1])};
     const bool is_odd = in_quad % 2 == 1;
@@ -110,27 +121,42 @@ SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int /*
   }
 }
 
-// Each of kLanes lanes takes a share of one staged row.
-template <shunt_format kRowFormat, int kLanes>
-SHUNT_DEVICE void activate_row(const ActivatedOutput& output, const Job& job,
-                               const StagedChunk<SHUNT_DTYPE_BF16>& chunk, int row) {
-  constexpr int kItems = kHalfN / kItemElements / kLanes;
-  const auto column_of = [](int item) { return (item * kLanes + lane_index() % kLanes) * kItemElements; };
-  Item items[kItems];
-  with_activation(output.activation, [&](const auto& activation) {
+// Unswapped, a thread has the same elements of both halves.
+template <shunt_format kRowFormat>
+SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int /*warpgroup*/,
+                           UnswappedAccumulators& sums) {
+  auto& [first, second] = sums.blocks;
+  const auto rounded = [&](int i) {
+    return unpack_pair<SHUNT_DTYPE_BF16>(pack_pair<SHUNT_DTYPE_BF16>(first[i], second[i]));
+  };
+  if (output.activation.has_gate()) [[likely]] {
+    with_gated_activation(output.activation, [&](const auto& activation) {
 #pragma unroll
-    for (int item = 0; item < kItems; ++item) {
-      const auto read = [&](int half) {
-        const uint4 vector = load_shared_vector(chunk.at(row % chunk.kRows, half, column_of(item)));
-        return StoredItem<SHUNT_DTYPE_BF16>{{vector}}.widen();
-      };
-      const Item gate = read(0);
-      const Item up = read(1);
+      for (int i = 0; i < sums.kPerBlock; ++i) {
+        const float2 pair = rounded(i);
+        first[i] = activation(pair.x, pair.y);
+      }
+    });
+  } else {
 #pragma unroll
-      for (int i = 0; i < kItemElements; ++i) items[item].values[i] = activation(gate.values[i], up.values[i]);
+    for (int i = 0; i < sums.kPerBlock; ++i) {
+      const float2 pair = rounded(i);
+      first[i] = activate_ungated(output.activation, pair.x);
+      second[i] = activate_ungated(output.activation, pair.y);
     }
-  });
-  const ActivatedTile<kRowFormat> tile{output.rows, job};
+    if (uniform(job.columns[1] < job.n)) store_half<kRowFormat>({output.rows, job, 1}, sums);
+  }
+  store_half<kRowFormat>({output.rows, job, 0}, sums);
+}
+
+// The column of a lane's item, where kLanes lanes share one staged row.
+template <int kLanes>
+SHUNT_DEVICE int shared_column(int item) {
+  return (item * kLanes + lane_index() % kLanes) * kItemElements;
+}
+
+template <int kLanes, shunt_format kRowFormat, int kItems>
+SHUNT_DEVICE void store_row(const ActivatedTile<kRowFormat>& tile, int row, const Item (&items)[kItems]) {
   const auto destination = tile.row(row);
   if constexpr (Format{kRowFormat}.has_scales()) {
     float largest = 0.0F;
@@ -138,16 +164,50 @@ SHUNT_DEVICE void activate_row(const ActivatedOutput& output, const Job& job,
     for (const Item& item : items) largest = fmaxf(largest, item.largest_magnitude());
     const float multiplier = tile.store_scale(row, max_over_lanes<kLanes>(largest), lane_index() % kLanes == 0);
 #pragma unroll
-    for (int item = 0; item < kItems; ++item) destination.store(column_of(item), to_e4m3(items[item], multiplier));
+    for (int item = 0; item < kItems; ++item)
+      destination.store(shared_column<kLanes>(item), to_e4m3(items[item], multiplier));
   } else {
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
-      destination.store(column_of(item), StoredItem<SHUNT_DTYPE_BF16>::round(items[item]).vectors[0]);
+      destination.store(shared_column<kLanes>(item), StoredItem<SHUNT_DTYPE_BF16>::round(items[item]).vectors[0]);
     }
   }
 }
 
-// With swap-AB one warpgroup has the gate and the other the up. They meet in shared memory, a chunk at a time.
+template <shunt_format kRowFormat, int kLanes>
+SHUNT_DEVICE void activate_row(const ActivatedOutput& output, const Job& job,
+                               const StagedChunk<SHUNT_DTYPE_BF16>& chunk, int row) {
+  constexpr int kItems = kHalfN / kItemElements / kLanes;
+  const auto read = [&](int half, int item) {
+    const uint4 vector = load_shared_vector(chunk.at(row % chunk.kRows, half, shared_column<kLanes>(item)));
+    return StoredItem<SHUNT_DTYPE_BF16>{{vector}}.widen();
+  };
+  Item items[kItems];
+  if (output.activation.has_gate()) [[likely]] {
+    with_gated_activation(output.activation, [&](const auto& activation) {
+#pragma unroll
+      for (int item = 0; item < kItems; ++item) {
+        const Item gate = read(0, item);
+        const Item up = read(1, item);
+#pragma unroll
+        for (int i = 0; i < kItemElements; ++i) items[item].values[i] = activation(gate.values[i], up.values[i]);
+      }
+    });
+    return store_row<kLanes>(ActivatedTile<kRowFormat>{output.rows, job, 0}, row, items);
+  }
+#pragma unroll 1
+  for (int half = 0; half < 2 && uniform(job.columns[half] < job.n); ++half) {
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      items[item] = read(half, item);
+#pragma unroll
+      for (float& value : items[item].values) value = activate_ungated(output.activation, value);
+    }
+    store_row<kLanes>(ActivatedTile<kRowFormat>{output.rows, job, half}, row, items);
+  }
+}
+
+// With swap-AB each warpgroup has one half. They meet in shared memory, a chunk at a time.
 template <shunt_format kRowFormat>
 SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int warpgroup, const Accumulators& sums) {
   using Chunk = StagedChunk<SHUNT_DTYPE_BF16>;
@@ -187,7 +247,8 @@ struct GatedEpilogue {
                         Sums<kSwapAb>& sums) const {
     if (uniform(job.columns[0] >= job.n)) return;
     const GemmOperands& operands = job.operands(parameters);
-    finish_products(operands.b, operands.up, job, warpgroup, sums);
+    weigh_rows(operands.activated.row_weights, job, sums);
+    finish_products(operands.b, operands.has_up() ? operands.up : operands.b, job, warpgroup, sums);
     activate<kRowFormat>(operands.activated, job, warpgroup, sums);
   }
 };

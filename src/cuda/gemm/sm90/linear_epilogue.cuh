@@ -27,18 +27,8 @@ class LinearEpilogue {
   SHUNT_DEVICE void run(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int warpgroup,
                         Sums<kSwapAb>& sums) {
     const GemmOperands& operands = job.operands(parameters);
-    const LinearOutput& output = operands.linear;
     finish_products(operands.b, operands.b, job, warpgroup, sums);
-    if (output.row_weights != nullptr) [[unlikely]] {
-      const float* weights = output.row_weights + job.first_row;
-      const int rows = job.rows;
-#pragma unroll
-      for (int block = 0; block < sums.kBlocks; ++block) {
-        sums.template transform</*kByRow=*/true>(
-            block, [&](int row) { return row < rows ? weights[row] : 0.0F; },
-            [](float sum, float weight) { return sum * weight; });
-      }
-    }
+    weigh_rows(operands.linear.row_weights, job, sums);
     with_dtype(parameters.gemm.linear.c.dtype,
                [&]<shunt_dtype kDtype> { write_chunks<kDtype>(pipeline, parameters, job, warpgroup, sums); });
   }

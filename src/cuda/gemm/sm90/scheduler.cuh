@@ -40,8 +40,8 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
   job.k = problem.k;
   job.k_tiles = tile.k_tiles;
   job.shared = tile.shared;
-  // Only the linear epilogue needs a second staging buffer, and it serves every launch that has no `up`.
-  job.borrows_stage = !gemm.has_up() && tile.tallest > parameters.chunk_rows;
+  // Only the linear epilogue needs a second staging buffer.
+  job.borrows_stage = !gemm.is_activated() && tile.tallest > parameters.chunk_rows;
   job.adds_bias = tile.part == 0;
   job.evicts_weights_first = gemm.config.evicts_weights_first && problem.m <= gemm.config.tile_m &&
                              gemm.groups.layout != GroupLayout::kPartitioned;

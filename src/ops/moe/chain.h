@@ -1,0 +1,40 @@
+// One execution as a chain of launches: route, dispatch, two GEMMs, combine. It leaves the sums in the call's `output`.
+#pragma once
+
+#include <optional>
+
+#include "ops/moe/call.h"
+
+namespace shunt {
+
+class Chain {
+ public:
+  // Both are null unless ranks exchange tokens.
+  struct Buffers {
+    const AllToAllBuffer* tokens = nullptr;
+    const AllToAllBuffer* results = nullptr;
+  };
+
+  Chain(const MoeLayout& layout, const MoeCall& call, Buffers buffers, const shunt_context_info& device);
+
+  void run(const Queue& queue) const;
+
+ private:
+  Experts::Input place_rows();
+  void add_shared(const shunt_context_info& device);
+  // Whether the routed and the shared experts read the same encoding of the same rows.
+  bool shares_tokens() const;
+
+  const MoeLayout& layout_;
+  const MoeCall& call_;
+  Buffers buffers_;
+  int32_t rows_;  // the most that this rank's experts can get
+  Dispatcher::Step dispatch_;
+  EncodedRows tokens_;  // this rank's, in the routed experts' activations' format, if any GEMM reads them so
+  Experts::Launches routed_;
+  std::optional<SharedExperts::Step> shared_;
+  bool shared_runs_alone_ = false;  // and not as a group of the routed experts' launches
+  Combiner::Step combine_;
+};
+
+}  // namespace shunt
