@@ -96,7 +96,8 @@ void spoil_batch(const Probe& probe, Desc& desc) {
 template <class Desc>
 void spoil_routing(const Probe& probe, Desc& desc) {
   probe.range("num_experts", desc.num_experts, 1, SHUNT_MAX_EXPERTS);
-  probe.range("scoring", desc.scoring, 0, SHUNT_SCORING_SIGMOID);
+  probe.range("scoring", desc.scoring, 0, SHUNT_SCORING_SQRT_SOFTPLUS);
+  probe.range("group_ranking", desc.group_ranking, 0, SHUNT_GROUP_RANKING_BEST);
   probe.refuses("num_groups", desc.num_groups, {-1, 3, 16, INT32_MAX});
   probe.range("top_groups", desc.top_groups, 0, 4);
   probe.refuses("top_k", desc.top_k, {5, 9});
@@ -200,7 +201,7 @@ void spoil_moe(const Probe& probe, shunt_moe_desc& desc) {
   probe.width("shared_intermediate", desc.shared_intermediate, 16, 0);
   probe.config("gate_up_config", desc.gate_up_config);
   probe.config("down_config", desc.down_config);
-  probe.range("activation", desc.activation, 0, SHUNT_ACTIVATION_GPT_OSS);
+  probe.range("activation", desc.activation, 0, SHUNT_ACTIVATION_RELU2);
   probe.refuses("activation_limit", desc.activation_limit, {-1.0F, NAN});
   probe.range("combine", desc.combine, 0, SHUNT_COMBINE_REDUCE);
   probe.range("token_mode", desc.token_mode, 0, SHUNT_TOKENS_REPLICATED_SCATTER);

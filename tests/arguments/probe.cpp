@@ -79,6 +79,7 @@ void Probe::weights(const std::string& name, const shunt_weights*& field, int64_
   }
   optional_pointer(name + ".tensor_scales", copy.tensor_scales, 4);
   optional_pointer(name + ".bias", copy.bias, 4);
+  range(name + ".bias_type", copy.bias_type, 0, SHUNT_REAL_F16);
   stride(name + ".bias_expert_stride", copy.bias_expert_stride, n, 1);
   field = original;
 }
@@ -91,6 +92,11 @@ void Probe::router(const shunt_router*& field, int64_t hidden) const {
   stride("router.row_stride", copy.row_stride, hidden, 8);
   optional_pointer("router.logit_bias", copy.logit_bias, 4);
   optional_pointer("router.choice_bias", copy.choice_bias, 4);
+  optional_pointer("router.expert_scales", copy.expert_scales, 4);
+  range("router.logit_bias_type", copy.logit_bias_type, 0, SHUNT_REAL_F16);
+  range("router.choice_bias_type", copy.choice_bias_type, 0, SHUNT_REAL_F16);
+  // The layer lacks the table's length, and the route plan takes no table.
+  refuses("router.id_table", copy.id_table, {static_cast<const int32_t*>(copy.matrix)});
   range("router.dtype", copy.dtype, 0, SHUNT_DTYPE_F32);
   field = original;
 }

@@ -4,7 +4,9 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
+#include "moe/problem.h"
 #include "support/compare.h"
 
 namespace shunt::test {
@@ -42,7 +44,8 @@ void fill_periodically(const Rank& rank, const DeviceArray& array, const Bytes& 
 BigModel::Stack::Stack(const Rank& rank, Random& random, shunt_format format, int64_t count, int64_t n, int64_t k)
     : n(n),
       k(k),
-      pattern(random_encoded(random, format, 1, kPatternElements, Encoded::Role::kRows, 1 / std::sqrt(k))),
+      pattern(random_encoded(random, format, 1, count > 0 ? kPatternElements : 0, Encoded::Role::kRows,
+                             1 / std::sqrt(std::max<int64_t>(k, 1)))),
       codes(rank, count * matrix_bytes(format, n, k).first),
       scales(rank, count * matrix_bytes(format, n, k).second) {
   fill_periodically(rank, codes, pattern.codes);
@@ -50,6 +53,7 @@ BigModel::Stack::Stack(const Rank& rank, Random& random, shunt_format format, in
 }
 
 Projection BigModel::Stack::read(int64_t expert) const {
+  if (codes.size() == 0) return {};
   Encoded matrix(pattern.format, n, k, Encoded::Role::kWeights);
   copy_periodically(pattern.codes, expert * matrix.codes.size(), matrix.codes);
   copy_periodically(pattern.scales, expert * matrix.scales.size(), matrix.scales);
@@ -63,34 +67,95 @@ shunt_weights BigModel::Stack::view(int64_t first_expert) const {
                                .format = pattern.format});
 }
 
-BigModel::BigModel(shunt_backend backend, const shunt_moe_desc& desc, bool favours_last_expert)
+BigModel::BigModel(shunt_backend backend, const shunt_moe_desc& desc, bool favours_last_expert, int64_t vocabulary)
     : owner_(backend), model_{.desc = desc} {
   Random random;
-  for (const bool is_down : {false, false, true}) {
-    stacks_.emplace_back(owner_, random, desc.format, desc.num_experts + 1, is_down ? desc.hidden : desc.intermediate,
-                         is_down ? desc.intermediate : desc.hidden);
-  }
+  add_stacks(random);
   const shunt_route_desc rule = routing_rule(desc);
-  model_.router =
-      random_router(random, rule, true, SHUNT_DTYPE_BF16, false, desc.num_groups > 1 || favours_last_expert);
-  if (favours_last_expert) model_.router.choice_bias.back() = 10;
-  const RoutedRows computed = random_routed_rows(random, rule, model_.router, kComputedTokens, SHUNT_DTYPE_BF16);
-  Table tokens = random.table(kDistinctTokens, desc.hidden, SHUNT_DTYPE_BF16);
-  tokens.paste(0, computed.rows);
-  token_pattern_ = to_bytes(tokens, SHUNT_DTYPE_BF16);
+  const bool has_choice_bias = desc.num_groups > 1 || favours_last_expert;
+  Router& router = model_.router = random_router(random, rule, true, SHUNT_DTYPE_BF16, false, has_choice_bias);
+  if (favours_last_expert) router.choice_bias.back() = 10;
+  add_random_vectors(random, model_);
+  for (int expert = 0; desc.has_router_norm != 0 && expert < rule.num_experts; ++expert) {
+    router.expert_scales.push_back(static_cast<float>(random.uniform(0.5, 2)));
+  }
 
-  const Expert shared = desc.shared_intermediate > 0 ? read_expert(desc.num_experts) : Expert();
+  auto [scored, routing] = random_routed_rows(random, rule, router, kComputedTokens, SHUNT_DTYPE_BF16);
+  Table tokens = random.table(kDistinctTokens, desc.hidden, SHUNT_DTYPE_BF16);
+  tokens.paste(0, scored);
+  if (desc.has_router_norm != 0) {
+    router_pattern_ = to_bytes(tokens, SHUNT_DTYPE_BF16);
+    tokens = random.table(kDistinctTokens, desc.hidden, SHUNT_DTYPE_BF16);
+  }
+  token_pattern_ = to_bytes(tokens, SHUNT_DTYPE_BF16);
+  if (vocabulary > 0) {
+    model_.id_table = random_ids(random, vocabulary, rule.top_k, rule.num_experts);
+    Ids token_ids(kDistinctTokens);
+    std::iota(token_ids.begin(), token_ids.end(), static_cast<int32_t>(vocabulary - kDistinctTokens));
+    token_id_pattern_.resize(token_ids.size() * sizeof(int32_t));
+    std::memcpy(token_id_pattern_.data(), token_ids.data(), token_id_pattern_.size());
+    const auto first = model_.id_table.begin() + int64_t{token_ids[0]} * rule.top_k;
+    routing = weigh_ids(rule, router, scored, Ids(first, first + kComputedTokens * rule.top_k));
+  }
+
+  const Expert shared = read_expert(kSharedGate, 0);
+  MoeExtras extras = model_.extras;
+  extras.latent_in = stacks_[kLatentIn].read(0);
+  extras.latent_out = stacks_[kLatentOut].read(0);
+  // Where the sums are latent, their rounding is a part of the terms. It is the larger when they are reduced.
+  model_.desc.combine = SHUNT_COMBINE_REDUCE;
   const MoeTerms terms = moe_terms(
-      desc, [this](int32_t id) { return read_expert(id); }, desc.shared_intermediate > 0 ? &shared : nullptr,
-      computed.rows, computed.routing.ids, computed.routing.weights.value);
+      model_.desc, [this](int32_t id) { return read_expert(kGate, id); },
+      desc.shared_intermediate > 0 ? &shared : nullptr, tokens.slice(0, kComputedTokens), routing.ids,
+      routing.weights.value, extras);
   for (const shunt_combine_mode combine : {SHUNT_COMBINE_ORDERED, SHUNT_COMBINE_REDUCE}) {
     model_.desc.combine = combine;
     expected_[combine] = terms.sum(model_.desc);
   }
 }
 
-Expert BigModel::read_expert(int64_t id) const {
-  return {stacks_[0].read(id), stacks_[1].read(id), stacks_[2].read(id)};
+void BigModel::add_stacks(Random& random) {
+  const shunt_moe_desc& desc = model_.desc;
+  const auto add_experts = [&](shunt_format format, int64_t count, int64_t width, int64_t intermediate) {
+    stacks_.emplace_back(owner_, random, format, desc.activation != SHUNT_ACTIVATION_RELU2 ? count : 0, intermediate,
+                         width);
+    stacks_.emplace_back(owner_, random, format, count, intermediate, width);
+    stacks_.emplace_back(owner_, random, format, count, width, intermediate);
+  };
+  add_experts(desc.format, desc.num_experts, routed_width(desc), desc.intermediate);
+  add_experts(shared_format(desc), desc.shared_intermediate > 0 ? 1 : 0, desc.hidden, desc.shared_intermediate);
+  stacks_.emplace_back(owner_, random, shared_format(desc), desc.latent > 0 ? 1 : 0, desc.latent, desc.hidden);
+  stacks_.emplace_back(owner_, random, shared_format(desc), desc.latent > 0 ? 1 : 0, desc.hidden, desc.latent);
+}
+
+Expert BigModel::read_expert(Part gate, int64_t id) const {
+  return {stacks_[gate].read(id), stacks_[gate + 1].read(id), stacks_[gate + 2].read(id)};
+}
+
+void BigModel::execute(const MoeCall& call, int64_t tokens) const {
+  const Rank& rank = call.moe.rank();
+  std::array<shunt_weights, kParts> views{};
+  const auto view = [&](Part part) -> const shunt_weights* {
+    if (stacks_[part].codes.size() == 0) return nullptr;
+    views[part] =
+        stacks_[part].view(part <= kDown ? part_start(model_.desc.num_experts, rank.count(), rank.index()) : 0);
+    return &views[part];
+  };
+  shunt_moe_weights weights = call.moe.weights();
+  weights.gate = view(kGate);
+  weights.up = view(kUp);
+  weights.down = view(kDown);
+  weights.shared_gate = view(kSharedGate);
+  weights.shared_up = view(kSharedUp);
+  weights.shared_down = view(kSharedDown);
+  weights.latent_in = view(kLatentIn);
+  weights.latent_out = view(kLatentOut);
+  REQUIRE_OK(call.moe.try_execute(sized<shunt_moe_args>({.num_tokens = tokens,
+                                                         .input = call.input.data(),
+                                                         .output = call.output.data(),
+                                                         .weights = &weights,
+                                                         .router_input = call.router_input.data(),
+                                                         .token_ids = call.token_ids.data<int32_t>()})));
 }
 
 void BigModel::run_and_check(const Run& run) const {
@@ -106,22 +171,16 @@ void BigModel::run_and_check(const Run& run) const {
       call.input = DeviceMatrix(call.moe.rank(), tokens, model.desc.hidden, SHUNT_DTYPE_BF16);
       call.output = DeviceMatrix(call.moe.rank(), tokens, model.desc.hidden, SHUNT_DTYPE_BF16);
       fill_periodically(call.moe.rank(), call.input.array(), token_pattern_);
-    }
-    for (const MoeCall& call : calls) {
-      const int64_t first = part_start(model.desc.num_experts, run.ranks, call.moe.rank().index());
-      std::array<shunt_weights, 6> views{};
-      for (size_t at = 0; at < views.size(); ++at)
-        views[at] = stacks_[at % 3].view(at < 3 ? first : model.desc.num_experts);
-      auto weights = sized<shunt_moe_weights>(
-          {.gate = &views[0], .up = &views[1], .down = &views[2], .router = call.moe.weights().router});
-      if (model.desc.shared_intermediate > 0) {
-        weights.shared_gate = &views[3];
-        weights.shared_up = &views[4];
-        weights.shared_down = &views[5];
+      if (!router_pattern_.empty()) {
+        call.router_input = DeviceMatrix(call.moe.rank(), tokens, model.desc.hidden, SHUNT_DTYPE_BF16);
+        fill_periodically(call.moe.rank(), call.router_input.array(), router_pattern_);
       }
-      REQUIRE_OK(call.moe.try_execute(sized<shunt_moe_args>(
-          {.num_tokens = tokens, .input = call.input.data(), .output = call.output.data(), .weights = &weights})));
+      if (!token_id_pattern_.empty()) {
+        call.token_ids = DeviceArray(call.moe.rank(), tokens * sizeof(int32_t));
+        fill_periodically(call.moe.rank(), call.token_ids, token_id_pattern_);
+      }
     }
+    for (const MoeCall& call : calls) execute(call, tokens);
     layer.finish();
     for (const MoeCall& call : calls) check(call, run.combine);
   }

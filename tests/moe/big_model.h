@@ -14,8 +14,9 @@ void fill_periodically(const Rank& rank, const DeviceArray& array, const Bytes& 
 
 class BigModel {
  public:
-  // Any shared experts are as wide as a routed one. Every token chooses the last expert if `favours_last_expert`.
-  BigModel(shunt_backend backend, const shunt_moe_desc& desc, bool favours_last_expert = false);
+  // Every token chooses the last expert if `favours_last_expert`. With a `vocabulary`, a table gives the choices.
+  // A router with a norm has rows of its own, and a scale for each expert.
+  BigModel(shunt_backend backend, const shunt_moe_desc& desc, bool favours_last_expert = false, int64_t vocabulary = 0);
 
   struct Run {
     int ranks = 1;
@@ -27,7 +28,7 @@ class BigModel {
   void run_and_check(const Run& run) const;
 
  private:
-  // One of gate, up and down, for all experts and then the shared one.
+  // A matrix of each of several experts, of which there may be none.
   struct Stack {
     int64_t n;
     int64_t k;
@@ -40,13 +41,20 @@ class BigModel {
     shunt_weights view(int64_t first_expert) const;
   };
 
-  Expert read_expert(int64_t id) const;
+  // The stacks, in order.
+  enum Part : uint8_t { kGate, kUp, kDown, kSharedGate, kSharedUp, kSharedDown, kLatentIn, kLatentOut, kParts };
+
+  void add_stacks(Random& random);
+  Expert read_expert(Part gate, int64_t id) const;
+  void execute(const MoeCall& call, int64_t tokens) const;
   void check(const MoeCall& call, shunt_combine_mode combine) const;
 
   Rank owner_;
   Model model_;
   std::vector<Stack> stacks_;
   Bytes token_pattern_;
+  Bytes router_pattern_;  // these two may be empty
+  Bytes token_id_pattern_;
   Estimate expected_[2];  // by combine mode
 };
 

@@ -1,4 +1,6 @@
 test_sources += files(
+  'blocks_test.cpp',
+  'conventions_test.cpp',
   'decode_test.cpp',
   'faults_test.cpp',
   'features_test.cpp',

@@ -12,6 +12,7 @@ constexpr shunt_combine_mode kReduce = SHUNT_COMBINE_REDUCE;
 struct Size {
   std::string name;
   shunt_moe_desc desc;
+  int64_t vocabulary = 0;  // if a table gives the choices
 };
 
 shunt_moe_desc qwen3_30b(shunt_format format) {
@@ -64,6 +65,131 @@ CUDA_CASES(FullSize, MatchesTheReference, published_sizes()) {
   model.run_and_check({.ranks = 8, .tokens = {2, 1024}});
 }
 
+// Between them, these models have every option of the block.
+std::vector<Size> published_blocks() {
+  constexpr shunt_format kFp8 = SHUNT_FORMAT_FP8;
+  constexpr shunt_scoring kSigmoid = SHUNT_SCORING_SIGMOID;
+  return {
+      {"qwen3_5",
+       {.hidden = 2048,
+        .intermediate = 512,
+        .shared_intermediate = 512,
+        .num_experts = 256,
+        .top_k = 8,
+        .format = kFp8,
+        .renormalize = 1,
+        .has_shared_score = 1}},
+      {"deepseek_v4_flash",
+       {.hidden = 4096,
+        .intermediate = 2048,
+        .shared_intermediate = 2048,
+        .num_experts = 256,
+        .top_k = 6,
+        .format = SHUNT_FORMAT_MXFP4,
+        .activation_limit = 10,
+        .scoring = SHUNT_SCORING_SQRT_SOFTPLUS,
+        .renormalize = 1,
+        .routed_scale = 1.5F,
+        .has_shared_format = 1,
+        .shared_format = SHUNT_FORMAT_MXFP8},
+       129280},
+      {"gemma4",
+       {.hidden = 2816,
+        .intermediate = 704,
+        .num_experts = 128,
+        .top_k = 8,
+        .activation = SHUNT_ACTIVATION_GEGLU_TANH,
+        .renormalize = 1,
+        .has_router_norm = 1,
+        .norm_epsilon = 1e-6F}},
+      {"nemotron_nano",
+       {.hidden = 2688,
+        .intermediate = 1856,
+        .shared_intermediate = 3712,
+        .num_experts = 128,
+        .top_k = 6,
+        .format = kFp8,
+        .activation = SHUNT_ACTIVATION_RELU2,
+        .scoring = kSigmoid,
+        .renormalize = 1}},
+      {"nemotron_super",
+       {.hidden = 4096,
+        .intermediate = 2688,
+        .shared_intermediate = 5376,
+        .num_experts = 512,
+        .top_k = 22,
+        .activation = SHUNT_ACTIVATION_RELU2,
+        .scoring = kSigmoid,
+        .renormalize = 1,
+        .latent = 1024}},
+      {"kimi_k3",
+       {.hidden = 7168,
+        .intermediate = 3072,
+        .shared_intermediate = 6144,
+        .num_experts = 896,
+        .top_k = 16,
+        .format = SHUNT_FORMAT_MXFP4,
+        .activation = SHUNT_ACTIVATION_SITU,
+        .scoring = kSigmoid,
+        .renormalize = 1,
+        .gate_bound = 4,
+        .up_bound = 25,
+        .has_shared_format = 1,
+        .shared_format = SHUNT_FORMAT_BF16,
+        .has_latent_norm = 1,
+        .norm_epsilon = 1e-5F,
+        .latent = 3584}},
+      {"ling_3_flash",
+       {.hidden = 2560,
+        .intermediate = 768,
+        .shared_intermediate = 768,
+        .num_experts = 512,
+        .top_k = 8,
+        .format = kFp8,
+        .activation = SHUNT_ACTIVATION_SWIGLU_CAPPED,
+        .activation_limit = 4,
+        .scoring = kSigmoid,
+        .renormalize = 1,
+        .num_groups = 8,
+        .top_groups = 4,
+        .has_shared_limit = 1,
+        .shared_limit = 1}},
+      {"llama4_scout",
+       {.hidden = 5120,
+        .intermediate = 8192,
+        .shared_intermediate = 8192,
+        .num_experts = 16,
+        .top_k = 1,
+        .scoring = kSigmoid,
+        .weighting = SHUNT_WEIGHTING_INPUT}},
+      {"longcat_flash",
+       {.hidden = 6144,
+        .intermediate = 2048,
+        .num_experts = 512,
+        .top_k = 12,
+        .format = kFp8,
+        .routed_scale = 6,
+        .num_identity_experts = 256}},
+      {"deepseek_v2",
+       {.hidden = 5120,
+        .intermediate = 1536,
+        .shared_intermediate = 3072,
+        .num_experts = 160,
+        .top_k = 6,
+        .num_groups = 8,
+        .top_groups = 3,
+        .routed_scale = 16,
+        .group_ranking = SHUNT_GROUP_RANKING_BEST}},
+  };
+}
+
+CUDA_CASES(FullSize, BlockMatchesTheReference, published_blocks()) {
+  const BigModel model(backend, param.desc, /*favours_last_expert=*/false, param.vocabulary);
+  model.run_and_check({.tokens = {1, 16, 2048}});
+  model.run_and_check({.combine = kReduce, .tokens = {128}});
+  model.run_and_check({.ranks = 8, .tokens = {2, 256}});
+}
+
 EXEMPT_TEST(Moe, OnePlanServesGrowingBatches, kThreadSanitizer);  // slow, and more of the same
 BACKEND_TEST(Moe, OnePlanServesGrowingBatches) {
   const BigModel model(backend, {.hidden = 256,
@@ -91,7 +217,7 @@ shunt_sizes sizes_of(shunt_moe_desc desc, int64_t tokens, shunt_combine_mode com
 }
 
 TEST(Workspace, GrowsNoFasterThanTheBatch) {
-  for (const auto& [name, desc] : published_sizes()) {
+  for (const auto& [name, desc, vocabulary] : published_sizes()) {
     for (const auto& [combine, ranks] : {std::pair{SHUNT_COMBINE_ORDERED, 1},
                                          {SHUNT_COMBINE_REDUCE, 1},
                                          {SHUNT_COMBINE_ORDERED, 8},

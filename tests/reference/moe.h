@@ -3,19 +3,32 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
-#include "reference/product.h"
+#include "reference/route.h"
 
 namespace shunt::test {
 
 struct Expert {
-  Projection gate;
+  Projection gate;  // of no account if the activation has none
   Projection up;
   Projection down;
 };
 
 Expert random_expert(Random& random, shunt_format format, int64_t hidden, int64_t intermediate, bool has_bias);
+
+// The weights besides the experts' and the router's. Each is there if the description asks for it.
+struct MoeExtras {
+  Table shared_score;  // [1, hidden]
+  Table latent_norm;   // [1, latent]
+  std::optional<Projection> latent_in;
+  std::optional<Projection> latent_out;
+};
+
+shunt_format shared_format(const shunt_moe_desc& desc);
+// Of the routed experts' inputs and outputs.
+int64_t routed_width(const shunt_moe_desc& desc);
 
 // Called from several threads, for each expert that is used.
 using ExpertSource = std::function<Expert(int32_t id)>;
@@ -35,9 +48,10 @@ struct MoeTerms {
   Estimate sum(const shunt_moe_desc& desc) const;
 };
 
-// `ids` and `weights` are [tokens, top_k]. `shared` may be null.
+// `ids` and `weights` are [tokens, top_k]. `shared` may be null; it reads `shared_tokens`, if there are any.
 MoeTerms moe_terms(const shunt_moe_desc& desc, const ExpertSource& experts, const Expert* shared, const Table& tokens,
-                   const std::vector<int32_t>& ids, const Table& weights);
+                   const std::vector<int32_t>& ids, const Table& weights, const MoeExtras& extras = {},
+                   const Table& shared_tokens = {});
 
 // The root mean square of the errors, in deviations. It sees a small bias that no single element would show.
 double rms_deviations(const Table& got, const Estimate& expected);

@@ -16,6 +16,9 @@ struct Router {
   shunt_dtype dtype = SHUNT_DTYPE_BF16;
   std::vector<float> logit_bias;
   std::vector<float> choice_bias;
+  std::vector<float> expert_scales;  // may be empty
+  Table norm;                        // [1, hidden], if the matrix multiplies normalised tokens
+  double norm_epsilon = 0;
 };
 
 struct Routing {
@@ -27,6 +30,9 @@ struct Routing {
 std::optional<Routing> route_token(const Estimate& logits, const shunt_route_desc& rule,
                                    const std::vector<float>& choice_bias);
 
+// rms(rows) * weights.
+Table normalised(Table rows, const Table& weights, double epsilon);
+
 // What a router is given, and what it must choose.
 struct RoutedRows {
   Table rows;
@@ -37,6 +43,9 @@ struct RoutedRows {
 // are drawn again; exact ties between logits are kept.
 RoutedRows random_routed_rows(Random& random, const shunt_route_desc& rule, const Router& router, int64_t count,
                               shunt_dtype dtype);
+
+// The weights that the scores of such rows give to choices that are already made.
+Routing weigh_ids(const shunt_route_desc& rule, const Router& router, const Table& rows, const Ids& ids);
 
 // Biases that are large enough to change some choices, and too small to decide them all.
 Router random_router(Random& random, const shunt_route_desc& rule, bool has_matrix, shunt_dtype dtype,

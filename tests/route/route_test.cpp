@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "operands/weights.h"
@@ -24,6 +25,10 @@ Choices route(shunt_backend backend, shunt_route_desc desc, const Table& rows, c
   const Plan plan(rank, shunt_route_plan, sized(desc));
   const DeviceArray workspace(rank, plan.sizes().workspace_bytes);
   const DeviceRouter device_router(rank, router, gap);
+  const DeviceArray expert_scales(rank, router.expert_scales);
+  shunt_router view = device_router.view() != nullptr ? *device_router.view() : sized<shunt_router>();
+  view.expert_scales = expert_scales.data<float>();
+  const bool has_router = device_router.view() != nullptr || view.expert_scales != nullptr;
   Table padded(rows.rows, rows.columns + gap, 1e9);
   for (int64_t row = 0; row < rows.rows; ++row) std::copy_n(rows[row], rows.columns, padded[row]);
   const DeviceMatrix source(rank, padded, dtype);
@@ -32,7 +37,7 @@ Choices route(shunt_backend backend, shunt_route_desc desc, const Table& rows, c
   const DeviceMatrix weights(rank, rows.rows, desc.top_k, SHUNT_DTYPE_F32);
 
   auto args = sized<shunt_route_args>({.num_tokens = rows.rows,
-                                       .router = device_router.view(),
+                                       .router = has_router ? &view : nullptr,
                                        .ids = ids.data<int32_t>(),
                                        .weights = weights.array().data<float>(),
                                        .logits_dtype = dtype});
@@ -52,6 +57,7 @@ struct RouteCase {
   bool has_logit_bias = false;
   bool has_choice_bias = false;
   int64_t gap = 0;
+  bool has_expert_scales = false;
 };
 
 std::vector<RouteCase> route_cases() {
@@ -79,6 +85,21 @@ std::vector<RouteCase> route_cases() {
       {.name = "groups_of_three",
        .desc = {.num_experts = 300, .top_k = 9, .scoring = kSigmoid, .num_groups = 100, .top_groups = 3},
        .has_choice_bias = true},
+      {.name = "best_of_group",
+       .desc = {.num_experts = 160,
+                .top_k = 6,
+                .num_groups = 8,
+                .top_groups = 3,
+                .group_ranking = SHUNT_GROUP_RANKING_BEST}},
+      {.name = "sqrt_softplus", .desc = {.num_experts = 70, .top_k = 6, .scoring = SHUNT_SCORING_SQRT_SOFTPLUS}},
+      {.name = "sqrt_softplus_biased",
+       .desc = {.num_experts = 384,
+                .top_k = 6,
+                .scoring = SHUNT_SCORING_SQRT_SOFTPLUS,
+                .renormalize = 1,
+                .routed_scale = 2.5F},
+       .has_choice_bias = true},
+      {.name = "expert_scales", .desc = {.num_experts = 128, .top_k = 8, .renormalize = 1}, .has_expert_scales = true},
       {.name = "experts_1024", .desc = {.num_experts = 1024, .top_k = 32, .renormalize = 1}},
       {.name = "most_experts", .desc = {.num_experts = SHUNT_MAX_EXPERTS, .top_k = SHUNT_MAX_TOP_K}, .tokens = 9},
       {.name = "one_token", .desc = {.max_tokens = 100000, .num_experts = 128, .top_k = 8}, .tokens = 1},
@@ -136,12 +157,23 @@ BACKEND_CASES(Route, MatchesTheReference, route_cases()) {
   Random random;
   const bool has_matrix = param.desc.hidden > 0;
   const shunt_dtype dtype = has_matrix ? param.desc.dtype : param.dtype;
-  const Router router =
+  Router router =
       random_router(random, param.desc, has_matrix, param.dtype, param.has_logit_bias, param.has_choice_bias);
+  for (int expert = 0; param.has_expert_scales && expert < param.desc.num_experts; ++expert) {
+    router.expert_scales.push_back(static_cast<float>(random.uniform(0.25, 4)));
+  }
   const auto [rows, expected] = random_routed_rows(random, param.desc, router, param.tokens, dtype);
   const Choices got = route(backend, param.desc, rows, router, dtype, param.gap);
   EXPECT_TRUE(is_equal(got.ids, expected.ids, param.desc.top_k));
   EXPECT_TRUE(is_close(got.weights, expected.weights.value, expected.weights.tolerance));
+}
+
+// exp(400) overflows F32, and 1 + exp(-40) rounds to 1.
+BACKEND_TEST(Route, SqrtSoftplusOfExtremeLogits) {
+  const Choices got =
+      route(backend, {.num_experts = 3, .top_k = 3, .scoring = SHUNT_SCORING_SQRT_SOFTPLUS}, Table({{-40, 400, 0}}));
+  EXPECT_TRUE(is_equal(got.ids, {1, 2, 0}));
+  EXPECT_TRUE(is_close(got.weights, Table({{20, std::sqrt(std::numbers::ln2), std::exp(-20.0)}}), 0x1p-20));
 }
 
 BACKEND_TEST(Route, NanLogits) {
