@@ -27,6 +27,8 @@ library_sources += files(
   'gemm/launch.cpp',
   'gemm/sm90/bf16.cu',
   'gemm/sm90/fp8.cu',
+  'gemm/sm90/fp8_row.cu',
+  'gemm/sm90/int4.cu',
   'gemm/sm90/launch.cu',
   'gemm/sm90/logits.cu',
   'gemm/sm90/mxfp4.cu',

@@ -86,6 +86,9 @@ struct Panel {
   static constexpr int kScaleBytes = 32;                        // of a row
   static constexpr int kRowBytes = kScaleBytes + kVectorBytes;  // they are fetched as aligned vectors
   static constexpr int kBytes = kTileN * kRowBytes;
+  // In a launch with zero points a row holds half as many scales, and then their zero points, fetched as aligned words.
+  static constexpr int kScaleBytesBesideZeroPoints = kScaleBytes / 2;
+  static constexpr int kZeroPointsOffset = kScaleBytesBesideZeroPoints + kVectorBytes;
 };
 
 // The ring of operand buffers in shared memory. A stage is two halves of B, then A. After the ring come the scales: in

@@ -1,4 +1,4 @@
-// Loads from global memory with cache hints, and prefetches into L2.
+// Loads from global memory with cache hints, and prefetches.
 #pragma once
 
 #include <cstddef>
@@ -31,5 +31,7 @@ SHUNT_DEVICE void prefetch_range(const void* first, int bytes) {
   const auto before = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kVectorBytes);
   if (bytes > 0) prefetch_bytes(static_cast<const std::byte*>(first) - before, round_up(before + bytes, kVectorBytes));
 }
+
+SHUNT_DEVICE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 
 }  // namespace shunt::cuda

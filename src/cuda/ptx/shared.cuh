@@ -148,9 +148,14 @@ struct RingCursor {
   }
 };
 
-// These two are asynchronous.
+// These copies are asynchronous.
 SHUNT_DEVICE void copy_word(SharedAddress destination, const void* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
+}
+
+// Copies the first `bytes` of an aligned word, and zeroes the rest.
+SHUNT_DEVICE void copy_word(SharedAddress destination, const void* source, int bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
 }
 
 // Copies the first `bytes` of an aligned vector, and zeroes the rest.

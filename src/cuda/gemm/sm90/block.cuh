@@ -15,6 +15,10 @@ using namespace shunt::sm90;
 
 template <shunt_format kFormat>
 constexpr Mainloop kMainloop = mainloop_for({kFormat});
+template <shunt_format kFormat>
+constexpr bool kHasRowScales = Format{kFormat}.has_row_scales();
+template <shunt_format kFormat>
+constexpr bool kIsInt4 = Format{kFormat}.code_type() == CodeType::kInt4;
 
 // Warpgroups 0 and 1 multiply. Of the third, one warp schedules tiles, one loads B, one loads A and one sends C.
 constexpr int kMathWarps = 8;
@@ -51,6 +55,9 @@ struct Parameters {
   Staging staging;
   int32_t chunk_rows;  // the staging's tma_bm
   bool has_c_map[2];
+  // A row's bytes of INT4 scales, for each stage and in each panel. One kernel serves all group sizes.
+  int32_t int4_stage_bytes;
+  int32_t int4_panel_bytes;
 };
 
 // One tile, as the scheduler hands it to the other warps. Math warps read it as they need it: they have no registers

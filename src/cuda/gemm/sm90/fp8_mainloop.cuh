@@ -11,8 +11,8 @@ namespace shunt::cuda::sm90 {
 
 // The products of both operands' scales that a thread needs in one stage; a half is one scale block of B. Unswapped, it
 // has two rows of A and both halves. With swap-AB it has one half and a quarter of all rows, which it must fetch
-// through the shared memory that wgmma already saturates.
-template <int kRows, bool kSwapAb>
+// through the shared memory that wgmma already saturates. Where B has a scale for each row, A's are all there is.
+template <shunt_format kFormat, int kRows, bool kSwapAb>
 struct ScaleProducts {
   static constexpr int kCount = kSwapAb ? kRows / 4 : 4;
 
@@ -25,7 +25,9 @@ struct ScaleProducts {
   }
 
   SHUNT_DEVICE void load(SharedAddress scales, int own_offset, int warpgroup) {
-    const auto of_half = [&](int half) { return __uint_as_float(load_shared(scales + Fp8WeightScales::offset(half))); };
+    const auto of_half = [&](int half) {
+      return kHasRowScales<kFormat> ? 1.0F : __uint_as_float(load_shared(scales + Fp8WeightScales::offset(half)));
+    };
     const SharedAddress first = scales + own_offset;
     const auto at = [&](int row) { return first + Fp8TokenScales::offset(row) - Fp8TokenScales::offset(0); };
     if constexpr (!kSwapAb) {
@@ -59,7 +61,8 @@ struct Fp8Stage {
   wgmma::Operand tokens;
   bool is_full;
 
-  SHUNT_DEVICE Fp8Stage(const Pipeline<SHUNT_FORMAT_FP8>& pipeline, int warpgroup)
+  template <shunt_format kFormat>
+  SHUNT_DEVICE Fp8Stage(const Pipeline<kFormat>& pipeline, int warpgroup)
       : weights(pipeline.b_half(Sums<kSwapAb>::half(warpgroup, 0))),
         tokens(pipeline.a_span(0) + (kSwapAb ? 0 : warpgroup * Accumulators::kBlockBytes)),
         is_full(pipeline.is_full()) {
@@ -76,8 +79,9 @@ struct Fp8Stage {
   }
 };
 
-template <int kRows, bool kSwapAb>
-SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_FP8>& pipeline, const Parameters&, const Job& job, int warpgroup,
+template <int kRows, shunt_format kFormat, bool kSwapAb>
+  requires(kMainloop<kFormat> == Mainloop::kFp8)
+SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters&, const Job& job, int warpgroup,
                            Sums<kSwapAb>& sums) {
   constexpr int kColumns = kSwapAb ? kRows : kHalfN;  // of a wgmma
   constexpr int kBlocks = Accumulators::kBlocks;
@@ -89,12 +93,12 @@ SHUNT_DEVICE void multiply(Pipeline<SHUNT_FORMAT_FP8>& pipeline, const Parameter
     for (auto& partial : partials) wgmma::pin<kColumns / 2>(partial);
   };
   sums.template pin<kColumns / 2>();  // or ptxas clears them twice, once for the case of no k-tiles
-  const int own_scales = ScaleProducts<kRows, kSwapAb>::own_offset();
+  const int own_scales = ScaleProducts<kFormat, kRows, kSwapAb>::own_offset();
   Fp8Stage<kSwapAb> stage(pipeline, warpgroup);
 #pragma unroll 1
   for (int left = uniform(job.k_tiles.count); left > 0; --left) {
     const int slot = pipeline.slot();
-    ScaleProducts<kRows, kSwapAb> scales;
+    ScaleProducts<kFormat, kRows, kSwapAb> scales;
     if (!stage.is_full) pipeline.wait_until_full();
 #pragma unroll
     for (int first = 0; first < kBlocks; first += kAtOnce) {

@@ -10,6 +10,7 @@
 #include "cuda/gemm/sm90/kernels.h"
 #include "cuda/gemm/sm90/linear_epilogue.cuh"
 #include "cuda/gemm/sm90/loaders.cuh"
+#include "cuda/gemm/sm90/row_scales.cuh"
 #include "cuda/gemm/sm90/scheduler.cuh"
 #include "cuda/gemm/sm90/sender.cuh"
 #include "cuda/gemm/sm90/streaming_mainloop.cuh"
@@ -67,7 +68,7 @@ template <int kLeast, int kMost, shunt_format kFormat>
 SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
                                 int warpgroup, Accumulators& sums) {
   // Streaming takes K in another order than the other mainloops do.
-  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_type() == CodeType::kE2m1) {
+  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_bits() == 4) {
     if (parameters.gemm.config.is_batch_invariant) {
       multiply<kMost>(pipeline, parameters, job, warpgroup, sums);
     } else if (rows <= kMost / 2) {
@@ -99,16 +100,21 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
     Epilogue epilogue;
     for_each_job([&](const Job& job) {
       const int rows = uniform(job.rows);
+      const auto finish = [&](auto& sums) {
+        if constexpr (kHasRowScales<kFormat>) apply_row_scales<kFormat>(parameters, job, warpgroup, sums);
+        epilogue.run(pipeline, parameters, job, warpgroup, sums);
+      };
+      if constexpr (kHasRowScales<kFormat>) prefetch_row_scales<kFormat>(parameters, job, warpgroup);
       if constexpr (kMostSwapAbRows<kFormat> < kMaxTileM) {
         if (rows > kMostSwapAbRows<kFormat>) {
           UnswappedAccumulators sums;
           multiply<kMaxTileM>(pipeline, parameters, job, warpgroup, sums);
-          return epilogue.run(pipeline, parameters, job, warpgroup, sums);
+          return finish(sums);
         }
       }
       Accumulators sums;
       multiply_rows<kRowQuantum, kMostSwapAbRows<kFormat>>(pipeline, parameters, job, rows, warpgroup, sums);
-      epilogue.run(pipeline, parameters, job, warpgroup, sums);
+      finish(sums);
     });
   } else {
     shrink_registers<kProducerRegisters<kFormat>>();

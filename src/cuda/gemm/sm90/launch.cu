@@ -2,7 +2,6 @@
 #include <array>
 #include <cuda/ptx>
 
-#include "core/base/error.h"
 #include "core/formats/per_format.h"
 #include "cuda/gemm/sm90/block.cuh"
 #include "cuda/gemm/sm90/kernels.h"
@@ -95,6 +94,10 @@ bool has_c_map(const GemmOperands& operands) {
   return !operands.is_activated() && output.row_addresses == nullptr && output.part_addresses == nullptr;
 }
 
+bool has_zero_points(const GemmOperands& operands) {
+  return operands.b.zero_points != nullptr || operands.up.zero_points != nullptr;
+}
+
 void encode_maps(const GemmOperands& operands, const Groups& groups, bool gathers, const Ring& ring, Maps& maps) {
   if (groups.k > 0) {
     const int32_t experts = groups.layout == GroupLayout::kPartitioned ? 1 : groups.num_groups;
@@ -108,14 +111,13 @@ void encode_maps(const GemmOperands& operands, const Groups& groups, bool gather
   }
 }
 
-constexpr PerActivationFormat<const Kernels*> kKernels([]<shunt_format kFormat>(FormatConstant<kFormat>) {
-  return &KernelsFor<kFormat>::kKernels;
+constexpr PerFormat<const Kernels*> kKernels([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+  return &KernelsFor<kernel_format({kFormat})>::kKernels;
 });
 
 }  // namespace
 
 void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
-  if (gemm.b.format.is_weights_only()) fail(SHUNT_ERROR_UNSUPPORTED, "CUDA has no kernel for {}", gemm.b.format.name());
   const GemmConfig& config = gemm.config;
   const Ring ring{gemm.b.format, config.tile_m};
   const Staging staging{bytes_of(gemm.linear.c.dtype)};
@@ -127,7 +129,11 @@ void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
                         .a_box_rows = ring.a_box_rows(),
                         .a_span_bytes = ring.a_span_bytes(),
                         .staging = staging,
-                        .chunk_rows = staging.tma_bm()};
+                        .chunk_rows = staging.tma_bm(),
+                        .int4_stage_bytes = ring.panel_bytes_per_stage(),
+                        .int4_panel_bytes = has_zero_points(gemm) || has_zero_points(gemm.extra.operands)
+                                                ? Panel::kScaleBytesBesideZeroPoints
+                                                : Panel::kScaleBytes};
   const CurrentDevice current(device.info().device);  // the driver encodes only with a current context
   if (gemm.groups.layout == GroupLayout::kGeneral) {
     constexpr int kThreads = 64;

@@ -1,4 +1,4 @@
-// One-byte scales reach shared memory in panels that serve several stages. A row has only 4 or 8 for each stage, and
+// Block scales reach shared memory in panels that serve several stages. A row has only 2 to 8 bytes for each stage, and
 // 256 copies that small, every stage, would clog the load unit for the math warps too.
 //
 // A panel is copied along with its first stage, and counts towards that stage's barrier. Callers need not align the
@@ -6,23 +6,40 @@
 // zero; the rows past the last, whose results are never stored, stay as they were.
 #pragma once
 
+#include "cuda/gemm/code_vector.cuh"
 #include "cuda/gemm/sm90/accumulators.cuh"
 #include "cuda/gemm/sm90/scales.cuh"
 
 namespace shunt::cuda::sm90 {
 
+constexpr int kHalfBytes = bytes_of(ScaleType::kHalf);
+
 // A warp's place in a job's panels.
 template <shunt_format kFormat>
 class PanelWalk {
  public:
-  static_assert(Format{kFormat}.scale_bytes() == 1 && Format{kFormat}.weight_block_rows() == 1);
-  static constexpr int kStageBytes = Pipeline<kFormat>::kRing.panel_bytes_per_stage();  // of a row
+  static_assert(Format{kFormat}.weight_block_rows() == 1);
+  static constexpr int kStageBytes = Pipeline<kFormat>::kRing.panel_bytes_per_stage();  // of a row; in INT4, the most
+  static constexpr int kWordBytes = sizeof(uint32_t);
 
  protected:
-  SHUNT_DEVICE static int offset(int half, int row) { return (half * kHalfN + row) * Panel::kRowBytes; }
-  SHUNT_DEVICE static int misalignment(const std::byte* scales) {
-    return reinterpret_cast<uintptr_t>(scales) % kVectorBytes;
+  SHUNT_DEVICE explicit PanelWalk(const Parameters& parameters) : parameters_(parameters) {}
+
+  // These three count the scales of one row.
+  SHUNT_DEVICE int stage_bytes() const { return kIsInt4<kFormat> ? parameters_.int4_stage_bytes : kStageBytes; }
+  SHUNT_DEVICE int panel_bytes() const { return kIsInt4<kFormat> ? parameters_.int4_panel_bytes : Panel::kScaleBytes; }
+  SHUNT_DEVICE int total_bytes(int k) const {
+    if constexpr (kIsInt4<kFormat>) return kHalfBytes * ceil_div(k * stage_bytes(), kHalfBytes * tile_k({kFormat}));
+    return static_cast<int>(Format{kFormat}.blocks(k));
   }
+
+  SHUNT_DEVICE static int offset(int half, int row) { return (half * kHalfN + row) * Panel::kRowBytes; }
+  template <int kUnitBytes>
+  SHUNT_DEVICE static int misalignment(const void* address) {
+    return reinterpret_cast<uintptr_t>(address) % kUnitBytes;
+  }
+
+  const Parameters& parameters_;
 };
 
 template <shunt_format kFormat>
@@ -30,44 +47,61 @@ class PanelWriter : PanelWalk<kFormat> {
  public:
   static constexpr int kLanes = kWarpSize;
 
-  SHUNT_DEVICE PanelWriter(const Parameters& parameters, const Job& job) : parameters_(parameters), job_(job) {}
+  SHUNT_DEVICE PanelWriter(const Parameters& parameters, const Job& job) : Walk(parameters), job_(job) {}
 
   SHUNT_DEVICE void copy(Pipeline<kFormat>& pipeline) {
-    if (done_ % Panel::kScaleBytes == 0) {
+    if ((done_ & (this->panel_bytes() - 1)) == 0) {
       pipeline.wait_until_panel_empty();
 #pragma unroll 1
       for (int half = 0; half < 2; ++half) copy_half(pipeline.panel(), half);
       pipeline.advance_panel();
     }
     pipeline.full().arrive_after_copies();
-    done_ += this->kStageBytes;
+    done_ += this->stage_bytes();
   }
 
  private:
+  using Walk = PanelWalk<kFormat>;
   static constexpr int kLanesPerRow = 4;
   static constexpr int kRowsPerPass = kWarpSize / kLanesPerRow;
 
   SHUNT_DEVICE void copy_half(SharedAddress panel, int half) const {
-    const Weights& weights = job_.weights(parameters_, half);
-    const int first = job_.k_tiles.first * this->kStageBytes + done_;
-    const int in_row = lane_index() % kLanesPerRow * kVectorBytes;
-    const int bytes_left = static_cast<int>(Format{kFormat}.blocks(job_.k)) - first - in_row;
-    const int rows = in_row < Panel::kRowBytes ? smaller(job_.n - job_.columns[half], kHalfN) : 0;
-    const int64_t stride = weights.scale_row_stride;
+    const Weights& weights = job_.weights(this->parameters_, half);
+    const int first = job_.k_tiles.first * this->stage_bytes() + done_;
+    const int bytes_left = this->total_bytes(job_.k) - first;
+    const std::byte* scales = scales_of_half<kFormat>(weights, job_, half) + first;
+    copy_rows<kVectorBytes>(panel, half, scales, weights.scale_row_stride, this->panel_bytes(), bytes_left);
+    if (kIsInt4<kFormat> && weights.zero_points != nullptr) {
+      copy_rows<Walk::kWordBytes>(
+          panel + Panel::kZeroPointsOffset, half, reinterpret_cast<const std::byte*>(weights.zero_point_of(scales)),
+          weights.scale_row_stride / kHalfBytes, this->panel_bytes() / kHalfBytes, bytes_left / kHalfBytes);
+    }
+  }
+
+  // Of each row, the aligned units that cover `bytes` from `first` on. The row ends after `bytes_left`.
+  template <int kUnitBytes>
+  SHUNT_DEVICE void copy_rows(SharedAddress panel, int half, const std::byte* first, int64_t stride, int bytes,
+                              int bytes_left) const {
+    const int in_row = lane_index() % kLanesPerRow * kUnitBytes;
+    const int rows = in_row < bytes + kUnitBytes ? smaller(job_.n - job_.columns[half], kHalfN) : 0;
     int row = lane_index() / kLanesPerRow;
-    const std::byte* source = scales_of_half<kFormat>(weights, job_, half) + row * stride + first + in_row;
+    const std::byte* source = first + row * stride + in_row;
 #pragma unroll 4
     for (; row < rows; row += kRowsPerPass, source += kRowsPerPass * stride) {
-      const int before = this->misalignment(source);
-      copy_vector(panel + this->offset(half, row) + in_row, source - before,
-                  smaller(larger(bytes_left + before, 0), kVectorBytes));
+      const int before = Walk::template misalignment<kUnitBytes>(source);
+      const SharedAddress destination = panel + this->offset(half, row) + in_row;
+      const int count = smaller(larger(bytes_left - in_row + before, 0), kUnitBytes);
+      if constexpr (kUnitBytes == kVectorBytes) {
+        copy_vector(destination, source - before, count);
+      } else {
+        copy_word(destination, source - before, count);
+      }
     }
     __syncwarp();
   }
 
-  const Parameters& parameters_;
   const Job& job_;
-  int done_ = 0;  // scales of each row
+  int done_ = 0;  // bytes of each row's scales
 };
 
 // A math thread's rows of B lie multiples of 8 apart, so they share one swizzle, and their addresses differ by
@@ -78,13 +112,22 @@ SHUNT_DEVICE constexpr int own_row_step(int index) { return index / 2 * Accumula
 template <shunt_format kFormat>
 class PanelReader : public PanelWalk<kFormat> {
  public:
-  SHUNT_DEVICE PanelReader(const Parameters& parameters, const Job& job, int half) {
+  SHUNT_DEVICE PanelReader(const Parameters& parameters, const Job& job, int half) : Walk(parameters) {
     const Weights& weights = job.weights(parameters, half);
-    const std::byte* first = scales_of_half<kFormat>(weights, job, half) + job.k_tiles.first * this->kStageBytes;
+    const std::byte* first = scales_of_half<kFormat>(weights, job, half) + job.k_tiles.first * this->stage_bytes();
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = Accumulators::column(0, 0) + own_row_step(i);
-      offsets_[i] = this->offset(half, row) + this->misalignment(first + row * weights.scale_row_stride);
+      const std::byte* scales = first + row * weights.scale_row_stride;
+      offsets_[i] = this->offset(half, row) + Walk::template misalignment<kVectorBytes>(scales);
+      if constexpr (kIsInt4<kFormat>) {
+        zero_point_offsets_[i] = this->offset(half, row) + Panel::kZeroPointsOffset +
+                                 Walk::template misalignment<Walk::kWordBytes>(weights.zero_point_of(scales));
+      }
+    }
+    if constexpr (kIsInt4<kFormat>) {
+      has_zero_points_ = uniform(weights.zero_points != nullptr);
+      has_f16_scales_ = uniform(weights.scale_dtype == SHUNT_DTYPE_F16);
     }
   }
 
@@ -93,18 +136,37 @@ class PanelReader : public PanelWalk<kFormat> {
     return pipeline.panel() + done_ + offsets_[index % 2] + this->offset(0, own_row_step(index & 2));
   }
 
+  SHUNT_DEVICE bool has_f16_scales() const { return has_f16_scales_; }
+
+  // Makes `group` that of a quarter of this stage, in one of the thread's rows. Its zero point starts as the default.
+  SHUNT_DEVICE void load_group(const Pipeline<kFormat>& pipeline, int index, int quarter, Int4Group& group) const {
+    const int in_stage = not_negative(quarter * this->stage_bytes()) / (4 * kHalfBytes);
+    group.scale = load_shared_half(address(pipeline, index) + in_stage * kHalfBytes);
+    group.has_f16_scale = has_f16_scales_;
+    if (has_zero_points_) {
+      group.zero_point = load_shared_byte(pipeline.panel() + not_negative(done_) / kHalfBytes + in_stage +
+                                          zero_point_offsets_[index % 2] + this->offset(0, own_row_step(index & 2)));
+    }
+  }
+
   // After the stage's reads.
   SHUNT_DEVICE void advance(Pipeline<kFormat>& pipeline, bool ends_job) {
-    done_ += this->kStageBytes;
-    if (done_ < Panel::kScaleBytes && !ends_job) return;
+    done_ += this->stage_bytes();
+    if (done_ < this->panel_bytes() && !ends_job) return;
     pipeline.release_panel();
     pipeline.advance_panel();
     done_ = 0;
   }
 
  private:
+  using Walk = PanelWalk<kFormat>;
+
   uint32_t offsets_[2];
-  int done_ = 0;  // of this panel's scales
+  int done_ = 0;  // bytes of each row's scales in this panel
+  // INT4 only.
+  uint32_t zero_point_offsets_[2];
+  bool has_zero_points_ = false;
+  bool has_f16_scales_ = false;
 };
 
 // Who copies B's scales, for each mainloop.
@@ -113,7 +175,7 @@ struct WeightScalesOf;
 template <shunt_format kFormat>
 struct WeightScalesOf<kFormat, Mainloop::kBf16> : std::type_identity<NoScales> {};
 template <shunt_format kFormat>
-struct WeightScalesOf<kFormat, Mainloop::kFp8> : std::type_identity<Fp8WeightScales> {};
+struct WeightScalesOf<kFormat, Mainloop::kFp8> : std::conditional<kHasRowScales<kFormat>, NoScales, Fp8WeightScales> {};
 template <shunt_format kFormat>
 struct WeightScalesOf<kFormat, Mainloop::kDequantising> : std::type_identity<PanelWriter<kFormat>> {};
 

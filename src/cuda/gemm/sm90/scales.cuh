@@ -62,7 +62,8 @@ class Fp8TokenScales {
     block_bytes_ = a.scale_block_bytes;
   }
 
-  SHUNT_DEVICE void copy(const Pipeline<SHUNT_FORMAT_FP8>& pipeline) {
+  template <shunt_format kFormat>
+  SHUNT_DEVICE void copy(const Pipeline<kFormat>& pipeline) {
 #pragma unroll
     for (int pass = 0; pass < kMaxTileM / kWarpSize; ++pass) {
       const int row = pass * kWarpSize + lane_index();
@@ -73,7 +74,8 @@ class Fp8TokenScales {
   }
 
   // For a loader with no registers to spare: rows first, first + step and so on. It does not arrive.
-  SHUNT_DEVICE static void copy_share(const Pipeline<SHUNT_FORMAT_FP8>& pipeline, const EncodedRows& a, const Job& job,
+  template <shunt_format kFormat>
+  SHUNT_DEVICE static void copy_share(const Pipeline<kFormat>& pipeline, const EncodedRows& a, const Job& job,
                                       int k_tile, int first, int step) {
 #pragma unroll 1
     for (int row = first; row < job.rows; row += step) {

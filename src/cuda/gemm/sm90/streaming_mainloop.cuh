@@ -1,17 +1,21 @@
-// The mainloop for E2M1 weights and a few rows, where dequantising is nearly all the work. With mma.sync the warps need
-// not keep step, and a thread can take K in any order: it has 32 neighbouring codes, and dequantises them word by word.
+// The mainloop for four-bit weights and a few rows, where dequantising is nearly all the work. With mma.sync the warps
+// need not keep step, and a thread can take K in any order: it has 32 neighbouring codes, and dequantises them word by
+// word.
 #pragma once
 
-#include "cuda/gemm/sm90/dequantising_mainloop.cuh"
+#include "cuda/gemm/sm90/dequantising_rows.cuh"
 #include "cuda/ptx/tma.cuh"
 
 namespace shunt::cuda::sm90 {
 
 // A thread's quarter of one row of a stage of B.
 template <shunt_format kFormat>
-SHUNT_DEVICE void load_quarter(CodeVector<kFormat>& quarter, SharedAddress codes, SharedAddress scales) {
+SHUNT_DEVICE void load_quarter(CodeVector<kFormat>& quarter, SharedAddress codes, const Pipeline<kFormat>& pipeline,
+                               const PanelReader<kFormat>& panel, int row) {
   constexpr int kScales = CodeVector<kFormat>::kScales;
+  const SharedAddress scales = panel.address(pipeline, row);
   quarter.set_codes(load_shared_vector(codes));
+  if constexpr (kIsInt4<kFormat>) panel.load_group(pipeline, row, lane_index() % 4, quarter.group);
 #pragma unroll
   for (int i = 0; i < kScales; ++i) quarter.scales[i] = load_shared_byte(scales + lane_index() % 4 * kScales + i);
 }
@@ -23,7 +27,7 @@ SHUNT_DEVICE void stream(Pipeline<kFormat>& pipeline, const Parameters& paramete
   constexpr int kOctets = kRows / 8;  // of A's rows
   const int quarter = lane_index() % 4;
   const int first_row = Accumulators::column(0, 0);
-  const int codes_offset = DequantisingRow<kFormat>::offset(first_row) ^ quarter * kVectorBytes;
+  const int codes_offset = RowCodes<4>::offset(first_row) ^ quarter * kVectorBytes;
   PanelReader<kFormat> scales(parameters, job, half);
   const int tokens_offset = lane_index() / 4 * kSwizzleBytes + (quarter % 2 * 4 ^ lane_index() / 4) * kVectorBytes;
 
@@ -37,7 +41,7 @@ SHUNT_DEVICE void stream(Pipeline<kFormat>& pipeline, const Parameters& paramete
     for (int i = 0; i < kOwnRows; ++i) {
       load_quarter(rows[i],
                    pipeline.b_half(half) + codes_offset + own_row_step(i) * Pipeline<kFormat>::kRing.b_row_bytes(),
-                   scales.address(pipeline, i));
+                   pipeline, scales, i);
       two_factors |= rows[i].needs_two_factors();
     }
 #pragma unroll
@@ -70,7 +74,7 @@ SHUNT_DEVICE void stream(Pipeline<kFormat>& pipeline, const Parameters& paramete
         }
       }
     };
-    if (kFormat == SHUNT_FORMAT_NVFP4 || __any_sync(kAllLanes, two_factors)) {
+    if (!Codes::kMayFoldFactors || __any_sync(kAllLanes, two_factors)) {
       accumulate.template operator()<true>();
     } else {
       accumulate.template operator()<false>();
