@@ -54,9 +54,9 @@ shunt_status FusedTrial::try_queue() const {
 void FusedTrial::check() const {
   const int64_t first = first_row(group_.own);
   const int64_t count = first_row(group_.own + 1) - first;
-  const Accumulation accumulation{
-      .on_fp8_tensor_cores = rank_.backend() == SHUNT_BACKEND_CUDA && param_.format == SHUNT_FORMAT_FP8,
-      .dtype = param_.c_dtype};
+  const Accumulation accumulation{.on_fp8_tensor_cores = rank_.backend() == SHUNT_BACKEND_CUDA &&
+                                                         activation_format(param_.format) == SHUNT_FORMAT_FP8,
+                                  .dtype = param_.c_dtype};
   Estimate sum{Table(count, param_.n), Table(count, param_.n)};
   Table magnitude = sum.value;
   for (const int rank : group_.ranks) {

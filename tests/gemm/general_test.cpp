@@ -1,6 +1,5 @@
 // The general layout: each group has its own M, N, K, L and pointers, all on the device.
 #include <cmath>
-#include <utility>
 
 #include "gemm/grouped_gemm.h"
 #include "support/backend.h"
@@ -126,12 +125,8 @@ class GeneralGemm {
       const Encoded left =
           random_encoded(random_, activation_format(desc_.format), problem.m, problem.k, Encoded::Role::kRows, 1.0);
       Projection right = random_projection(random_, desc_.format, problem.n, problem.k, false);
-      // This layout has no place for these three.
       right.matrix.tensor_scale = 1.0F;
-      right.matrix.zero_points.clear();
-      if (std::exchange(right.matrix.scale_dtype, SHUNT_DTYPE_BF16) != SHUNT_DTYPE_BF16) {
-        randomize_scales(random_, right.matrix, 0.1);
-      }
+      if (is_int4(desc_.format)) change_storage(random_, right.matrix, {SHUNT_DTYPE_BF16, false});
       const Estimate batch = expected_gemm(left.decode(), right, old.slice(row, problem.m), accumulation);
       expected.value.paste(row, batch.value);
       expected.tolerance.paste(row, batch.tolerance);

@@ -50,6 +50,7 @@ GroupedGemm::GroupedGemm(const Rank& rank, const GemmCase& param)
   while (tensor.size() < param.sizes.size()) {
     tensor.push_back(
         &experts_.emplace_back(random_projection(random_, param.format, param.n, param.k, param.has_bias)));
+    if (param.int4) change_storage(random_, experts_.back().matrix, *param.int4);
   }
   b_ = DeviceWeights(rank, {tensor}, param.packing);
   prepare(param.sizes);

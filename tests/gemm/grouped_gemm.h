@@ -1,6 +1,7 @@
 // A ragged or masked GEMM on random operands, which checks all of C.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,7 @@ struct GemmCase {
   int32_t first_row = 0;   // ragged: of group 0
   int32_t spare_rows = 5;  // after the last group; masked: after the largest
   int64_t expected_rows = 0;
+  std::optional<Int4Storage> int4;  // in place of what random_encoded gives the format
   shunt_gemm_config config = {};
 };
 

@@ -57,6 +57,15 @@ std::vector<GemmCase> shape_cases() {
     cases.push_back({.name = format_name(format) + "_narrowest", .sizes = few, .n = 8, .k = 16, .format = format});
     cases.push_back({.name = format_name(format) + "_k_144", .sizes = few, .n = 72, .k = 144, .format = format});
   }
+  // Tall tiles read dense row scales in pairs, and others one by one.
+  for (const Packing packing : {Packing::kDense, Packing::kPadded}) {
+    cases.push_back({.name = packing == Packing::kDense ? "fp8_row_tall_dense" : "fp8_row_tall_padded",
+                     .sizes = {128, 100},
+                     .n = 392,
+                     .format = SHUNT_FORMAT_FP8_ROW,
+                     .has_bias = true,
+                     .packing = packing});
+  }
   return cases;
 }
 

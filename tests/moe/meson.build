@@ -12,6 +12,7 @@ test_sources += files(
   'problem.cpp',
   'scale_test.cpp',
   'soak_test.cpp',
+  'weight_formats_test.cpp',
 )
 test_bulk_sources += files('big_model.cpp')
 test_dependencies += dependency('dl')

@@ -215,12 +215,10 @@ Encoded random_encoded(Random& random, shunt_format format, int64_t rows, int64_
       result.set_code(row, column, sample[random.next() % sample.size()]);
     }
   }
-  if (role == Encoded::Role::kWeights && is_int4(format) && result.block() > 32) {
-    if (result.block() == 128) result.scale_dtype = SHUNT_DTYPE_F16;
-    result.zero_points.resize(rows * result.blocks());
-    for (uint8_t& zero_point : result.zero_points) zero_point = 6 + random.next() % 5;
-  }
   randomize_scales(random, result, deviation);
+  if (role == Encoded::Role::kWeights && is_int4(format)) {
+    change_storage(random, result, {result.block() == 128 ? SHUNT_DTYPE_F16 : SHUNT_DTYPE_BF16, result.block() > 32});
+  }
   return result;
 }
 
@@ -233,6 +231,18 @@ void randomize_scales(Random& random, Encoded& matrix, double deviation) {
   for (int64_t row = 0; row < matrix.rows; row += matrix.block_rows) {
     for (int64_t block = 0; block < matrix.blocks(); ++block) {
       matrix.set_scale(row, block, typical * random.uniform(0.3, 1.5));
+    }
+  }
+}
+
+void change_storage(Random& random, Encoded& matrix, Int4Storage storage) {
+  const Table scales = matrix.scale_table();
+  matrix.scale_dtype = storage.scale_dtype;
+  matrix.zero_points.clear();
+  for (int64_t row = 0; row < scales.rows; ++row) {
+    for (int64_t block = 0; block < scales.columns; ++block) {
+      matrix.set_scale(row, block, scales[row][block] * random.uniform(0.99, 1.01));  // which fills an F16's last bits
+      if (storage.has_zero_points) matrix.zero_points.push_back(6 + random.next() % 5);
     }
   }
 }

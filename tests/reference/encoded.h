@@ -61,6 +61,14 @@ Encoded random_encoded(Random& random, shunt_format format, int64_t rows, int64_
                        double deviation);
 void randomize_scales(Random& random, Encoded& matrix, double deviation);
 
+struct Int4Storage {
+  shunt_dtype scale_dtype = SHUNT_DTYPE_BF16;
+  bool has_zero_points = false;
+};
+
+// Keeps the codes, and the scales to within about 1%, and draws the zero points anew.
+void change_storage(Random& random, Encoded& matrix, Int4Storage storage);
+
 // Weights with `value` on the diagonal, in BF16 or as FP8 ones under that scale.
 Encoded diagonal(shunt_format format, int64_t rows, int64_t width, double value);
 
