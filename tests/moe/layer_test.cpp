@@ -8,13 +8,6 @@ namespace {
 
 constexpr shunt_combine_mode kReduce = SHUNT_COMBINE_REDUCE;
 
-void run_and_check(shunt_backend backend, const MoeCase& param) {
-  const Problem problem(param);
-  const Layer layer(backend, static_cast<int>(param.tokens.size()), problem.model);
-  SCOPED_TRACE(describe_configs(layer, param.tokens[0]));
-  problem.check(layer.run(problem.batches));
-}
-
 std::vector<MoeCase> format_cases() {
   const shunt_moe_desc gpt_oss{
       .hidden = 288, .intermediate = 288, .activation = SHUNT_ACTIVATION_GPT_OSS, .renormalize = 1};

@@ -176,7 +176,9 @@ Estimate Problem::expected(int rank, int ranks) const {
 
 void run_and_check(shunt_backend backend, const MoeCase& param) {
   const Problem problem(param);
-  problem.check(Layer(backend, static_cast<int>(param.tokens.size()), problem.model).run(problem.batches));
+  const Layer layer(backend, static_cast<int>(param.tokens.size()), problem.model);
+  SCOPED_TRACE(describe_configs(layer, param.tokens[0]));
+  problem.check(layer.run(problem.batches));
 }
 
 void check_on_one_rank(shunt_backend backend, MoeCase param) {

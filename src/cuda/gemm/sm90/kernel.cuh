@@ -98,9 +98,10 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
     const int warpgroup = warp / 4;
     Pipeline<kFormat> pipeline(parameters);
     Epilogue epilogue;
-    for_each_job([&](const Job& job) {
+    // nvcc would leave so large a body as a call, and then ptxas serialises the wgmmas (its message C7510).
+    for_each_job([&](const Job& job) __attribute__((always_inline)) {
       const int rows = uniform(job.rows);
-      const auto finish = [&](auto& sums) {
+      const auto finish = [&](auto& sums) __attribute__((always_inline)) {
         if constexpr (kHasRowScales<kFormat>) apply_row_scales<kFormat>(parameters, job, warpgroup, sums);
         epilogue.run(pipeline, parameters, job, warpgroup, sums);
       };

@@ -112,6 +112,7 @@ void encode_maps(const GemmOperands& operands, const Groups& groups, bool gather
 }
 
 constexpr PerFormat<const Kernels*> kKernels([]<shunt_format kFormat>(FormatConstant<kFormat>) {
+  // NOLINTNEXTLINE(clang-diagnostic-undefined-var-template): each format's own file defines it
   return &KernelsFor<kernel_format({kFormat})>::kKernels;
 });
 
