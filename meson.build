@@ -33,6 +33,7 @@ subdir('tests/reference')
 subdir('src')
 subdir('pkgconfig')
 subdir('bindings')
+subdir('bench')
 if has_tests
   subdir('tests')
 endif

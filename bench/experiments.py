@@ -1,157 +1,154 @@
-"""The measurements. Each checks that its contenders agree, then yields a row of their times in microseconds."""
+"""The measurements. Each gives one point's row, with its contenders' times in microseconds."""
 
-from collections.abc import Iterator
+from argparse import Namespace
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import peers
+import shunt
 import torch
-from capi import Library
-from clock import Recording, Step, microseconds
-from plans import Layer, gemm_step
-from workload import (
-    BLOCK,
-    FP8,
-    Matrices,
-    Model,
-    distance,
-    random_bf16,
-    random_logits,
-    random_mxfp4,
-    random_rows,
-    to_fp8,
-)
+from contest import TOLERANCE, Contest, Lanes, noting_failure
+from floor import Ceilings
+from layers import gemm_step, layer_steps
+from peers.serving import served_step
+from workload import BLOCK, DEVICE, Block, Experts, Matrices, Model, random_logits, random_matrices, random_rows
 
 Row = dict[str, Any]
-
-# Of a row's norm. Two FP8 layers differ by their roundings of the activations, each about 3%; two BF16 layers by 0.5%.
-TOLERANCE = {"fp8": 0.15, "bf16": 0.02}
-
-
-def check(name: str, result: object, reference: object, tolerance: float) -> None:
-    assert isinstance(result, torch.Tensor) and isinstance(reference, torch.Tensor)
-    error = distance(result, reference)
-    if not error < tolerance:
-        raise SystemExit(f"{name} is off by {error:.3g} of a row's norm; the tolerance is {tolerance}")
+RANKS = 8
+SAMPLED_ROWS = 8
 
 
-class Batch:
-    """Tokens under several routings, so that a small batch's weights come from HBM and not from L2."""
+def _sample(rows: int) -> torch.Tensor:
+    return torch.linspace(0, rows - 1, min(rows, SAMPLED_ROWS), device=DEVICE).long()
 
-    def __init__(self, model: Model, tokens: int, zipf: float = 0.0) -> None:
-        torch.manual_seed(tokens)  # a point has the same routings whichever others are run
-        self.x = random_rows(tokens, model.hidden)
-        self.y = torch.empty_like(self.x)
-        self.logits = [random_logits(model, tokens, zipf) for _ in range(8 if tokens <= 16 else 2)]
-        self.choices = [peers.Choices(model, logits) for logits in self.logits]
 
-    def record(self, layer: Layer, reference: object, tolerance: float) -> Recording:
-        """`reference` is the result under the last routing."""
-        ranks = range(len(layer.plans))
-        recording = Recording(*([layer.step(self.x, logits, self.y, rank) for logits in self.logits] for rank in ranks))
-        self.y.fill_(torch.nan)
-        recording.replay()
-        torch.cuda.synchronize()
-        for plan in layer.plans:
-            plan.poll()
-        check("Shunt", self.y, reference, tolerance)
-        return recording
+def _num_blocks(tokens: int) -> int:
+    """A graph runs several blocks, each with its own routing, so that the weights come from HBM and not from L2."""
+    return 8 if tokens <= 16 else 2
 
 
 class ModelBench:
-    def __init__(self, shunt: Library, model: Model, ceilings: peers.Ceilings) -> None:
-        self._shunt = shunt
+    """One model's routed experts in one format, which all token counts share."""
+
+    def __init__(self, model: Model, format: str, ceilings: Ceilings, arguments: Namespace) -> None:
+        torch.manual_seed(0)
         self._model = model
+        self._experts = Experts.random(format, model.experts, model.hidden, model.intermediate)
         self._ceilings = ceilings
-        self._bf16 = (
-            random_bf16(model.experts, 2 * model.intermediate, model.hidden),
-            random_bf16(model.experts, model.hidden, model.intermediate),
-        )
-        self._fp8 = (to_fp8(self._bf16[0]), to_fp8(self._bf16[1]))
+        self._arguments = arguments
+        self._unprepared: dict[str, str] = {}
 
-    def _pytorch(self, batch: Batch) -> list[Step]:
-        return [peers.pytorch_stack(self._model, batch.x, *self._bf16, choices) for choices in batch.choices]
+    def served(self, tokens: int) -> Row:
+        """From tokens to the output: the router's matrix, the routed experts and the shared ones."""
+        model, (x, blocks) = self._model, self._served_blocks(tokens)
+        contest, expected = self._contest(tokens), self._expected(model, x, blocks)
+        wide = [replace(block, router=block.router.float()) for block in blocks if block.router is not None]
+        contest.enter("shunt", partial(self._shunt, model, x, blocks), expected)
+        contest.enter("shunt, F32 router", partial(self._shunt, model, x, wide), expected)
+        contest.enter("shunt, F16 tokens", partial(self._shunt, model, x.half(), blocks), expected)
+        if model != model.with_plain_softmax():
+            expected = self._expected(model.with_plain_softmax(), x, blocks)
 
-    def _shunt_layer(
-        self, batch: Batch, weights: tuple[Matrices, Matrices], reference: object, **options: Any
-    ) -> Recording:
-        options.setdefault("max_tokens", len(batch.x))
-        layer = Layer(self._shunt, self._model, *weights, **options)
-        return batch.record(layer, reference, TOLERANCE[weights[0].format])
+        def lanes(make_step: peers.StepMaker) -> Lanes:
+            return [[served_step(make_step, x, block) for block in blocks]]
 
-    def against_peers(self, tokens: int, zipf: float = 0.0, capacity: int = 0) -> Row:
-        batch = Batch(self._model, tokens, zipf)
-        pytorch = self._pytorch(batch)
-        reference = pytorch[-1]()
-        row: Row = {}
-        for weights in (self._fp8, self._bf16):
-            name = weights[0].format
-            contenders = {
-                f"{name}_{mode}": self._shunt_layer(
-                    batch, weights, reference, combine=self._shunt[f"combine_{mode}"], max_tokens=max(tokens, capacity)
-                )
-                for mode in ("ordered", "reduce")
-            }
-            contenders |= self._deep_gemm(batch, reference) if name == "fp8" else {"pytorch": Recording(pytorch)}
-            row |= microseconds(contenders)
-            row[f"{name}_floor"] = self._ceilings.floor(self._model, batch.choices, weights[0].codes.element_size())
-        return best_layout(row)
+        for name, make_step in self._peer_variants(contest, tokens, must_route=True):
+            # Their shared experts round the weights again, which doubles the number of roundings.
+            contest.enter(name, partial(lanes, make_step), expected, slack=2**0.5 if model.shared else 1)
+        return self._row(contest, model, x, blocks)
 
-    def _deep_gemm(self, batch: Batch, reference: object) -> dict[str, Recording]:
-        recordings = {}
-        for masked in (False, True) if peers.deep_gemm else ():
-            # Under skew the masked layout pads every expert to the busiest, and may not fit.
-            longest = max(int(choices.counts.max()) for choices in batch.choices)
-            if masked and longest * self._model.experts > max(8 * batch.choices[0].weights.numel(), 1 << 16):
-                continue
-            steps = [
-                peers.deep_gemm_stack(self._model, batch.x, *self._fp8, choices, masked) for choices in batch.choices
-            ]
-            check("DeepGEMM", steps[-1](), reference, TOLERANCE["fp8"])
-            recordings[f"deepgemm:{masked}"] = Recording(steps)
-        return recordings
+    def routed(self, tokens: int) -> Row:
+        """The routed experts alone, from tokens and logits."""
+        torch.manual_seed(tokens)
+        model, x = replace(self._model.with_plain_softmax(), shared=0), random_rows(tokens, self._model.hidden)
+        all_logits = [random_logits(model, tokens, self._arguments.zipf) for _ in range(_num_blocks(tokens))]
+        blocks = [Block(self._experts, logits=logits) for logits in all_logits]
+        contest, expected = self._contest(tokens), self._expected(model, x, blocks)
+        contest.enter("shunt", partial(self._shunt, model, x, blocks), expected)
+        reducing = partial(self._shunt, model, x, blocks, combine=shunt.CombineMode.REDUCE)
+        contest.enter("shunt, REDUCE", reducing, expected)
 
-    def ranks_and_roles(self, tokens: int) -> Row:
-        batch = Batch(self._model, tokens)
-        reference = self._pytorch(batch)[-1]()
-        return microseconds(
-            {
-                f"ranks_{ranks}_split_{split}": self._shunt_layer(
-                    batch,
-                    self._fp8,
-                    reference,
-                    max_tokens=tokens // ranks,
-                    ranks=ranks,
-                    role_split=self._shunt[f"toggle_{split}"],
-                )
-                for ranks in (1, 8)
-                for split in ("off", "on")
-            }
-        )
+        def lanes(make_step: peers.StepMaker) -> Lanes:
+            return [[make_step(x, logits) for logits in all_logits]]
+
+        for name, make_step in self._peer_variants(contest, tokens, must_route=False):
+            contest.enter(name, partial(lanes, make_step), expected)
+        return self._row(contest, model, x, blocks)
+
+    def ranks(self, tokens: int) -> Row:
+        """The served layer on one rank, and on several that share the GPU and the same tokens."""
+        model, (x, blocks) = self._model, self._served_blocks(tokens)
+        contest, expected = self._contest(tokens), self._expected(model, x, blocks)
+        contest.enter("1 rank", partial(self._shunt, model, x, blocks), expected)
+        several = partial(self._shunt, model, x, blocks, ranks=RANKS)
+        contest.enter(f"{RANKS} ranks", several, expected)
+        contest.enter(f"{RANKS} ranks, role split", partial(several, role_split=shunt.Toggle.ON), expected)
+        return self._row(contest, model, x, blocks)
+
+    @cached_property
+    def _peers(self) -> dict[str, peers.Peer]:
+        prepared = {}
+        for name, kind in peers.installed().items():
+            if self._experts.format in kind.formats and name not in self._arguments.without:
+                with noting_failure(name, self._unprepared):
+                    prepared[name] = kind(self._model, self._experts)
+        return prepared
+
+    def _peer_variants(self, contest: Contest, tokens: int, must_route: bool) -> list[tuple[str, peers.StepMaker]]:
+        found = []
+        for name, peer in self._peers.items():
+            if peer.routes or not must_route:
+                with noting_failure(name, contest.failures):
+                    found += [(name, variant) for variant in peer.variants(tokens)]
+        contest.failures |= self._unprepared
+        return found
+
+    def _served_blocks(self, tokens: int) -> tuple[torch.Tensor, list[Block]]:
+        torch.manual_seed(tokens)  # a point has the same routings whichever others are run
+        model = self._model
+
+        def block() -> Block:
+            shared = Experts.random(self._experts.format, 1, model.hidden, model.shared) if model.shared else None
+            return Block(self._experts, shared, router=random_rows(model.experts, model.hidden) * model.hidden**-0.5)
+
+        return random_rows(tokens, model.hidden), [block() for _ in range(_num_blocks(tokens))]
+
+    def _shunt(self, model: Model, x: torch.Tensor, blocks: list[Block], **settings: Any) -> Lanes:
+        return layer_steps(model, x, blocks, capacity=self._arguments.capacity, **settings)
+
+    def _contest(self, tokens: int) -> Contest:
+        return Contest(_sample(tokens), TOLERANCE[self._experts.format], self._arguments.without)
+
+    @staticmethod
+    def _expected(model: Model, x: torch.Tensor, blocks: list[Block]) -> list[torch.Tensor]:
+        return [block.reference(model, x, _sample(len(x))) for block in blocks]
+
+    def _row(self, contest: Contest, model: Model, x: torch.Tensor, blocks: list[Block]) -> Row:
+        return {"floor": self._ceilings.floor(model, x, blocks)} | contest.result(not self._arguments.check_only)
 
 
-def best_layout(row: Row) -> Row:
-    layouts = [row.pop(name) for name in list(row) if name.startswith("deepgemm:")]
-    return row | ({"deepgemm": min(layouts)} if layouts else {})
+def grouped_gemm(shape: str, ceilings: Ceilings, arguments: Namespace) -> Row:
+    """The FP8 GEMM alone, with equal groups."""
+    groups, rows, n, k = map(int, shape.split("x"))
+    scales = torch.empty(k // BLOCK, groups * rows, device=DEVICE).uniform_(0.005, 0.015).T
+    a = Matrices("fp8", random_matrices("fp8", groups, rows, k).codes, scales)
+    b = random_matrices("fp8", groups, n, k)
+    sample = _sample(groups * rows)
+    wanted = [
+        b.values(row // rows) @ (a.codes[row // rows, row % rows].float() * scales[row].repeat_interleave(BLOCK))
+        for row in sample.tolist()
+    ]
+    repeats = 4
+    expected = [torch.stack(wanted)] * repeats
+    contest = Contest(sample, TOLERANCE["bf16"], arguments.without)  # only the result is rounded
+    contest.enter("shunt", lambda: [[gemm_step(a, b)] * repeats], expected)
+    if "deepgemm" in peers.installed():
+        from peers.deepgemm import gemm_alone
 
+        def lanes(masked: bool) -> Lanes:
+            return [[gemm_alone(a, b, masked)] * repeats]
 
-def grouped_gemm(shunt: Library, groups: int, rows: int, n: int, k: int) -> Row:
-    b = to_fp8(random_bf16(groups, n, k))
-    blocks = random_rows(groups * rows, k).view(-1, k // BLOCK, BLOCK).float()
-    a_scales = (blocks.abs().amax(2) / 448).T.contiguous().T
-    a = (blocks / a_scales[..., None]).to(FP8).view(-1, k)
-    steps = {"shunt": gemm_step(shunt, a, a_scales, b)}
-    for masked in (False, True) if peers.deep_gemm else ():
-        steps[f"deepgemm:{masked}"] = peers.deep_gemm_alone(a, a_scales, b, masked)
-        check("Shunt's GEMM", steps["shunt"](), steps[f"deepgemm:{masked}"](), TOLERANCE["bf16"])
-    return best_layout(microseconds({name: Recording([step] * 4) for name, step in steps.items()}))
-
-
-def four_bit(shunt: Library, model: Model, token_counts: list[int]) -> Iterator[Row]:
-    gate_up = random_mxfp4(model.experts, 2 * model.intermediate, model.hidden)
-    down = random_mxfp4(model.experts, model.hidden, model.intermediate)
-    for tokens in token_counts:
-        batch = Batch(model, tokens)
-        reference = peers.pytorch_stack(model, batch.x, gate_up[1], down[1], batch.choices[-1])()
-        layers = {pair[0].format: Layer(shunt, model, *pair, tokens) for pair in zip(gate_up, down, strict=True)}
-        recordings = {name: batch.record(layer, reference, TOLERANCE["bf16"]) for name, layer in layers.items()}
-        yield {"tokens": tokens} | microseconds(recordings)
+        for masked in (False, True):
+            contest.enter("deepgemm", partial(lanes, masked), expected)
+    return {"floor": 2 * groups * rows * n * k / ceilings.fp8_flop} | contest.result(not arguments.check_only)

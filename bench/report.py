@@ -1,59 +1,124 @@
-"""Summaries and the plot."""
+#!/usr/bin/env python3
+"""Prints stored results as Markdown tables, and can plot them. It needs no GPU."""
 
+import argparse
+import json
 import statistics
-from collections.abc import Callable
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-Rows = list[dict[str, Any]]
-PEERS = {"fp8": "deepgemm", "bf16": "pytorch"}
-TITLES = {"fp8": "FP8, against the DeepGEMM stack", "bf16": "BF16, against the PyTorch stack"}
+Row = dict[str, Any]
 
 
-def line(row: dict[str, Any]) -> str:
-    return "  ".join(
-        f"{key} {value:.1f}" if isinstance(value, float) else f"{key} {value}" for key, value in row.items()
-    )
+def read(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def summarise(rows: Rows) -> dict[str, float]:
-    """Speed-ups over the peers, and time over the floor, as geometric means."""
-
-    def mean(ratio: Callable[[dict[str, Any]], float], chosen: Rows) -> float:
-        return statistics.geometric_mean(map(ratio, chosen))
-
-    def of_format(name: str, peer: str) -> dict[str, float]:
-        def best(row: dict[str, Any]) -> float:
-            return float(min(row[f"{name}_ordered"], row[f"{name}_reduce"]))
-
-        summary = {}
-        if streaming := [row for row in rows if row["tokens"] in (16, 128)]:
-            summary[f"{name}_over_floor_at_16_and_128"] = mean(lambda row: best(row) / row[f"{name}_floor"], streaming)
-        if compared := [row for row in rows if peer in row]:
-            summary[f"{name}_speedup_better_mode"] = mean(lambda row: row[peer] / best(row), compared)
-            summary[f"{name}_speedup_ordered"] = mean(lambda row: row[peer] / row[f"{name}_ordered"], compared)
-            summary[f"{name}_speedup_ordered_least"] = min(row[peer] / row[f"{name}_ordered"] for row in compared)
-        return summary
-
-    return {key: value for name, peer in PEERS.items() for key, value in of_format(name, peer).items()}
+def _time(microseconds: float | None) -> str:
+    if microseconds is None:
+        return ""
+    return f"{microseconds:.1f}" if microseconds < 100 else f"{microseconds:,.0f}"
 
 
-def plot(rows: Rows, card: str, path: Path) -> None:
+def _point(row: Row) -> str:
+    return " ".join(str(row[key]) for key in ("model", "format", "tokens") if key in row)
+
+
+def progress(row: Row) -> str:
+    cells = [f"{name} {_time(row['times'].get(name)) or 'is right'}" for name in row["errors"]]
+    cells += [f"{name} FAILED" for name in row["failures"]]
+    return f"{_point(row)}: floor {_time(row['floor'])}; {'; '.join(cells)}"
+
+
+def _ratio(row: Row) -> float | None:
+    """The best peer's time over Shunt's, or that of 8 ranks over one's."""
+    times: dict[str, float] = row["times"]
+    if row["part"] == "ranks":
+        return times["8 ranks"] / times["1 rank"] if {"8 ranks", "1 rank"} <= times.keys() else None
+    others = [time for name, time in times.items() if not name.startswith("shunt")]
+    return min(others) / times["shunt"] if others and "shunt" in times else None
+
+
+def _spread(ratios: list[float]) -> str:
+    return f"{statistics.geometric_mean(ratios):.2f} in geometric mean, from {min(ratios):.2f} to {max(ratios):.2f}"
+
+
+def _summary(rows: list[Row], names: list[str]) -> list[str]:
+    lines = []
+    if ratios := [ratio for ratio in map(_ratio, rows) if ratio is not None]:
+        if rows[0]["part"] == "ranks":
+            return [f"- 8 ranks' time over one rank's: {_spread(ratios)}."]
+        losses = sum(ratio < 1 for ratio in ratios)
+        lines.append(f"- The best peer's time over Shunt's: {_spread(ratios)}.")
+        lines.append(f"- Shunt loses {losses} of {len(ratios)} points.")
+    for name in (name for name in names if name != "shunt"):
+        pairs = [row["times"] for row in rows if {name, "shunt"} <= row["times"].keys()]
+        if alone := [times[name] / times["shunt"] for times in pairs]:
+            lines.append(f"- The time of {name} over Shunt's: {_spread(alone)}.")
+    for tokens in dict.fromkeys(row["tokens"] for row in rows if "tokens" in row):
+        own = [row for row in rows if row["tokens"] == tokens and "shunt" in row["times"]]
+        if over := [row["times"]["shunt"] / row["floor"] for row in own]:
+            lines.append(f"- Shunt over the floor, at {tokens:,} tokens: {statistics.geometric_mean(over):.2f}.")
+    return lines
+
+
+def _table(rows: list[Row]) -> list[str]:
+    names = list(dict.fromkeys(name for row in rows for name in row["times"]))
+    lines = [f"| Model | Tokens | Floor | {' | '.join(names)} | Ratio |", "|---|" + "--:|" * (len(names) + 3)]
+    for row in rows:
+        ratio = _ratio(row)
+        verdict = (
+            "" if ratio is None else f"**{ratio:.2f}**" if ratio < 1 and row["part"] != "ranks" else f"{ratio:.2f}"
+        )
+        times = [_time(time) for time in (row["floor"], *map(row["times"].get, names))]
+        tokens = f"{row['tokens']:,}" if "tokens" in row else ""
+        lines.append(f"| {' | '.join([row['model'], tokens, *times, verdict])} |")
+    failures = [f"- {name} failed at {_point(row)}: {why}" for row in rows for name, why in row["failures"].items()]
+    return [*lines, "", *_summary(rows, names), *failures]
+
+
+def tables(rows: list[Row]) -> str:
+    """Times are microseconds, and losses are in bold."""
+    titled = defaultdict(list)
+    for row in rows:
+        settings = "".join(f", {key} {row[key]}" for key in ("zipf", "capacity") if row.get(key))
+        titled[f"{row['part']}, {row['format'].upper()}{settings}, on an {row['card']}"].append(row)
+    return "\n".join(line for title, own in titled.items() for line in ["", f"## {title}", "", *_table(own)])
+
+
+def plot(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure  # only the plot needs it
 
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    for axes, (name, peer) in zip(figure.subplots(1, 2, sharey=True), PEERS.items(), strict=True):
-        for model in dict.fromkeys(row["model"] for row in rows):
-            points = [row for row in rows if row["model"] == model and peer in row]
-            speedups = [row[peer] / row[f"{name}_ordered"] for row in points]
-            axes.plot([row["tokens"] for row in points], speedups, marker="o", label=model)
-        axes.axhline(1, color="black", linewidth=1)
-        axes.set(xscale="log", xlabel="tokens", title=TITLES[name])
-        ticks = sorted({row["tokens"] for row in rows})
-        axes.set_xticks(ticks, map(str, ticks))
-        axes.minorticks_off()
-        axes.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("times as fast, ordered combine")
-    figure.axes[0].legend()
-    figure.suptitle(card)
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    series = defaultdict(list)
+    for row in rows:
+        if "tokens" in row and (ratio := _ratio(row)):
+            series[f"{row['model']}, {row['format'].upper()}"].append((row["tokens"], ratio))
+    for label, points in series.items():
+        axes.plot(*zip(*sorted(points), strict=True), marker="o", label=label)
+    axes.axhline(1, color="black", linewidth=1)
+    meaning = "8 ranks' time over one rank's" if rows[0]["part"] == "ranks" else "the best peer's time over Shunt's"
+    axes.set(xscale="log", xlabel="tokens", ylabel=meaning, title=f"{rows[0]['part']}, on an {rows[0]['card']}")
+    ticks = sorted({tokens for points in series.values() for tokens, _ in points})
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend()
     figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="a file that run.py wrote")
+    parser.add_argument("--plot", type=Path, help="a picture to write, for which Matplotlib is needed")
+    arguments = parser.parse_args()
+    rows = read(arguments.results)
+    print(tables(rows))
+    if arguments.plot:
+        plot(rows, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()

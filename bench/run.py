@@ -1,83 +1,120 @@
 #!/usr/bin/env python3
-"""Times Shunt, through its C API, beside the peers that are installed; writes results.json and speedup.png.
+"""Times Shunt beside the peers that are installed. Needs the shunt package, PyTorch and Triton.
 
-Needs PyTorch, Triton and Matplotlib. DeepGEMM joins in if `deep_gemm` can be imported.
+  served  the FP8 layer as a model calls it: the router's matrix, the routed experts and the shared ones
+  routed  the routed experts alone, from logits
+  ranks   the served layer on 8 ranks that share the GPU, against one rank
+  gemm    the FP8 grouped GEMM alone; its shapes are GROUPSxROWSxNxK
+
+Every result is checked first. A contender that fails is reported and left out, and the status is 1 if that was Shunt.
 """
 
 import argparse
 import dataclasses
+import gc
 import json
 import os
-from collections import defaultdict
+import sys
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # a hardware queue for each rank's stream
 
-import experiments
 import peers
 import report
 import torch
-from capi import Library
-from workload import MODELS
+from contest import DeviceLost
+from experiments import ModelBench, Row, grouped_gemm
+from floor import Ceilings
+from workload import MODELS, model_named
 
-PARTS = ["layer", "skew", "capacity", "ranks", "gemm", "mxfp4"]
-SPARE_CAPACITY = 16384
+
+class Part(NamedTuple):
+    models: list[str]
+    tokens: list[int]
+
+
+SERVED_MODELS = ["qwen3-30b", "qwen3-next", "deepseek-v3-tp8", "glm-4.5-air"]
+PARTS = {
+    "served": Part(SERVED_MODELS, [1, 4, 16, 128, 1024, 8192]),
+    "routed": Part(["qwen3-30b", "qwen3-235b", "mixtral", "deepseek-v3"], [1, 16, 128, 1024, 8192]),
+    "ranks": Part(SERVED_MODELS, [128, 1024, 8192]),
+    "gemm": Part(["8x4096x4096x7168", "8x4096x7168x2048", "4x256x4096x7168", "4x256x7168x2048"], []),
+}
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, default=Path(__file__).parents[1] / "build/src/libshunt.so.1")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS)[:4])
-    parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 128, 1024, 8192])
-    parser.add_argument("--output", type=Path, default=Path("bench-results"), help="a folder")
-    return parser.parse_args()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("part", nargs="?", choices=list(PARTS), default="served")
+    add("--models", nargs="+", help=f"of {', '.join(MODELS)}; or HIDDENxINTERMEDIATExEXPERTSxTOP_K[xSHARED]")
+    add("--tokens", nargs="+", type=int, help="of all ranks together")
+    add("--formats", nargs="+", choices=["fp8", "bf16", "mxfp4"], help="routed only; the default is fp8 and bf16")
+    add("--zipf", type=float, default=0, help="routed only: skews the routing by Zipf's law with this exponent")
+    add("--capacity", type=int, default=0, help="plans for at least this many tokens")
+    add("--without", action="append", default=[], help=f"leaves out a contender, such as {', '.join(peers.MODULES)}")
+    add("--check-only", action="store_true", help="times and stores nothing; it fills the peers' compiler caches")
+    add("--resume", action="store_true", help="keeps the points that the output holds, and adds the others")
+    add("--output", type=Path, help="the default is bench-results/PART.jsonl")
+    arguments = parser.parse_args()
+    if arguments.part != "routed" and (arguments.formats or arguments.zipf):
+        parser.error("--formats and --zipf are for the part routed")
+    if arguments.part == "gemm" and (arguments.tokens or arguments.capacity):
+        parser.error("--tokens and --capacity are not for the part gemm")
+    arguments.models = arguments.models or PARTS[arguments.part].models
+    arguments.tokens = arguments.tokens or PARTS[arguments.part].tokens
+    arguments.formats = arguments.formats or (["fp8", "bf16"] if arguments.part == "routed" else ["fp8"])
+    arguments.output = arguments.output or Path("bench-results") / f"{arguments.part}.jsonl"
+    return arguments
 
 
-def main() -> None:
+def release_memory() -> None:
+    gc.collect()  # so that no plan is freed during a capture
+    torch.cuda.empty_cache()
+
+
+def measure(arguments: argparse.Namespace, ceilings: Ceilings, done: list[Row]) -> Iterator[Row]:
+    def is_due(point: Row) -> bool:
+        return not any(point.items() <= row.items() for row in done)
+
+    for name in arguments.models:
+        for format in arguments.formats:
+            release_memory()
+            series = {"part": arguments.part, "format": format, "model": name}
+            if arguments.part == "gemm" and is_due(series):
+                yield series | grouped_gemm(name, ceilings, arguments)
+            series |= {"zipf": arguments.zipf, "capacity": arguments.capacity}
+            if due := [tokens for tokens in arguments.tokens if is_due(series | {"tokens": tokens})]:
+                bench = ModelBench(model_named(name), format, ceilings, arguments)
+                for tokens in due:
+                    yield series | {"tokens": tokens} | getattr(bench, arguments.part)(tokens)
+                    release_memory()
+                del bench
+
+
+def main() -> int:
     arguments = parse_arguments()
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(0)
-    shunt = Library(arguments.library.resolve())
-    card = torch.cuda.get_device_name()
-    ceilings = peers.measure_ceilings()
-    print(card, ceilings, "" if peers.deep_gemm else "(DeepGEMM is not installed)", flush=True)
-    results: dict[str, report.Rows] = defaultdict(list)
-
-    def keep(part: str, row: experiments.Row) -> None:
-        results[part].append(row)
-        print(f"{part}: {report.line(row)}", flush=True)
-        torch.cuda.empty_cache()
-
-    for name in arguments.models if set(arguments.parts) - {"gemm", "mxfp4"} else []:
-        bench = experiments.ModelBench(shunt, MODELS[name], ceilings)
-        for tokens in arguments.tokens:
-            point = {"model": name, "tokens": tokens}
-            if "layer" in arguments.parts:
-                keep("layer", point | bench.against_peers(tokens))
-            if "skew" in arguments.parts and tokens >= 128:
-                keep("skew", point | bench.against_peers(tokens, zipf=1.0))
-            if "capacity" in arguments.parts and tokens <= 16:
-                keep("capacity", point | bench.against_peers(tokens, capacity=SPARE_CAPACITY))
-            if "ranks" in arguments.parts and tokens >= 1024 and tokens % 8 == 0:
-                keep("ranks", point | bench.ranks_and_roles(tokens))
-        del bench
-    if "gemm" in arguments.parts:
-        for groups, rows in ((8, 4096), (4, 256)):
-            for n, k in ((4096, 7168), (7168, 2048)):
-                shape = {"groups": groups, "rows": rows, "n": n, "k": k}
-                keep("gemm", shape | experiments.grouped_gemm(shunt, **shape))
-    if "mxfp4" in arguments.parts:
-        for row in experiments.four_bit(shunt, MODELS["gpt-oss-120b"], arguments.tokens):
-            keep("mxfp4", row)
-
-    summary = report.summarise(results["layer"])
-    print("\n".join(f"{key}: {value:.3f}" for key, value in summary.items()))
-    record = {"card": card, "ceilings": dataclasses.asdict(ceilings), "summary": summary} | results
-    (arguments.output / "results.json").write_text(json.dumps(record, indent=1))
-    if results["layer"]:
-        report.plot(results["layer"], card, arguments.output / "speedup.png")
+    rows = report.read(arguments.output) if arguments.resume and arguments.output.exists() else []
+    ceilings = Ceilings(**rows[0]["ceilings"]) if rows else Ceilings.measure()
+    card = {"card": torch.cuda.get_device_name(), "ceilings": dataclasses.asdict(ceilings)}
+    try:
+        for row in measure(arguments, ceilings, rows):
+            rows.append(row | card)
+            print(report.progress(row), flush=True)
+            if not arguments.check_only:
+                arguments.output.parent.mkdir(parents=True, exist_ok=True)
+                arguments.output.write_text("".join(json.dumps(each) + "\n" for each in rows))
+    except DeviceLost as error:
+        traceback.print_exc(limit=-3)
+        print(f"starting again without {error.contender}", flush=True)
+        resume = ["--resume"] if rows else []
+        os.execv(sys.executable, [sys.executable, *sys.argv, *resume, "--without", error.contender])
+    if not arguments.check_only:
+        print(report.tables(rows))
+    return int(any(name not in peers.MODULES for row in rows for name in row["failures"]))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

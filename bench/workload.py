@@ -1,30 +1,50 @@
-"""Model shapes, and random weights and batches for them."""
+"""Model shapes, random weights for them, and the layer's result in plain PyTorch."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 
+DEVICE = "cuda"
 FP8 = torch.float8_e4m3fn
-BLOCK = 128
+BLOCK = 128  # the rows and columns that share an FP8 scale
+MX_BLOCK = 32
 
 
 @dataclass(frozen=True)
 class Model:
+    """The chosen scores are always renormalised."""
+
     hidden: int
     intermediate: int
     experts: int
     top_k: int
+    shared: int = 0  # the width of the shared experts
+    sigmoid: bool = False
+    groups: int = 1
+    top_groups: int = 1
+
+    def with_plain_softmax(self) -> "Model":
+        return replace(self, sigmoid=False, groups=1, top_groups=1)
 
 
 MODELS = {
     "qwen3-30b": Model(2048, 768, 128, 8),
+    "qwen3-next": Model(2048, 512, 512, 10, 512),
+    "deepseek-v3-tp8": Model(7168, 256, 256, 8, 256, sigmoid=True, groups=8, top_groups=4),
+    "glm-4.5-air": Model(4096, 1408, 128, 8, 1408, sigmoid=True),
     "qwen3-235b": Model(4096, 1536, 128, 8),
     "mixtral": Model(4096, 14336, 8, 2),
-    "deepseek-v3": Model(7168, 2048, 256, 8),
+    "deepseek-v3": Model(7168, 2048, 256, 8, 2048, sigmoid=True, groups=8, top_groups=4),
     "gpt-oss-120b": Model(2880, 2880, 128, 4),
-    "olmoe": Model(2048, 1024, 64, 8),
-    "glm-4.5": Model(5120, 1536, 160, 8),
 }
+
+
+def model_named(name: str) -> Model:
+    if name in MODELS:
+        return MODELS[name]
+    hidden, intermediate, experts, top_k, *shared = map(int, name.split("x"))
+    return Model(hidden, intermediate, experts, top_k, sum(shared))
 
 
 @dataclass(frozen=True)
@@ -35,45 +55,102 @@ class Matrices:
     codes: torch.Tensor
     scales: torch.Tensor | None = None
 
+    @property
+    def bytes_each(self) -> int:
+        return sum(part[0].nbytes for part in (self.codes, self.scales) if part is not None)
 
-def random_bf16(experts: int, n: int, k: int) -> Matrices:
-    return Matrices("bf16", torch.empty(experts, n, k, device="cuda", dtype=torch.bfloat16).normal_(std=k**-0.5))
-
-
-def to_fp8(matrices: Matrices) -> Matrices:
-    experts, n, k = matrices.codes.shape
-    codes = torch.empty(experts, n // BLOCK, BLOCK, k // BLOCK, BLOCK, device="cuda", dtype=FP8)
-    scales = torch.empty(experts, n // BLOCK, 1, k // BLOCK, 1, device="cuda")
-    for source, code, scale in zip(matrices.codes.view(codes.shape), codes, scales, strict=True):
-        scale.copy_(source.abs().amax((1, 3), keepdim=True).float() / 448)
-        code.copy_(source / scale)
-    return Matrices("fp8", codes.view(experts, n, k), scales.view(experts, n // BLOCK, k // BLOCK))
-
-
-def random_mxfp4(experts: int, n: int, k: int) -> tuple[Matrices, Matrices]:
-    """Random codes, and the same values in BF16."""
-    magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device="cuda", dtype=torch.bfloat16)
-    values = torch.cat([magnitudes, -magnitudes])
-    codes = torch.randint(256, (experts, n, k // 2), device="cuda", dtype=torch.uint8)
-    scales = torch.randint(118, 121, (experts, n, k // 32), device="cuda", dtype=torch.uint8)
-    wide = torch.empty(experts, n, k, device="cuda", dtype=torch.bfloat16)
-    for code, scale, out in zip(codes, scales, wide, strict=True):
-        nibbles = torch.stack([code & 15, code >> 4], -1).view(n, k // 32, 32).int()
-        out.copy_((values[nibbles] * torch.exp2(scale.float() - 127)[..., None]).view(n, k))
-    return Matrices("mxfp4", codes, scales), Matrices("bf16", wide)
+    def values(self, expert: int) -> torch.Tensor:
+        """One matrix in F32."""
+        codes = self.codes[expert]
+        if self.scales is None:
+            return codes.float()
+        if self.format == "fp8":
+            return codes.float() * self.scales[expert].repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
+        magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=DEVICE)
+        nibbles = torch.stack([codes & 15, codes >> 4], -1).flatten(1).int()
+        scales = torch.exp2(self.scales[expert].float() - 127).repeat_interleave(MX_BLOCK, 1)
+        return torch.cat([magnitudes, -magnitudes])[nibbles] * scales
 
 
 def random_rows(rows: int, width: int) -> torch.Tensor:
-    return torch.randn(rows, width, device="cuda", dtype=torch.bfloat16)
+    return torch.randn(rows, width, device=DEVICE, dtype=torch.bfloat16)
 
 
-def random_logits(model: Model, tokens: int, zipf: float = 0.0) -> torch.Tensor:
+def random_matrices(format: str, experts: int, n: int, k: int) -> Matrices:
+    """The values are about k ** -0.5 in size. The scales differ, so that a kernel that misreads them is caught."""
+    if format == "bf16":
+        return Matrices(format, torch.empty(experts, n, k, device=DEVICE, dtype=torch.bfloat16).normal_(std=k**-0.5))
+    if format == "mxfp4":
+        exponent = 127 + round(math.log2(k**-0.5 / 3))
+        scales = torch.randint(exponent - 1, exponent + 2, (experts, n, k // MX_BLOCK), device=DEVICE)
+        return Matrices(
+            format, torch.randint(256, (experts, n, k // 2), device=DEVICE, dtype=torch.uint8), scales.byte()
+        )
+    if n % BLOCK or k % BLOCK:
+        raise SystemExit(f"an FP8 matrix is {n} x {k}; this benchmark needs multiples of {BLOCK}")
+    spread = 100  # of the codes, so that a block's largest is near FP8's 448
+    codes = torch.empty(experts, n, k, device=DEVICE, dtype=FP8)
+    for matrix in codes:
+        matrix.copy_((spread * random_rows(n, k)).clamp_(-448, 448))
+    scales = torch.empty(experts, n // BLOCK, k // BLOCK, device=DEVICE).uniform_(0.5, 1.5)
+    return Matrices(format, codes, scales * k**-0.5 / spread)
+
+
+@dataclass(frozen=True)
+class Experts:
+    gate_up: Matrices  # all of an expert's gate rows, then its up rows
+    down: Matrices
+
+    @staticmethod
+    def random(format: str, count: int, hidden: int, width: int) -> "Experts":
+        return Experts(random_matrices(format, count, 2 * width, hidden), random_matrices(format, count, hidden, width))
+
+    @property
+    def format(self) -> str:
+        return self.down.format
+
+    @property
+    def bytes_each(self) -> int:
+        return self.gate_up.bytes_each + self.down.bytes_each
+
+    def apply(self, expert: int, x: torch.Tensor) -> torch.Tensor:
+        gate, up = (x @ self.gate_up.values(expert).T).chunk(2, 1)
+        return (torch.nn.functional.silu(gate) * up) @ self.down.values(expert).T
+
+
+@dataclass(frozen=True)
+class Block:
+    """One layer's operands. It has a router's matrix, or else is given logits."""
+
+    routed: Experts
+    shared: Experts | None = None
+    router: torch.Tensor | None = None
+    logits: torch.Tensor | None = None
+
+    def choose(self, model: Model, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each token's weights and ids."""
+        logits = self.logits if self.router is None else x.double() @ self.router.double().T
+        assert logits is not None
+        scores = logits.sigmoid() if model.sigmoid else logits.softmax(1)
+        if model.groups > 1:
+            grouped = scores.unflatten(1, (model.groups, -1))
+            kept = grouped.topk(2).values.sum(2).topk(model.top_groups).indices
+            mask = torch.zeros_like(grouped[..., 0]).scatter_(1, kept, 1)
+            scores = (grouped * mask[..., None]).flatten(1)
+        weights, ids = scores.topk(model.top_k)
+        return (weights / weights.sum(1, keepdim=True)).float(), ids
+
+    def reference(self, model: Model, x: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+        """The output for some of the tokens, in F32."""
+        weights, ids = (part[tokens] for part in self.choose(model, x))
+        rows = x[tokens].float()
+        y = self.shared.apply(0, rows) if self.shared else torch.zeros_like(rows)
+        for expert in ids.unique().tolist():
+            y += (weights * (ids == expert)).sum(1, keepdim=True) * self.routed.apply(expert, rows)
+        return y
+
+
+def random_logits(model: Model, tokens: int, zipf: float) -> torch.Tensor:
     """With Gumbel noise, top-k draws experts without replacement, each as likely as its rank to the power -zipf."""
-    popularity = -zipf * (torch.randperm(model.experts, device="cuda") + 1).log()
-    return popularity - torch.empty(tokens, model.experts, device="cuda").exponential_().log()
-
-
-def distance(result: torch.Tensor, reference: torch.Tensor) -> float:
-    """The largest relative error of a row."""
-    reference = reference.float()
-    return float(((result.float() - reference).norm(dim=-1) / reference.norm(dim=-1)).max())
+    popularity = -zipf * (torch.randperm(model.experts, device=DEVICE) + 1).log()
+    return popularity - torch.empty(tokens, model.experts, device=DEVICE).exponential_().log()
