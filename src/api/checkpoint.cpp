@@ -44,8 +44,11 @@ shunt_status shunt_checkpoint_get_info(const shunt_checkpoint* checkpoint, shunt
 }
 
 shunt_status shunt_checkpoint_describe(const shunt_checkpoint* checkpoint, int32_t layer, shunt_moe_desc* desc) {
-  return guarded(
-      [&] { write_struct(describe_layer(not_null(checkpoint, "checkpoint").checkpoint, layer), desc, "desc"); });
+  return guarded([&] {
+    const checkpoint::Checkpoint& opened = not_null(checkpoint, "checkpoint").checkpoint;
+    check_pointer(desc, alignof(shunt_moe_desc), "desc");
+    write_struct(describe_layer(opened, layer, desc->struct_size), desc, "desc");
+  });
 }
 
 void shunt_checkpoint_destroy(shunt_checkpoint* checkpoint) { delete checkpoint; }

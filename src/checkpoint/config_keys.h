@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <optional>
 #include <set>
 #include <string>
@@ -24,6 +25,9 @@ class ConfigKeys {
 
   // Empty if the key is absent or null.
   std::optional<Json> given(const char* key);
+  Json required(const char* key);
+  // The first of several names for one number that is given. Refuses a config in which they differ.
+  std::optional<Json> any_of(std::initializer_list<const char*> names);
   // From 1 to `high`. A size cannot be switched off.
   int32_t size(Setting<int32_t> setting, int64_t high);
   // From 0 to `high`.
@@ -35,10 +39,13 @@ class ConfigKeys {
   void for_each_unread(const std::function<void(std::string_view key, const Json& value)>& visit) const;
 
  private:
-  std::optional<Json> find(const char* key);
+  std::optional<Json> find(const char* key, const char* alias = nullptr);
 
   Json object_;
   std::set<std::string_view> read_;
 };
+
+// Refuses what is not a positive number that F32 holds with room to spare.
+float positive_factor(const Json& value);
 
 }  // namespace shunt::checkpoint

@@ -15,6 +15,7 @@ template <class T>
 struct Setting {
   const char* key = nullptr;
   T value{};
+  const char* alias = nullptr;  // another name for the key
 };
 
 // What transformers assumes where the config leaves a size out.
@@ -33,23 +34,48 @@ struct Routing {
   Setting<float> scale = {.value = 1};
   Setting<int32_t> groups;
   Setting<int32_t> top_groups;
+  // With BEST, the groups count only if topk_method is group_limited_greedy.
+  shunt_group_ranking group_ranking = SHUNT_GROUP_RANKING_BEST_TWO;
+  shunt_weighting weighting = SHUNT_WEIGHTING_OUTPUT;
+  Setting<int32_t> identity_experts;
+  Setting<int32_t> hashed_layers;  // the leading layers in which a token's id chooses its experts
+  bool has_norm = false;
+  bool has_expert_scales = false;
+};
+
+struct Activation {
+  Setting<const char*> name = {"hidden_act", "silu"};
+  bool is_gpt_oss = false;  // whatever the name
+  bool is_capped = false;   // a limit caps silu(g), and not g
+  Setting<float> limit;
+  bool limits_shared_experts = true;
+  // These keys list a limit for each layer.
+  const char* limit_list = nullptr;
+  const char* shared_limit_list = nullptr;
 };
 
 struct Family {
   std::string_view model_type;
   std::string_view wrapper;  // a multimodal model_type whose text_config may be of this family
-  // What the block needs and the layer does not compute. Such a family is refused, so its row ends here.
-  std::string_view unsupported_feature;
 
   DefaultSizes sizes;
+  const char* layers_key = "num_hidden_layers";
   const char* intermediate_key = "moe_intermediate_size";
+  Setting<bool> has_experts = {.value = true};
   Setting<int32_t> leading_dense_layers;
+  bool has_layer_pattern = false;  // a layer is one of attention, Mamba, an MLP and an MoE block
   Routing routing;
+  Activation activation;
   // A family gives the shared experts by their number, each as wide as a routed one, or by their total width.
   Setting<int32_t> shared_experts;
   Setting<int32_t> shared_width;
-  bool has_gpt_oss_activation = false;  // otherwise hidden_act names the activation
-  Setting<float> activation_limit;
+  bool has_shared_score = false;
+  Setting<int32_t> latent;
+  Setting<bool> has_latent_norm;
+  Setting<float> norm_epsilon = {"rms_norm_eps", 1e-6F};
+  // These keys give the prediction layers a number of experts and a top k of their own.
+  const char* prediction_experts_key = nullptr;
+  const char* prediction_top_k_key = nullptr;
   bool has_biases = false;  // on the router's logits and on every matrix
   // A fused tensor holds gate's and up's rows in turn. Unless its codes have four bits, it is also transposed.
   bool is_interleaved = false;
@@ -59,5 +85,8 @@ struct Family {
 };
 
 std::span<const Family> families();
+
+// What configs call a way of scoring.
+std::string_view scoring_word(shunt_scoring scoring);
 
 }  // namespace shunt::checkpoint

@@ -1,11 +1,11 @@
 #include "checkpoint/layer.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <optional>
 #include <utility>
 
-#include "checkpoint/storages.h"
 #include "core/base/arguments.h"
 #include "core/base/partition.h"
 #include "core/formats/weight_conversion.h"
@@ -36,26 +36,24 @@ std::vector<int32_t> local_experts(const shunt_layer_desc& desc, int32_t num_exp
   return {slots.begin() + partition.rank_start(desc.rank), slots.begin() + partition.rank_end(desc.rank)};
 }
 
-template <class Pick>
-auto from_each(std::span<const StoredExpert> experts, const Pick& pick) {
-  std::vector<decltype(pick(experts[0]))> picked;
-  for (const StoredExpert& expert : experts) picked.push_back(pick(expert));
-  return picked;
+void check_format(int32_t is_given, shunt_format format, std::string_view name) {
+  check_enum(format, kFormatNames, text("desc.{}", name));
+  require(is_given != 0 || format == 0, "desc.{} is {}, but desc.has_{} is 0", name, kFormatNames.of(format), name);
 }
 
-// A layer has one format, and converting a matrix to it would change the model without the caller having asked.
-void check_same_format(const StoredExpert& expert, const StoredMatrix& first) {
-  for (const StoredMatrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
-    if (matrix->format.id == first.format.id || (matrix->is_lenient && first.is_lenient)) continue;
-    unsupported(*matrix->path,
-                "{} is {}, but {} is {}; a layer has one format, so ask for one (desc.has_format) to convert them",
-                matrix->name, matrix->format.name(), first.name, first.format.name());
+// Leaves out the experts that lack the matrix.
+template <class Member>
+std::vector<StoredMatrix> from_each(std::span<const StoredExpert> experts, Member member) {
+  std::vector<StoredMatrix> picked;
+  for (const StoredExpert& expert : experts) {
+    if (const std::optional<StoredMatrix> matrix = expert.*member) picked.push_back(*matrix);
   }
+  return picked;
 }
 
 // Such a tensor is copied whole, and gate and up become strided views of it.
 bool can_stay_interleaved(const StoredMatrix& both, Format format) {
-  return both.is_stored_as(format) && both.codes.is_dense() && format.weight_block_rows() == 1;
+  return both.is_copied_to(format) && both.dense_codes() != nullptr && format.weight_block_rows() == 1;
 }
 
 // The even or the odd rows of dense [2 * n, k] matrices.
@@ -74,49 +72,31 @@ shunt_weights alternate_rows(shunt_weights both, int parity, int64_t n, int64_t 
 
 Layer::Layer(std::shared_ptr<Device> device, const Checkpoint& checkpoint, const shunt_layer_desc& desc)
     : device_(std::move(device)) {
-  check_enum(desc.format, kFormatNames, "desc.format");
-  const Format asked{desc.format};
-  require(desc.has_format != 0 || desc.format == 0, "desc.format is {}, but desc.has_format is 0",
-          kFormatNames.of(desc.format));
-  const std::vector<int32_t> ids = local_experts(desc, checkpoint.config().moe.num_experts);
+  check_format(desc.has_format, desc.format, "format");
+  check_format(desc.has_shared_format, desc.shared_format, "shared_format");
+  const int32_t num_experts = checkpoint.config().describe(desc.layer).num_experts;
+  const std::vector<int32_t> ids = local_experts(desc, num_experts);
 
   StoredLayer stored(checkpoint, desc.layer);
-  const StoredRouter& router = stored.router();
-  const std::optional<StoredExpert>& shared = stored.shared_experts();
   std::vector<StoredExpert> experts;
   experts.reserve(ids.size());
   for (const int32_t id : ids) experts.push_back(stored.expert(id));
-  if (desc.has_format != 0) {
-    format_ = asked;
-  } else {
-    const StoredMatrix first = stored.first_matrix();
-    format_ = first.format;
-    for (const StoredExpert& expert : experts) check_same_format(expert, first);
-    if (shared) check_same_format(*shared, first);
-  }
-  check_widths(checkpoint.config(), format_);
+  const LayerFormats formats = formats_to_load(stored, experts, desc);
 
-  router_ = {.struct_size = sizeof router_,
-             .matrix = upload(router.matrix.data, router.matrix.extent().size()),
-             .logit_bias = upload_floats({router.logit_bias}),
-             .choice_bias = upload_floats({router.choice_bias}),
-             .dtype = static_cast<shunt_dtype>(router.matrix.element)};
-  weights_ = {.struct_size = sizeof weights_, .router = &router_};
-
-  std::vector<Transfer> transfers;
-  if (!experts.empty()) {
-    routed_ = place(experts, transfers);
-    weights_.gate = &routed_.gate;
-    weights_.up = &routed_.up;
-    weights_.down = &routed_.down;
-  }
-  if (shared) {
-    shared_ = place({&*shared, 1}, transfers);
-    weights_.shared_gate = &shared_.gate;
-    weights_.shared_up = &shared_.up;
-    weights_.shared_down = &shared_.down;
-  }
-  run_transfers(*device_, format_, transfers, {desc.progress, desc.user_data});
+  upload_router(stored.router(), num_experts);
+  const auto [gate, up, down] = place(experts, formats.routed);
+  weights_ = {.struct_size = sizeof weights_,
+              .gate = gate,
+              .up = up,
+              .down = down,
+              .router = &router_,
+              .shared_score = upload_floats({stored.shared().score}),
+              .router_norm = upload_floats({stored.router().norm}),
+              .latent_norm = upload_floats({stored.shared().latent_norm}),
+              .vector_dtype = SHUNT_DTYPE_F32};
+  place_shared(stored.shared(), formats.shared);
+  if (is_of_version_1(desc)) shorten_to_version_1();
+  run_transfers(*device_, std::exchange(transfers_, {}), {desc.progress, desc.user_data});
 }
 
 std::byte* Layer::allocate(size_t bytes) {
@@ -139,48 +119,98 @@ const float* Layer::upload_floats(const std::vector<Grid>& grids) {
   return static_cast<const float*>(upload(all.data(), all.size() * sizeof(float)));
 }
 
+void Layer::upload_router(const StoredRouter& stored, int32_t num_experts) {
+  router_ = {.struct_size = sizeof router_,
+             .matrix = upload(stored.matrix.data, stored.matrix.extent().size()),
+             .logit_bias = upload_floats({stored.logit_bias}),
+             .choice_bias = upload_floats({stored.choice_bias}),
+             .dtype = static_cast<shunt_dtype>(stored.matrix.element),
+             .expert_scales = upload_floats({stored.expert_scales})};
+  if (!stored.id_table) return;
+  const std::vector<int32_t> table = stored.id_table->to_ids(num_experts - 1);
+  router_.id_table = static_cast<const int32_t*>(upload(table.data(), table.size() * sizeof(int32_t)));
+  router_.id_table_rows = stored.id_table->shape[0];
+}
+
 // Makes room for the matrices, dense and one after another, and notes the transfers that will fill it.
-shunt_weights Layer::stack(const std::vector<StoredMatrix>& matrices, std::vector<Transfer>& transfers) {
-  const WeightBytes each = weight_bytes(format_, matrices[0].codes.rows, matrices[0].codes.columns);
+shunt_weights Layer::stack(std::span<const StoredMatrix> matrices, const Encoding& encoding) {
+  const Format format = encoding.format;
+  const WeightBytes each = weight_bytes(format, matrices[0].n, matrices[0].k);
+  const size_t zero_points_each = encoding.has_zero_points ? each.scales / format.scale_bytes() : 0;
   std::byte* data = allocate(matrices.size() * each.data);
   std::byte* scales = allocate(matrices.size() * each.scales);
+  std::byte* zero_points = allocate(matrices.size() * zero_points_each);
   auto* tensor_scales =
-      format_.has_tensor_scale() ? reinterpret_cast<float*>(allocate(matrices.size() * sizeof(float))) : nullptr;
+      format.has_tensor_scale() ? reinterpret_cast<float*>(allocate(matrices.size() * sizeof(float))) : nullptr;
   for (size_t slot = 0; slot < matrices.size(); ++slot) {
-    transfers.push_back({matrices[slot], data + slot * each.data, scales + slot * each.scales,
-                         tensor_scales != nullptr ? tensor_scales + slot : nullptr});
+    transfers_.push_back({matrices[slot], encoding, data + slot * each.data, scales + slot * each.scales,
+                          zero_points + slot * zero_points_each,
+                          tensor_scales != nullptr ? tensor_scales + slot : nullptr});
   }
   return {.struct_size = sizeof(shunt_weights),
           .data = data,
           .scales = scales,
           .tensor_scales = tensor_scales,
-          .format = format_.id};
+          .format = format.id,
+          .zero_points = reinterpret_cast<const uint8_t*>(zero_points),
+          .scale_dtype = encoding.scale_dtype};
 }
 
-Layer::Matrices Layer::place(std::span<const StoredExpert> experts, std::vector<Transfer>& transfers) {
-  const auto stack_of = [&](StoredMatrix StoredExpert::* member) {
-    return stack(from_each(experts, [&](const StoredExpert& expert) { return expert.*member; }), transfers);
-  };
-  const auto bias_of = [&](StoredMatrix StoredExpert::* member) {
-    return upload_floats(from_each(experts, [&](const StoredExpert& expert) { return (expert.*member).bias; }));
+// Adds the matrices' biases, and gives the struct an address that lasts.
+const shunt_weights* Layer::keep(shunt_weights stacked, std::span<const StoredMatrix> matrices) {
+  std::vector<Grid> biases;
+  for (const StoredMatrix& matrix : matrices) biases.push_back(matrix.bias);
+  stacked.bias = upload_floats(biases);
+  return &matrices_.emplace_back(stacked);
+}
+
+// Gate, up and down get one encoding, since a kernel may take two of them at once.
+Layer::Matrices Layer::place(std::span<const StoredExpert> experts, Format format) {
+  if (experts.empty()) return {};
+  std::vector<StoredMatrix> all;
+  for (const StoredExpert& expert : experts) std::ranges::copy(expert.matrices(), std::back_inserter(all));
+  const Encoding encoding = choose_encoding(format, all);
+  const auto stack_of = [&](const std::vector<StoredMatrix>& matrices) {
+    return matrices.empty() ? nullptr : keep(stack(matrices, encoding), matrices);
   };
 
-  Matrices placed;
-  const StoredExpert& first = experts[0];
-  if (first.interleaved && can_stay_interleaved(*first.interleaved, format_)) {
-    const shunt_weights both =
-        stack(from_each(experts, [](const StoredExpert& expert) { return *expert.interleaved; }), transfers);
-    placed.gate = alternate_rows(both, 0, first.gate.codes.rows, first.gate.codes.columns);
-    placed.up = alternate_rows(both, 1, first.up.codes.rows, first.up.codes.columns);
-  } else {
-    placed.gate = stack_of(&StoredExpert::gate);
-    placed.up = stack_of(&StoredExpert::up);
+  const std::vector<StoredMatrix> gates = from_each(experts, &StoredExpert::gate);
+  const std::vector<StoredMatrix> ups = from_each(experts, &StoredExpert::up);
+  const std::vector<StoredMatrix> downs = from_each(experts, &StoredExpert::down);
+  const std::vector<StoredMatrix> interleaved = from_each(experts, &StoredExpert::interleaved);
+  if (interleaved.size() != experts.size() || !can_stay_interleaved(interleaved[0], format)) {
+    return {stack_of(gates), stack_of(ups), stack_of(downs)};
   }
-  placed.down = stack_of(&StoredExpert::down);
-  placed.gate.bias = bias_of(&StoredExpert::gate);
-  placed.up.bias = bias_of(&StoredExpert::up);
-  placed.down.bias = bias_of(&StoredExpert::down);
-  return placed;
+  const shunt_weights both = stack(interleaved, encoding);
+  return {keep(alternate_rows(both, 0, ups[0].n, ups[0].k), gates),
+          keep(alternate_rows(both, 1, ups[0].n, ups[0].k), ups), stack_of(downs)};
+}
+
+void Layer::place_shared(const StoredShared& shared, Format format) {
+  if (shared.experts) {
+    const auto [gate, up, down] = place({&*shared.experts, 1}, format);
+    weights_.shared_gate = gate;
+    weights_.shared_up = up;
+    weights_.shared_down = down;
+  }
+  const auto place_one = [&](const std::optional<StoredMatrix>& matrix) -> const shunt_weights* {
+    if (!matrix) return nullptr;
+    const std::span one(&*matrix, 1);
+    return keep(stack(one, choose_encoding(format, one)), one);
+  };
+  weights_.latent_in = place_one(shared.latent_in);
+  weights_.latent_out = place_one(shared.latent_out);
+}
+
+// A program may copy these structs, and its copy must not claim more bytes than it has. Only INT4, which version 1.0
+// lacks, can need a later field here.
+void Layer::shorten_to_version_1() {
+  weights_.struct_size = offsetof(shunt_moe_weights, latent_in);
+  router_.struct_size = offsetof(shunt_router, expert_scales);
+  for (shunt_weights& matrix : matrices_) {
+    if (matrix.zero_points != nullptr || matrix.scale_dtype != SHUNT_DTYPE_BF16) continue;
+    matrix.struct_size = offsetof(shunt_weights, zero_points);
+  }
 }
 
 }  // namespace shunt::checkpoint

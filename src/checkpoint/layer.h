@@ -1,11 +1,12 @@
 // One rank's weights of one layer, in a device's memory.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "checkpoint/stored_layer.h"
+#include "checkpoint/layer_formats.h"
 #include "checkpoint/transfer.h"
 #include "core/device/device.h"
 
@@ -21,22 +22,25 @@ class Layer {
 
  private:
   struct Matrices {
-    shunt_weights gate{};
-    shunt_weights up{};
-    shunt_weights down{};
+    const shunt_weights* gate = nullptr;
+    const shunt_weights* up = nullptr;
+    const shunt_weights* down = nullptr;
   };
 
   std::byte* allocate(size_t bytes);
   const void* upload(const void* source, size_t bytes);
   const float* upload_floats(const std::vector<Grid>& grids);
-  shunt_weights stack(const std::vector<StoredMatrix>& matrices, std::vector<Transfer>& transfers);
-  Matrices place(std::span<const StoredExpert> experts, std::vector<Transfer>& transfers);
+  void upload_router(const StoredRouter& stored, int32_t num_experts);
+  shunt_weights stack(std::span<const StoredMatrix> matrices, const Encoding& encoding);
+  const shunt_weights* keep(shunt_weights stacked, std::span<const StoredMatrix> matrices);
+  Matrices place(std::span<const StoredExpert> experts, Format format);
+  void place_shared(const StoredShared& shared, Format format);
+  void shorten_to_version_1();
 
   std::shared_ptr<Device> device_;
-  Format format_;
   std::vector<Allocation> memory_;
-  Matrices routed_{};
-  Matrices shared_{};
+  std::vector<Transfer> transfers_;  // only while loading
+  std::deque<shunt_weights> matrices_;
   shunt_router router_{};
   shunt_moe_weights weights_{};
 };

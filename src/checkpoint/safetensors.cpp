@@ -68,10 +68,14 @@ shunt_dtype StoredTensor::dtype() const {
   return *known;
 }
 
-std::vector<int32_t> StoredTensor::to_ids(int32_t high) const {
+void StoredTensor::check_holds_ids() const {
   if (type != "I32" && type != "U32" && type != "I64") {
     unsupported(path, "{} is {}; it must be I32, U32 or I64", name, type);
   }
+}
+
+std::vector<int32_t> StoredTensor::to_ids(int32_t high) const {
+  check_holds_ids();
   const size_t size = element_bytes(type);
   std::vector<int32_t> ids(bytes.size() / size);
   for (size_t at = 0; at < ids.size(); ++at) {

@@ -31,7 +31,8 @@ struct StoredTensor {
   std::optional<shunt_dtype> float_dtype() const;
   // Refuses any type but BF16, F16 and F32.
   shunt_dtype dtype() const;
-  // Refuses any type but I32, U32 and I64, and any element outside 0 to `high`.
+  // Both refuse any type but I32, U32 and I64. The second also refuses any element outside 0 to `high`.
+  void check_holds_ids() const;
   std::vector<int32_t> to_ids(int32_t high) const;
 };
 

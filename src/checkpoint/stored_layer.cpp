@@ -2,49 +2,92 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "checkpoint/files.h"
 #include "checkpoint/storages.h"
 
 namespace shunt::checkpoint {
 
-// Gate and up in one tensor, with gate's rows first unless the family interleaves them.
-struct StoredLayer::FusedNames {
-  const char* gate_up;
+// With no `gate`, `up` holds gate's rows too: before its own, unless the family interleaves them.
+struct ExpertNames {
+  const char* gate;
+  const char* up;
   const char* down;
 };
 
 namespace {
 
 // These lists hold the names under which the families are published, and those under which transformers 5 saves them.
-// A model saved without its head lacks a "model.".
-constexpr std::array kModels = {"model.", "", "model.language_model.", "language_model.model.", "language_model."};
-constexpr std::array kBlocks = {"mlp.", "block_sparse_moe.", "feed_forward."};
-constexpr std::array kRouters = {"gate.", "router.", "router.layer.", "router.gate."};
+// A model saved without its head lacks a "model.". Gemma's block has no module of its own.
+constexpr std::array kModels = {"model.",          "",         "model.language_model.", "language_model.model.",
+                                "language_model.", "backbone."};
+constexpr std::array kPredictors = {"mtp.layers.", "mtp.", "model.mtp.layers."};  // these count from 0 again
+constexpr std::array kBlocks = {"mlp.", "block_sparse_moe.", "feed_forward.", "ffn.", "mixer.", "moe.", ""};
+constexpr std::array kRouters = {"gate.",        "router.",      "router.layer.",
+                                 "router.gate.", "router.proj.", "router.classifier."};
 constexpr std::array kChoiceBiases = {"gate.e_score_correction_bias",
                                       "router.e_score_correction_bias",
                                       "e_score_correction_bias",
                                       "experts.e_score_correction_bias",
                                       "moe_statics.e_score_correction_bias",
                                       "gate.moe_statics.e_score_correction_bias",
-                                      "expert_bias"};
-constexpr std::array kSharedModules = {"shared_experts.", "shared_expert.", "shared_mlp."};
+                                      "expert_bias",
+                                      "gate.expert_bias",
+                                      "router_bias",
+                                      "gate.bias"};
+constexpr std::array kSharedModules = {"shared_experts.", "shared_expert.", "shared_mlp.", "share_expert."};
+constexpr std::array kLatentIns = {"fc1_latent_proj.", "routed_expert_down_proj."};
+constexpr std::array kLatentOuts = {"fc2_latent_proj.", "routed_expert_up_proj."};
 
-// Static scales of the activations, which the layer finds for itself, and a restatement of a packed tensor's shape.
-constexpr std::array kNeedlessEndings = {"input_scale", "input_global_scale", "activation_scale", "weight_shape"};
+// The matrices of one expert, within its module.
+constexpr auto kOwnNames = std::to_array<ExpertNames>({
+    {"gate_proj.weight", "up_proj.weight", "down_proj.weight"},
+    {"w1.weight", "w3.weight", "w2.weight"},
+    {nullptr, "input_linear.weight", "output_linear.weight"},
+    {nullptr, "gate_up_proj.weight", "down_proj.weight"},
+});
+// Those that are stacked over all routed experts, within the block.
+constexpr auto kStackedNames = std::to_array<ExpertNames>({
+    {nullptr, "experts.gate_up_proj", "experts.down_proj"},
+    {nullptr, "input_linear.weight", "output_linear.weight"},
+    {nullptr, "gate_up_proj.weight", "down_proj.weight"},
+    {"experts.gate_proj", "experts.up_proj", "experts.down_proj"},
+    {"gate_proj.weight", "up_proj.weight", "down_proj.weight"},
+});
+
+// Static scales of the activations, which the layer finds for itself; a restatement of a packed tensor's shape; and a
+// choice bias for image tokens, which the layer cannot tell from text.
+constexpr std::array kNeedlessEndings = {"input_scale", "input_global_scale", "activation_scale", "weight_shape",
+                                         "gate.bias_vl"};
+
+// What all the tensors of a matrix start with, whatever its storage.
+std::string_view stem_of(std::string_view name) {
+  constexpr std::string_view kWeight = "weight";
+  return name.ends_with(kWeight) ? name.substr(0, name.size() - kWeight.size()) : name;
+}
 
 }  // namespace
 
+std::vector<StoredMatrix> StoredExpert::matrices() const {
+  return gate ? std::vector{*gate, up, down} : std::vector{up, down};
+}
+
+std::vector<StoredMatrix> StoredShared::matrices() const {
+  std::vector<StoredMatrix> all = experts ? experts->matrices() : std::vector<StoredMatrix>();
+  if (latent_in && latent_out) all.insert(all.end(), {*latent_in, *latent_out});
+  return all;
+}
+
 StoredLayer::StoredLayer(const Checkpoint& checkpoint, int layer)
-    : config_(checkpoint.config()), moe_(config_.moe), tensors_(checkpoint) {
-  // Prediction (MTP) layers lie past those that the config counts, so only their tensors tell of them.
-  const bool is_counted = layer >= 0 && layer < config_.num_layers();
-  require(!is_counted || config_.is_moe_layer[layer],
+    : config_(checkpoint.config()), moe_(config_.describe(layer)), tensors_(checkpoint) {
+  require(config_.kind_of(layer) != LayerKind::kDense,
           "layer is {}, which {} makes a dense layer; the first with experts is {}", layer, config_.path,
           config_.first_moe_layer());
+  // Prediction (MTP) layers lie past those that the config counts, so only their tensors tell of them.
   const std::optional<std::string> router = find_block(layer);
-  require(is_counted || router.has_value(), "layer is {}, but {} has layers 0 to {}", layer, config_.path,
-          config_.num_layers() - 1);
+  require((layer >= 0 && layer < config_.num_layers()) || router.has_value(), "layer is {}, but {} has layers 0 to {}",
+          layer, config_.path, config_.num_layers() - 1);
   if (!router) {
     const bool is_dense = std::ranges::any_of(kModels, [&](const char* model) {
       return tensors_.has(text("{}layers.{}.mlp.down_proj.weight", model, layer));
@@ -53,19 +96,30 @@ StoredLayer::StoredLayer(const Checkpoint& checkpoint, int layer)
             is_dense ? "has a dense MLP" : "has no router", layer);
   }
 
-  fused_ = fused_names(block_);
-  router_ = find_router(*router);
-  shared_ = find_shared_experts();
-  for (const std::string_view name : tensors_.names_starting(block_)) {
+  stacked_ = names_in(block_, kStackedNames);
+  find_router(*router, config_.kind_of(layer) == LayerKind::kHashed);
+  shared_.experts = find_shared_experts();
+  if (moe_.has_shared_score != 0) shared_.score = floats(block_ + "shared_expert_gate.weight", {1, moe_.hidden});
+  if (moe_.latent > 0) find_latent();
+
+  const bool has_module = block_ != layer_;
+  for (const std::string_view name : tensors_.names_starting(has_module ? block_ : block_ + "experts.")) {
     if (!is_of_routed_expert(name)) check_read(name);
   }
+  if (!has_module) check_all_read(block_ + "router.");
   for (const char* module : kSharedModules) check_all_read(layer_ + module);
 }
 
 // Sets `layer_` and `block_` from where the layer's router is, and returns the router's module.
 std::optional<std::string> StoredLayer::find_block(int layer) {
-  for (const char* model : kModels) {
-    layer_ = text("{}layers.{}.", model, layer);
+  std::vector<std::string> layers;
+  layers.reserve(kModels.size() + kPredictors.size());
+  for (const char* model : kModels) layers.push_back(text("{}layers.{}.", model, layer));
+  if (layer >= config_.num_layers()) {
+    for (const char* predictor : kPredictors) layers.push_back(text("{}{}.", predictor, layer - config_.num_layers()));
+  }
+  for (const std::string& prefix : layers) {
+    layer_ = prefix;
     for (const char* block : kBlocks) {
       block_ = layer_ + block;
       for (const char* router : kRouters) {
@@ -76,23 +130,51 @@ std::optional<std::string> StoredLayer::find_block(int layer) {
   return std::nullopt;
 }
 
-Grid StoredLayer::floats(const std::string& name, const Shape& shape, int64_t rows, int64_t columns) {
-  const StoredTensor tensor = tensors_.at(name, shape);
-  return Grid::within(tensor.bytes, static_cast<Element>(tensor.dtype()), rows, columns);
+// If no tensor starts with any of `names`, it returns the first, so that the refusal names what is missing.
+std::string StoredLayer::first_in_block(std::span<const char* const> names) {
+  for (const char* name : names) {
+    if (!tensors_.names_starting(block_ + name).empty()) return block_ + name;
+  }
+  return block_ + names[0];
 }
 
-StoredRouter StoredLayer::find_router(const std::string& module) {
-  const int64_t experts = moe_.num_experts;
-  StoredRouter router{floats(module + "weight", {experts, moe_.hidden}, experts, moe_.hidden)};
-  if (config_.family->has_biases) router.logit_bias = floats(module + "bias", {experts}, 1, experts);
-  if (config_.has_choice_bias) {
-    const auto* found =
-        std::ranges::find_if(kChoiceBiases, [&](const char* name) { return tensors_.has(block_ + name); });
-    const std::string name = found != kChoiceBiases.end() ? block_ + *found : module + "e_score_correction_bias";
-    const bool is_matrix = tensors_.at(name).shape.size() == 2;
-    router.choice_bias = floats(name, is_matrix ? Shape{1, experts} : Shape{experts}, 1, experts);
+// A vector comes back as one row.
+Grid StoredLayer::floats(const std::string& name, const Shape& shape) {
+  const StoredTensor tensor = tensors_.at(name, shape);
+  return Grid::within(tensor.bytes, static_cast<Element>(tensor.dtype()), shape.size() > 1 ? shape[0] : 1,
+                      shape.back());
+}
+
+StoredMatrix StoredLayer::matrix(MatrixPlace place) { return find_matrix({tensors_, std::move(place)}, config_); }
+
+void StoredLayer::find_router(const std::string& module, bool is_hashed) {
+  const int64_t choices = moe_.num_experts + moe_.num_identity_experts;
+  router_.matrix = floats(module + "weight", {choices, moe_.hidden});
+  if (config_.family->has_biases) router_.logit_bias = floats(module + "bias", {choices});
+  if (moe_.has_router_norm != 0) router_.norm = floats(block_ + "router.scale", {moe_.hidden});
+  if (config_.family->routing.has_expert_scales) {
+    router_.expert_scales = floats(block_ + "router.per_expert_scale", {choices});
   }
-  return router;
+  if (is_hashed) {
+    find_id_table(module + "tid2eid");
+  } else if (config_.has_choice_bias) {
+    const std::string name = first_in_block(kChoiceBiases);
+    const bool is_matrix = tensors_.at(name).shape.size() == 2;
+    router_.choice_bias = floats(name, is_matrix ? Shape{1, choices} : Shape{choices});
+  }
+}
+
+void StoredLayer::find_id_table(const std::string& name) {
+  const Shape shape = tensors_.at(name).shape;
+  const int64_t vocabulary = shape.empty() ? 1 : larger<int64_t>(shape[0], 1);
+  router_.id_table.emplace(tensors_.at(name, {vocabulary, moe_.top_k}));
+  router_.id_table->check_holds_ids();
+}
+
+void StoredLayer::find_latent() {
+  shared_.latent_in = matrix({first_in_block(kLatentIns) + "weight", moe_.latent, moe_.hidden});
+  shared_.latent_out = matrix({first_in_block(kLatentOuts) + "weight", moe_.hidden, moe_.latent});
+  if (moe_.has_latent_norm != 0) shared_.latent_norm = floats(block_ + "routed_expert_norm.weight", {moe_.latent});
 }
 
 std::optional<StoredExpert> StoredLayer::find_shared_experts() {
@@ -104,77 +186,82 @@ std::optional<StoredExpert> StoredLayer::find_shared_experts() {
   }
   for (const std::string& parent : {block_, layer_}) {
     for (const char* name : kSharedModules) {
-      const std::string module = parent + name;
-      if (tensors_.names_starting(module).empty()) continue;
-      const FusedNames* fused = fused_names(module);
-      if (fused != nullptr) return fused_matrices(module, *fused, moe_.shared_intermediate, {});
-      return separate_matrices(module, moe_.shared_intermediate);
+      if (tensors_.names_starting(parent + name).empty()) continue;
+      return unstacked_expert({parent + name, moe_.hidden, moe_.shared_intermediate});
     }
   }
-  return separate_matrices(block_ + kSharedModules[0], moe_.shared_intermediate);  // names the tensor that is missing
+  // This names what is missing.
+  return unstacked_expert({block_ + kSharedModules[0], moe_.hidden, moe_.shared_intermediate});
 }
 
 StoredExpert StoredLayer::expert(int index) {
-  if (fused_ != nullptr) return fused_matrices(block_, *fused_, moe_.intermediate, index);
-  return separate_matrices(text("{}experts.{}.", block_, index), moe_.intermediate);
+  const int64_t input_width = moe_.latent > 0 ? moe_.latent : moe_.hidden;
+  if (stacked_ == nullptr) {
+    return unstacked_expert({text("{}experts.{}.", block_, index), input_width, moe_.intermediate});
+  }
+  const StoredExpert found =
+      find_expert({block_, input_width, moe_.intermediate, {index, moe_.num_experts}}, *stacked_);
+  for (const char* name : {stacked_->gate, stacked_->up, stacked_->down}) {
+    if (name != nullptr) check_all_read(std::string(block_).append(stem_of(name)));
+  }
+  return found;
 }
 
-StoredExpert StoredLayer::separate_matrices(const std::string& module, int64_t width) {
-  const bool is_numbered = !tensors_.names_starting(module + "w1.").empty();
-  const auto matrix = [&](const char* name, int64_t n, int64_t k) {
-    return find_matrix(tensors_, config_, {module + name + ".weight", n, k});
-  };
-  const StoredExpert expert{matrix(is_numbered ? "w1" : "gate_proj", width, moe_.hidden),
-                            matrix(is_numbered ? "w3" : "up_proj", width, moe_.hidden),
-                            matrix(is_numbered ? "w2" : "down_proj", moe_.hidden, width)};
-  check_all_read(module);
-  return expert;
-}
-
-const StoredLayer::FusedNames* StoredLayer::fused_names(const std::string& module) {
-  static constexpr auto kKnown = std::to_array<FusedNames>({
-      {"experts.gate_up_proj", "experts.down_proj"},
-      {"input_linear.weight", "output_linear.weight"},
-      {"gate_up_proj.weight", "down_proj.weight"},
-  });
-  for (const FusedNames& names : kKnown) {
-    if (!tensors_.names_starting(module + names.gate_up).empty()) return &names;
+const ExpertNames* StoredLayer::names_in(const std::string& module, std::span<const ExpertNames> known) {
+  for (const ExpertNames& names : known) {
+    if (!tensors_.names_starting(std::string(module).append(stem_of(names.up))).empty()) return &names;
   }
   return nullptr;
 }
 
-StoredExpert StoredLayer::fused_matrices(const std::string& module, const FusedNames& names, int64_t width,
-                                         std::optional<int64_t> expert) {
-  const std::string gate_up = module + names.gate_up;
-  const std::string down = module + names.down;
-  const int64_t hidden = moe_.hidden;
+StoredExpert StoredLayer::unstacked_expert(const ExpertPlace& place) {
+  const ExpertNames* names = names_in(place.module, kOwnNames);
+  const StoredExpert found = find_expert(place, names != nullptr ? *names : kOwnNames[0]);
+  check_all_read(place.module);
+  return found;
+}
+
+StoredExpert StoredLayer::find_expert(const ExpertPlace& place, const ExpertNames& names) {
+  const bool has_gate = moe_.activation != SHUNT_ACTIVATION_RELU2;
+  if (has_gate && names.gate == nullptr) return fused_expert(place, names);
+  const auto widening = [&](const char* name) {
+    return matrix({place.module + name, place.width, place.input_width, place.stacking});
+  };
+  return {has_gate ? std::optional(widening(names.gate)) : std::nullopt, widening(names.up),
+          matrix({place.module + names.down, place.input_width, place.width, place.stacking})};
+}
+
+StoredExpert StoredLayer::fused_expert(const ExpertPlace& place, const ExpertNames& names) {
+  const std::string gate_up = place.module + names.up;
+  const std::string down = place.module + names.down;
+  const int64_t input = place.input_width;
+  const int64_t width = place.width;
   // Either matrix alone may be square, but never both, so the two shapes tell whether they are transposed.
   const auto is_stacked_as = [&](const std::string& name, int64_t rows, int64_t columns) {
     return tensors_.has(name) && tensors_.at(name).shape == Shape{moe_.num_experts, rows, columns};
   };
   const bool is_interleaved = config_.family->is_interleaved;
   const bool is_transposed =
-      is_interleaved || (is_stacked_as(gate_up, hidden, 2 * width) && is_stacked_as(down, width, hidden));
+      is_interleaved || (is_stacked_as(gate_up, input, 2 * width) && is_stacked_as(down, width, input));
 
-  const StoredMatrix both = find_matrix(tensors_, config_, {gate_up, 2 * width, hidden, expert, is_transposed});
+  const StoredMatrix both = matrix({gate_up, 2 * width, input, place.stacking, is_transposed});
   const int64_t first_up = is_interleaved ? 1 : width;
   const int64_t step = is_interleaved ? 2 : 1;
   if (!both.can_select_rows(first_up, step)) {
-    unsupported(*both.path, "{} has {} gate rows and a scale for every {} rows, so a block would span gate and up",
-                gate_up, width, both.scale_rows);
+    unsupported(*both.path, "{} has {} gate rows, and its blocks of rows would span gate and up", gate_up, width);
   }
-  const StoredExpert found{both.select_rows(0, width, step), both.select_rows(first_up, width, step),
-                           find_matrix(tensors_, config_, {down, hidden, width, expert, is_transposed}),
-                           is_interleaved ? std::optional(both) : std::nullopt};
-  check_all_read(gate_up);
-  check_all_read(down);
-  return found;
+  return {both.select_rows(0, width, step), both.select_rows(first_up, width, step),
+          matrix({down, input, width, place.stacking, is_transposed}),
+          is_interleaved ? std::optional(both) : std::nullopt};
 }
 
 // Such tensors are checked when their expert is asked for.
 bool StoredLayer::is_of_routed_expert(std::string_view name) const {
   name.remove_prefix(block_.size());
-  if (fused_ != nullptr) return name.starts_with(fused_->gate_up) || name.starts_with(fused_->down);
+  if (stacked_ != nullptr) {
+    return std::ranges::any_of(std::array{stacked_->gate, stacked_->up, stacked_->down},
+                               [&](const char* each) { return each != nullptr && name.starts_with(stem_of(each)); });
+  }
   constexpr std::string_view kExperts = "experts.";
   return name.starts_with(kExperts) && name.find_first_of("0123456789") == kExperts.size();
 }
@@ -189,15 +276,6 @@ void StoredLayer::check_read(std::string_view name) {
 
 void StoredLayer::check_all_read(const std::string& prefix) {
   for (const std::string_view name : tensors_.names_starting(prefix)) check_read(name);
-}
-
-shunt_moe_desc describe_layer(const Checkpoint& checkpoint, int layer) {
-  StoredLayer stored(checkpoint, layer);
-  shunt_moe_desc desc = checkpoint.config().moe;
-  desc.format = stored.first_matrix().format.id;
-  for (int index = 1; index < desc.num_experts; ++index) stored.expert(index);
-  check_widths(checkpoint.config(), {desc.format});
-  return desc;
 }
 
 }  // namespace shunt::checkpoint

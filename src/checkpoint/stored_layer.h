@@ -3,26 +3,48 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/matrix_tensors.h"
 #include "checkpoint/stored_matrix.h"
 
 namespace shunt::checkpoint {
 
 struct StoredExpert {
-  StoredMatrix gate;
+  std::optional<StoredMatrix> gate;
   StoredMatrix up;
   StoredMatrix down;
   std::optional<StoredMatrix> interleaved;  // gate's and up's rows in turn, where they are stored so
+
+  std::vector<StoredMatrix> matrices() const;
 };
 
+// In these two, what the layer lacks is empty.
 struct StoredRouter {
   Grid matrix;
-  Grid logit_bias;  // either bias may be empty
+  Grid logit_bias;
   Grid choice_bias;
+  Grid expert_scales;
+  Grid norm;
+  std::optional<StoredTensor> id_table;  // [vocabulary, top_k]
 };
+
+// What every token passes through, and every rank holds.
+struct StoredShared {
+  std::optional<StoredExpert> experts;
+  Grid score;
+  std::optional<StoredMatrix> latent_in;
+  std::optional<StoredMatrix> latent_out;
+  Grid latent_norm;
+
+  std::vector<StoredMatrix> matrices() const;
+};
+
+struct ExpertNames;
 
 // What it returns points into files that stay mapped as long as it lives. It opens a routed expert's shards only when
 // that expert is asked for.
@@ -30,38 +52,45 @@ class StoredLayer {
  public:
   StoredLayer(const Checkpoint& checkpoint, int layer);
 
+  const ModelConfig& config() const { return config_; }
+  // It leaves out the formats.
+  const shunt_moe_desc& desc() const { return moe_; }
   const StoredRouter& router() const { return router_; }
-  const std::optional<StoredExpert>& shared_experts() const { return shared_; }
+  const StoredShared& shared() const { return shared_; }
   StoredExpert expert(int index);
-  // The first routed expert's gate. Its format is the layer's, so that all ranks agree on it.
-  StoredMatrix first_matrix() { return expert(0).gate; }
 
  private:
-  struct FusedNames;
+  struct ExpertPlace {
+    std::string module;
+    int64_t input_width = 0;
+    int64_t width = 0;
+    Stacking stacking;
+  };
 
   std::optional<std::string> find_block(int layer);
-  Grid floats(const std::string& name, const Shape& shape, int64_t rows, int64_t columns);
-  StoredRouter find_router(const std::string& module);
+  std::string first_in_block(std::span<const char* const> names);
+  Grid floats(const std::string& name, const Shape& shape);
+  StoredMatrix matrix(MatrixPlace place);
+  void find_router(const std::string& module, bool is_hashed);
+  void find_id_table(const std::string& name);
+  void find_latent();
   std::optional<StoredExpert> find_shared_experts();
-  StoredExpert separate_matrices(const std::string& module, int64_t width);
-  StoredExpert fused_matrices(const std::string& module, const FusedNames& names, int64_t width,
-                              std::optional<int64_t> expert);
-  const FusedNames* fused_names(const std::string& module);
+  const ExpertNames* names_in(const std::string& module, std::span<const ExpertNames> known);
+  StoredExpert unstacked_expert(const ExpertPlace& place);
+  StoredExpert find_expert(const ExpertPlace& place, const ExpertNames& names);
+  StoredExpert fused_expert(const ExpertPlace& place, const ExpertNames& names);
   bool is_of_routed_expert(std::string_view name) const;
   void check_read(std::string_view name);
   void check_all_read(const std::string& prefix);
 
   const ModelConfig& config_;
-  const shunt_moe_desc& moe_;
+  shunt_moe_desc moe_;
   TensorStore tensors_;
-  std::string layer_;                  // such as "model.layers.3."
-  std::string block_;                  // such as "model.layers.3.mlp."
-  const FusedNames* fused_ = nullptr;  // null if each routed expert has its own tensors
+  std::string layer_;                     // such as "model.layers.3."
+  std::string block_;                     // such as "model.layers.3.mlp."
+  const ExpertNames* stacked_ = nullptr;  // null if each routed expert has its own tensors
   StoredRouter router_;
-  std::optional<StoredExpert> shared_;
+  StoredShared shared_;
 };
-
-// What the model fixes of a layer, with the stored format. Reads the headers of all the layer's shards.
-shunt_moe_desc describe_layer(const Checkpoint& checkpoint, int layer);
 
 }  // namespace shunt::checkpoint

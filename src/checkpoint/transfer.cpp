@@ -8,7 +8,6 @@
 #include <thread>
 #include <vector>
 
-#include "checkpoint/files.h"
 #include "core/formats/weight_conversion.h"
 
 namespace shunt::checkpoint {
@@ -17,60 +16,69 @@ namespace {
 constexpr int64_t kPieceElements = int64_t{4} << 20;
 constexpr int64_t kMaxThreads = 8;  // that many saturate a disk, and several ranks may be loading at once
 
-int64_t code_bytes(Format format, const Transfer& piece) {
-  return piece.source.codes.rows * format.code_bytes(piece.source.codes.columns);
-}
+int64_t code_bytes(const Transfer& piece) { return piece.source.n * piece.encoding.format.code_bytes(piece.source.k); }
 
 // Each piece is a band of whole scale blocks. Finding a new tensor scale takes the whole matrix at once.
-std::vector<Transfer> cut_into_pieces(Format format, std::span<const Transfer> transfers) {
+std::vector<Transfer> cut_into_pieces(std::span<const Transfer> transfers) {
   std::vector<Transfer> pieces;
   for (const Transfer& whole : transfers) {
-    const int64_t n = whole.source.codes.rows;
-    const int64_t k = whole.source.codes.columns;
-    const bool stays_whole = format.has_tensor_scale() && !whole.source.is_stored_as(format);
+    const Format format = whole.encoding.format;
+    const int64_t n = whole.source.n;
+    const int64_t k = whole.source.k;
+    const bool stays_whole = format.has_tensor_scale() && !whole.source.is_copied_to(format);
     const int64_t band = stays_whole ? n : round_up(ceil_div(kPieceElements, k), kFp8Block);
     for (int64_t row = 0; row < n; row += band) {
-      const int64_t scale_bytes = row / format.weight_block_rows() * format.blocks(k) * format.scale_bytes();
-      pieces.push_back({whole.source.select_rows(row, smaller(band, n - row)), whole.data + row * format.code_bytes(k),
-                        whole.scales + scale_bytes, row == 0 ? whole.tensor_scale : nullptr});
+      const int64_t scales_before = row / format.weight_block_rows() * format.blocks(k);
+      pieces.push_back({whole.source.select_rows(row, smaller(band, n - row)), whole.encoding,
+                        whole.data + row * format.code_bytes(k), whole.scales + scales_before * format.scale_bytes(),
+                        whole.zero_points != nullptr ? whole.zero_points + scales_before : nullptr,
+                        row == 0 ? whole.tensor_scale : nullptr});
     }
   }
   return pieces;
 }
 
-void move_piece(Device& device, Format format, const Transfer& piece, std::vector<std::byte>& scratch) {
+void move_piece(Device& device, const Transfer& piece, std::vector<std::byte>& scratch) {
   const StoredMatrix& source = piece.source;
-  const WeightBytes bytes = weight_bytes(format, source.codes.rows, source.codes.columns);
-  const bool is_copied = source.is_stored_as(format);
-  const bool goes_directly = is_copied && source.codes.is_dense();  // from the mapped file to the device
-  const size_t staged_code_bytes = goes_directly ? 0 : bytes.data;
-  scratch.resize(staged_code_bytes + bytes.scales);
+  const Format format = piece.encoding.format;
+  const WeightBytes bytes = weight_bytes(format, source.n, source.k);
+  const bool is_copied = source.is_copied_to(format);
+  const std::byte* mapped_codes = is_copied ? source.dense_codes() : nullptr;  // go from the file to the device
+  const size_t staged_code_bytes = mapped_codes != nullptr ? 0 : bytes.data;
+  scratch.resize(larger(scratch.size(), staged_code_bytes + bytes.scales));
   std::byte* codes = scratch.data();
   std::byte* scales = codes + staged_code_bytes;
 
   float tensor_scale = source.tensor_scale();
   if (is_copied) {
-    if (!goes_directly) source.codes.copy_to(codes);
-    source.copy_scales_to(scales);
+    if (mapped_codes == nullptr) source.copy_codes_to(codes);
+    if (format.has_scales()) source.copy_scales_to(scales, format, scale_element(format, piece.encoding.scale_dtype));
   } else {
     tensor_scale = convert_weights([&](int64_t row, std::span<float> values) { source.read_row(row, values); },
-                                   source.codes.rows, source.codes.columns, format, codes, scales);
+                                   source.n, source.k, format, codes, scales);
   }
-  device.upload(piece.data, goes_directly ? source.codes.data : codes, bytes.data);
+  device.upload(piece.data, mapped_codes != nullptr ? mapped_codes : codes, bytes.data);
   if (format.has_scales()) device.upload(piece.scales, scales, bytes.scales);
   if (piece.tensor_scale != nullptr) device.upload(piece.tensor_scale, &tensor_scale, sizeof tensor_scale);
 
-  for (const Grid& grid : {source.codes, source.scales}) {
-    if (grid.data != nullptr) drop_pages(grid.extent().data(), grid.extent().size());
+  if (piece.zero_points != nullptr) {  // they are staged where the scales were
+    const int64_t count = source.n * format.blocks(source.k);
+    if (is_copied && !source.zero_points.is_empty()) {
+      source.copy_zero_points_to(scales, format);
+    } else {
+      std::fill_n(scales, count, std::byte{kDefaultZeroPoint});
+    }
+    device.upload(piece.zero_points, scales, count);
   }
+  source.release();
 }
 
 }  // namespace
 
-void run_transfers(Device& device, Format format, std::span<const Transfer> transfers, const Progress& progress) {
-  const std::vector<Transfer> pieces = cut_into_pieces(format, transfers);
+void run_transfers(Device& device, std::span<const Transfer> transfers, const Progress& progress) {
+  const std::vector<Transfer> pieces = cut_into_pieces(transfers);
   int64_t total = 0;
-  for (const Transfer& piece : pieces) total += code_bytes(format, piece);
+  for (const Transfer& piece : pieces) total += code_bytes(piece);
   const auto report = [&](int64_t bytes) {
     if (progress.function != nullptr) progress.function(progress.user_data, bytes, total);
   };
@@ -84,8 +92,8 @@ void run_transfers(Device& device, Format format, std::span<const Transfer> tran
       std::vector<std::byte> scratch;
       for (size_t index = next++; index < pieces.size(); index = next++) {
         if (reports) report(done);
-        move_piece(device, format, pieces[index], scratch);
-        done += code_bytes(format, pieces[index]);
+        move_piece(device, pieces[index], scratch);
+        done += code_bytes(pieces[index]);
       }
     } catch (...) {
       next = pieces.size();

@@ -4,16 +4,18 @@
 #include <cstddef>
 #include <span>
 
-#include "checkpoint/stored_matrix.h"
+#include "checkpoint/encoding.h"
 #include "core/device/device.h"
 
 namespace shunt::checkpoint {
 
-// The destinations are dense, and null where the matrix or the format has no such part.
+// The destinations are dense, and null where the matrix or the encoding has no such part.
 struct Transfer {
   StoredMatrix source;
+  Encoding encoding;
   std::byte* data = nullptr;
   std::byte* scales = nullptr;
+  std::byte* zero_points = nullptr;
   float* tensor_scale = nullptr;
 };
 
@@ -23,6 +25,6 @@ struct Progress {
 };
 
 // Reports on the calling thread, in bytes of codes written.
-void run_transfers(Device& device, Format format, std::span<const Transfer> transfers, const Progress& progress);
+void run_transfers(Device& device, std::span<const Transfer> transfers, const Progress& progress);
 
 }  // namespace shunt::checkpoint

@@ -37,9 +37,7 @@ void expect_key_refused(const std::string& sample, const std::string& key, const
 void expect_tensors_refused(const std::string& sample, const std::function<void(SavedTensors&)>& change,
                             shunt_status status, const std::string& cause) {
   const Folder folder(sample);
-  SavedTensors tensors = folder.tensors();
-  change(tensors);
-  folder.save(tensors);
+  folder.change_tensors(change);
   expect_refusal(folder, status, kModel, cause);
 }
 
@@ -184,7 +182,10 @@ TEST(DamagedCheckpoint, UnsupportedQuantisation) {
   const auto refused = [](const std::string& quantization, const std::string& cause) {
     expect_key_refused("qwen3_moe_fp8", "quantization_config", quantization, kUnsupported, cause);
   };
-  refused(R"({"quant_method": "gptq", "bits": 4})", "quant_method is gptq");
+  refused(R"({"quant_method": "gptq", "bits": 8})", "bits is 8");
+  refused(R"({"quant_method": "gptq", "bits": 4, "group_size": 16})", "group_size is 16");
+  refused(R"({"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin"})", "checkpoint_format is \"marlin\"");
+  refused(R"({"quant_method": "awq", "bits": 4, "version": "gemv"})", "version is \"gemv\"");
   refused(R"({"load_in_4bit": true})", "quant_method is missing");
   refused(R"({"quant_method": "fp8", "weight_block_size": [64, 64]})", "weight_block_size is [64, 64]");
   refused(R"({"quant_method": "bitsandbytes"})", "quant_method is bitsandbytes");

@@ -1,10 +1,9 @@
 // What a family's config and tensor names may look like, and what is refused because the layer would not compute it.
-#include <filesystem>
 #include <map>
+#include <tuple>
 
 #include "checkpoint/loading.h"
 #include "support/compare.h"
-#include "support/environment.h"
 
 namespace shunt::test {
 namespace {
@@ -28,41 +27,6 @@ void expect_refused_with(const std::string& sample, const Keys& keys, const std:
   EXPECT_STATUS(try_loading(folder.path()), SHUNT_ERROR_UNSUPPORTED, cause);
 }
 
-TEST(Family, IsRefusedByItsConfigIfTheLayerLacksAFeature) {
-  const Keys cause_by_start = {
-      {"bailing_hybrid", "\"bailing_hybrid\", which is not supported: its MoE block needs separate activation limits"},
-      {"deepseek_v2", "topk_method is \"group_limited_greedy\"; ranking groups by their best score"},
-      {"deepseek_v3_w4afp8", "quant_method is w4afp8; there is no format for INT4"},
-      {"deepseek_v4", "needs sqrtsoftplus scores"},
-      {"gemma4", "needs a second input for the router"},
-      {"hy_v4", "needs separate activation limits"},
-      {"kimi_k25_ct_int4", "weights.type is \"int\"; there is no format for INT4"},
-      {"kimi_k3", "needs latent experts"},
-      {"llama4", "needs the route weight applied to an expert's input"},
-      {"longcat_flash", "needs identity experts"},
-      {"nemotron_h", "needs relu2 experts"},
-      {"qwen2_moe", "needs a sigmoid gate on the shared experts"},
-      {"qwen3_5_moe", "needs a sigmoid gate on the shared experts"},
-      {"qwen3_moe_awq", "quant_method is awq; there is no format for INT4"},
-      {"qwen3_moe_ct_fp8_channel", "strategy is \"channel\"; there is no format for FP8 with a scale for each row"},
-      {"qwen3_moe_ct_int4", "weights.type is \"int\"; there is no format for INT4"},
-      {"qwen3_moe_gptq", "quant_method is gptq; there is no format for INT4"},
-      {"qwen3_next", "needs a sigmoid gate on the shared experts"},
-      {"qwen4_exp", "needs a sigmoid gate on the shared experts"},
-      {"step3p7", "needs separate activation limits"}};
-  int refused = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(data_folder() + "/refused")) {
-    const Folder folder;
-    folder.write("config.json", read_file(entry.path()));
-    for (const auto& [start, cause] : cause_by_start) {
-      if (!entry.path().filename().string().starts_with(start)) continue;
-      EXPECT_STATUS(try_loading(folder.path()), SHUNT_ERROR_UNSUPPORTED, cause) << entry.path();
-      ++refused;
-    }
-  }
-  EXPECT_EQ(refused, 29);
-}
-
 TEST(Family, RefusesAKeyThatWouldChangeTheBlock) {
   expect_refused_with("laguna", {{"moe_router_logit_softcapping", "30.0"}}, "moe_router_logit_softcapping is 30");
   expect_refused_with("laguna", {{"moe_apply_router_weight_on_input", "true"}}, "applied to an expert's input");
@@ -74,6 +38,10 @@ TEST(Family, RefusesAKeyThatWouldChangeTheBlock) {
                       "text_config.router_temperature is 2; this key is not known");
   expect_refused_with("glm5_next", {{"text_config.mlp_layer_types", "[\"hash_moe\"]"}}, "is \"hash_moe\"");
   expect_refused_with("minimax_m3_vl", {{"text_config.hidden_act", "\"gelu\""}}, "hidden_act is \"gelu\"");
+  expect_refused_with("nemotron_h", {{"mlp_hidden_act", "\"silu\""}}, "mlp_hidden_act is \"silu\"");
+  expect_refused_with("longcat_flash", {{"zero_expert_type", "\"copy\""}}, "zero_expert_type is \"copy\"");
+  expect_refused_with("deepseek_v2", {{"topk_method", "\"noaux_tc\""}}, "topk_method is \"noaux_tc\"");
+  expect_refused_with("gemma4", {{"text_config.enable_moe_block", "false"}}, "so this is a dense model");
   expect_refused_with("mistral4", {{"text_config.model_type", "\"mistral\""}}, "\"mistral3\", which is not supported");
 }
 
@@ -122,6 +90,8 @@ TEST(Family, RefusesATensorThatItDoesNotRead) {
   expect_refused("laguna", kMlp + "gate.bias");
   expect_refused("laguna", kMlp + "experts.7.down_proj.bias");
   expect_refused("qwen3_moe_modelopt_nvfp4", kMlp + "experts.2.up_proj.pre_quant_scale");
+  expect_refused("gemma4", "model.language_model.layers.0.router.proj.bias");
+  expect_refused("nemotron_h_latent", "backbone.layers.0.mixer.fc1_latent_proj.bias");
   expect_refused("mistral4", "language_model." + kMlp + "experts.down_proj_bias");
   expect_refused("granitemoehybrid", "model.layers.0.shared_mlp.output_linear.bias");
 }
@@ -202,6 +172,15 @@ TEST(Family, MayHaveAPredictionLayer) {
   EXPECT_EQ(info.num_layers, 1);
 }
 
+TEST(Family, MayNumberItsPredictionLayersApart) {
+  const Table expected = result_of("qwen3_next", sample_folder("qwen3_next"));
+  for (const std::string prefix : {"mtp.layers.0.", "mtp.0."}) {
+    const Folder folder("qwen3_next");
+    folder.save(renamed(folder.tensors(), "model.layers.0.", prefix));
+    EXPECT_TRUE(is_equal(result_of("qwen3_next", folder.path(), 1), expected)) << prefix;
+  }
+}
+
 TEST(Family, TellsWhichLayersHaveExperts) {
   // Only layer 0 has tensors, so any other layer with experts is refused as damaged.
   const auto layers = [](const std::string& sample, const Keys& keys) {
@@ -221,10 +200,41 @@ TEST(Family, TellsWhichLayersHaveExperts) {
   EXPECT_EQ(layers("mimo_v2_flash", {{"moe_layer_freq", "[1, 0, 0, 1, 1, 0, 1]"}}), "E--EE-");
   EXPECT_EQ(layers("laguna", {{"mlp_layer_types", R"(["sparse", "dense", "sparse", "dense", "dense", "sparse"])"}}),
             "E-E--E");
+  EXPECT_EQ(layers("nemotron_h", {{"hybrid_override_pattern", "\"ME*E-M\""}}), "-E-E--");
+  const Keys::value_type six = {"text_config.num_hidden_layers", "6"};
+  EXPECT_EQ(layers("llama4", {six, {"text_config.interleave_moe_layer_step", "2"}}), "-E-E-E");
+  EXPECT_EQ(layers("step3p7", {six,
+                               {"text_config.moe_layers_enum", "\"1, 2,5\""},
+                               {"text_config.swiglu_limits", ""},
+                               {"text_config.swiglu_limits_shared", ""}}),
+            "-EE--E");
 
   const Folder folder("laguna");
   folder.configure("num_hidden_layers", "2");
   EXPECT_STATUS(try_loading(folder.path()), SHUNT_ERROR_FILE, "mlp_layer_types has 1 entries, but there are 2 layers");
+}
+
+TEST(Family, MayHaveLimitsForEachLayer) {
+  const Folder folder("step3p7");
+  folder.change_tensors([](SavedTensors& all) { all.merge(renamed(all, "layers.0.", "layers.1.")); });
+  configure(folder, {{"text_config.num_hidden_layers", "2"},
+                     {"text_config.moe_layers_enum", "\"0,1\""},
+                     {"text_config.swiglu_limits", "[0, 7]"},
+                     {"text_config.swiglu_limits_shared", "[16, 0]"}});
+  for (const auto& [layer, limit, shared_limit] : {std::tuple{0, 0.0F, 16.0F}, {1, 7.0F, 0.0F}}) {
+    const shunt_moe_desc desc = describe(folder.path(), layer);
+    EXPECT_EQ(desc.activation_limit, limit);
+    EXPECT_EQ(desc.has_shared_limit, 1);
+    EXPECT_EQ(desc.shared_limit, shared_limit);
+  }
+  folder.configure("text_config.swiglu_limits", "[7]");
+  EXPECT_STATUS(try_loading(folder.path()), SHUNT_ERROR_FILE, "swiglu_limits has 1 entries, but there are 2 layers");
+}
+
+TEST(Family, RefusesATableOfIdsThatNamesNoExpert) {
+  const Folder folder("deepseek_v4_hash_fp4");
+  folder.change_tensors([](SavedTensors& all) { all.at("layers.0.ffn.gate.tid2eid").bytes[8] = 4; });
+  EXPECT_STATUS(try_load_alone(folder.path()), SHUNT_ERROR_FILE, "tid2eid is 4; it must be from 0 to 3");
 }
 
 TEST(Family, TakesItsLimitAndItsBiasFromTheConfig) {

@@ -176,6 +176,12 @@ void Folder::configure(const std::string& key, const std::string& value) const {
   write("config.json", replace_all(config.dump(2), "\"@\"", value));
 }
 
+void Folder::change_tensors(const std::function<void(SavedTensors&)>& change) const {
+  SavedTensors all = tensors();
+  change(all);
+  save(all);
+}
+
 void Folder::shard(int count) const {
   const SavedTensors all = tensors();
   std::map<std::string, SavedTensors> shards;

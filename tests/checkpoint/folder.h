@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -65,6 +66,7 @@ class Folder {
   void configure(const std::string& key, const std::string& value) const;
   SavedTensors tensors() const { return read_tensors(path("model.safetensors")); }
   void save(const SavedTensors& tensors) const { write("model.safetensors", serialize(tensors)); }
+  void change_tensors(const std::function<void(SavedTensors&)>& change) const;
   // Deals the tensors out, in the order of their names, to shard-0.safetensors and so on.
   void shard(int count) const;
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -71,10 +72,13 @@ bool load(const shunt_checkpoint* checkpoint, shunt_format format) {
     shunt_layer_destroy(layer);
     return succeeded;
   };
-  // Describing and loading agree, except that loading may refuse to convert a matrix unasked.
+  // Describing and loading agree, except that loading may refuse to convert a matrix unasked, and that only
+  // loading reads the tensors' values.
   const bool is_loaded = loads({});
-  const bool is_mixed = !is_loaded && std::string_view(shunt_last_error()).find("has_format") != std::string_view::npos;
-  if (is_loaded != is_described && !is_mixed) std::abort();
+  const std::string_view error = is_loaded ? "" : shunt_last_error();
+  const bool is_excused = std::ranges::any_of(std::array{"has_format", "g_idx", "scale_fmt", "tid2eid"},
+                                              [&](const char* word) { return error.find(word) != error.npos; });
+  if (is_loaded != is_described && !is_excused) std::abort();
   loads({.rank = 1, .num_ranks = 2, .has_format = 1, .format = format});
   shunt_context_destroy(context);
   return is_described;
@@ -84,7 +88,7 @@ bool load(const shunt_checkpoint* checkpoint, shunt_format format) {
 
 bool try_reader(std::string_view input) {
   const Scratch scratch;
-  const auto format = static_cast<shunt_format>(input.size() % (SHUNT_FORMAT_NVFP4 + 1));
+  const auto format = static_cast<shunt_format>(input.size() % (SHUNT_FORMAT_INT4_G128 + 1));
   scratch.write("config.json", take_part(input));
   const std::string_view index = take_part(input);
   if (!index.empty()) scratch.write("model.safetensors.index.json", index);

@@ -1,4 +1,7 @@
 // Whole layers from the sample checkpoints, against what transformers computes.
+#include <filesystem>
+#include <set>
+
 #include "checkpoint/loading.h"
 #include "support/backend.h"
 
@@ -7,8 +10,7 @@ namespace {
 
 void expect_known_answer(shunt_backend backend, const Sample& sample, int ranks,
                          std::optional<shunt_format> format = {}) {
-  const Table result =
-      run_checkpoint(backend, sample_folder(sample.name), sample_tensor(sample.name, "input").table(), ranks, format);
+  const Table result = run_checkpoint(backend, sample_folder(sample.name), sample_tokens(sample.name), {ranks, format});
   EXPECT_TRUE(tokens_are_close(result, sample_tensor(sample.name, "expected").table(), sample.tolerance))
       << "on " << ranks << " ranks";
 }
@@ -26,6 +28,18 @@ BACKEND_CASES(CheckpointRanks, MatchEachStorage, storage_samples()) {
   expect_known_answer(backend, {param.name, kBf16Tolerance}, 1, SHUNT_FORMAT_BF16);
 }
 
+TEST(Checkpoint, HasACaseForEveryKnownAnswer) {
+  std::set<std::string> listed;
+  for (const auto& list : {samples(), family_samples(), storage_samples()}) {
+    for (const Sample& sample : list) listed.insert(sample.name);
+  }
+  std::set<std::string> answered;
+  for (const auto& entry : std::filesystem::directory_iterator(sample_folder(""))) {
+    if (std::filesystem::exists(entry.path() / "expected.safetensors")) answered.insert(entry.path().filename());
+  }
+  EXPECT_EQ(listed, answered);
+}
+
 BACKEND_CASES(Checkpoint, MatchesTransformersInOtherFormats, samples()) {
   expect_known_answer(backend, {param.name, kBf16Tolerance}, 3, SHUNT_FORMAT_BF16);
   expect_known_answer(backend, {param.name, kFp8Tolerance}, 3, SHUNT_FORMAT_FP8);
@@ -33,7 +47,7 @@ BACKEND_CASES(Checkpoint, MatchesTransformersInOtherFormats, samples()) {
 }
 
 BACKEND_TEST(CheckpointRanks, MayOutnumberTheExperts) {
-  const Table input = sample_tensor("deepseek_v3", "input").table().slice(0, 5);
+  const Tokens input = sample_tokens("deepseek_v3").slice(0, 5);
   const Folder folder("deepseek_v3");
   SavedTensors tensors = folder.tensors();
   for (const char* name : {"model.layers.0.mlp.gate.weight", "model.layers.0.mlp.gate.e_score_correction_bias"}) {
@@ -43,7 +57,7 @@ BACKEND_TEST(CheckpointRanks, MayOutnumberTheExperts) {
   folder.save(tensors);
   folder.configure("n_routed_experts", "4");
   folder.configure("n_group", "1");
-  EXPECT_TRUE(tokens_are_close(run_checkpoint(backend, folder.path(), input, 7),
+  EXPECT_TRUE(tokens_are_close(run_checkpoint(backend, folder.path(), input, {.ranks = 7}),
                                run_checkpoint(backend, folder.path(), input), kBf16Tolerance));
 }
 

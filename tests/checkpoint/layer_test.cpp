@@ -168,8 +168,8 @@ TEST(Layer, RefusesBadArguments) {
   const Rank rank(SHUNT_BACKEND_CPU);
   const Checkpoint opened = open_checkpoint(sample_folder("gpt_oss"));
   std::vector<int32_t> slots = {3, 1};
-  auto fields =
-      sized<shunt_layer_desc>({.slot_experts = slots.data(), .num_ranks = 2, .num_slots = 2, .has_format = 1});
+  auto fields = sized<shunt_layer_desc>(
+      {.slot_experts = slots.data(), .num_ranks = 2, .num_slots = 2, .has_format = 1, .has_shared_format = 1});
   shunt_context* context = rank.context();
   const shunt_checkpoint* checkpoint = opened.get();
   const shunt_layer_desc* desc = &fields;
@@ -191,11 +191,14 @@ TEST(Layer, RefusesBadArguments) {
   probe.range("desc.num_ranks", fields.num_ranks, 0, SHUNT_MAX_RANKS);
   probe.range("desc.num_slots", fields.num_slots, 1, SHUNT_MAX_EXPERTS);
   probe.range("desc.format", fields.format, 0, SHUNT_FORMAT_INT4_G128);
+  probe.range("desc.shared_format", fields.shared_format, 0, SHUNT_FORMAT_INT4_G128);
   probe.range("desc.slot_experts", slots[1], 0, 7);
   probe.pointer("desc.slot_experts", fields.slot_experts, alignof(int32_t));
   expect_to_survive_failing_allocations(load);
   fields.format = SHUNT_FORMAT_FP8;
   probe.refuses("desc.has_format", fields.has_format, {0});
+  fields.shared_format = SHUNT_FORMAT_FP8;
+  probe.refuses("desc.has_shared_format", fields.has_shared_format, {0});
 
   const shunt_moe_weights* weights = nullptr;
   EXPECT_INVALID(shunt_layer_get_weights(nullptr, &weights), "layer");

@@ -6,10 +6,12 @@ test_sources += files(
   'families_test.cpp',
   'folder.cpp',
   'fuzz_reader.cpp',
+  'int4_test.cpp',
   'known_answers_test.cpp',
   'layer_test.cpp',
   'loading.cpp',
   'message_test.cpp',
+  'mixed_formats_test.cpp',
   'storages_test.cpp',
   'tensor_test.cpp',
 )

@@ -1,4 +1,6 @@
 // Quantised storages: loading keeps their values, whatever their tensors are called and however they are laid out.
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "checkpoint/loading.h"
@@ -43,14 +45,6 @@ void expect_up(shunt_backend backend, const std::string& folder, shunt_format fo
   EXPECT_TRUE(in_slot(up.tensor_scales, bytes_of_floats(tensor_scale)));
 }
 
-void expect_same_tensors(const std::string& sample, const std::function<void(SavedTensors&)>& change) {
-  expect_same(sample, [&](const Folder& folder) {
-    SavedTensors tensors = folder.tensors();
-    change(tensors);
-    folder.save(tensors);
-  });
-}
-
 BACKEND_TEST(Storage, KeepsItsCodesAndScales) {
   const Folder modelopt("qwen3_moe_modelopt_nvfp4");
   SavedTensors tensors = modelopt.tensors();
@@ -72,6 +66,16 @@ BACKEND_TEST(Storage, KeepsItsCodesAndScales) {
   const std::string up = "language_model.model.layers.0.block_sparse_moe.experts.3.w3.";
   expect_up(backend, mxfp8.path(), SHUNT_FORMAT_MXFP8, tensors.at(up + "weight").bytes,
             tensors.at(up + "weight_scale_inv").bytes);
+
+  const Folder int4("qwen3_moe_ct_int4_g128");
+  tensors = int4.tensors();
+  expect_up(backend, int4.path(), SHUNT_FORMAT_INT4_G128, tensors.at(kUp + "weight_packed").bytes,
+            tensors.at(kUp + "weight_scale").bytes);
+
+  const Folder rows("qwen3_moe_ct_fp8_channel");
+  tensors = rows.tensors();
+  expect_up(backend, rows.path(), SHUNT_FORMAT_FP8_ROW, tensors.at(kUp + "weight").bytes,
+            tensors.at(kUp + "weight_scale").as(SHUNT_DTYPE_F32).bytes);
 }
 
 // Each matrix is more than one piece of the loader's, and ends in partial blocks.
@@ -173,34 +177,30 @@ TEST(Storage, MayDeclareItsScalesFormat) {
   }
 }
 
-TEST(Storage, IsConvertedToItsLayersFormatOnlyIfAsked) {
-  const Folder folder("glm_moe_dsa_fp8");
-  SavedTensors tensors = folder.tensors();
-  const std::string shared = kMlp + "shared_experts.up_proj.weight";
-  tensors[shared] = saved(Table(128, 256), SHUNT_DTYPE_BF16);
-  tensors.erase(shared + "_scale_inv");
-  folder.save(tensors);
-
-  const Rank rank(SHUNT_BACKEND_CPU);
-  const auto load = [&](shunt_layer_desc desc) {
-    desc = sized(desc);
-    shunt_layer* layer = nullptr;
-    const shunt_status status = shunt_layer_load(rank.context(), open_checkpoint(folder.path()).get(), &desc, &layer);
-    shunt_layer_destroy(layer);
-    return status;
+// Beside four-bit experts, which take BF16 activations, block FP8 with such scales is held exactly as MXFP8.
+TEST(Storage, IsHeldToItsScalesFormat) {
+  const Folder folder("deepseek_v4_fp4");
+  const auto save_shared_scales = [&](double factor) {
+    SavedTensors tensors = Folder("deepseek_v4_fp4").tensors();
+    for (auto& [name, tensor] : tensors) {
+      if (name.find("shared") == std::string::npos || !name.ends_with("scale")) continue;
+      Table scales(tensor.shape[0], tensor.shape[1]);
+      std::ranges::transform(tensor.bytes, scales.values.begin(),
+                             [&](int byte) { return std::ldexp(factor, byte - 127); });
+      tensor = saved(scales, SHUNT_DTYPE_F32);
+    }
+    folder.save(tensors);
   };
-  EXPECT_EQ(describe(folder.path()).format, SHUNT_FORMAT_FP8);
-  EXPECT_STATUS(load({}), SHUNT_ERROR_UNSUPPORTED,
-                shared + " is bf16, but " + kMlp + "experts.0.gate_proj.weight is fp8");
-  EXPECT_OK(load({.has_format = 1, .format = SHUNT_FORMAT_FP8}));
+  const Table expected = result_of("deepseek_v4_fp4", folder.path());
+  save_shared_scales(1);
+  EXPECT_EQ(describe(folder.path()).shared_format, SHUNT_FORMAT_MXFP8);
+  EXPECT_TRUE(is_equal(result_of("deepseek_v4_fp4", folder.path()), expected));
 
-  folder.configure("model_type", "\"deepseek_v3\"");  // version 1.0 loaded this
-  EXPECT_OK(load({}));
-
-  SavedTensor& scale = tensors.at(kMlp + "experts.0.gate_proj.weight_scale_inv");  // but no per-tensor FP8
-  scale = {"F32", {}, bytes_of_floats({1})};
-  folder.save(tensors);
-  EXPECT_STATUS(load({}), SHUNT_ERROR_UNSUPPORTED, "a layer has one format");
+  save_shared_scales(1.5);
+  EXPECT_STATUS(try_load_alone(folder.path()), SHUNT_ERROR_FILE, "scale_fmt says that all are powers of two");
+  folder.replace("config.json", "ue8m0", "float");
+  EXPECT_EQ(describe(folder.path()).shared_format, SHUNT_FORMAT_FP8);
+  EXPECT_OK(try_loading(folder.path()));
 }
 
 TEST(Storage, IsRefusedByItsTensorsIfNoFormatHoldsIt) {
@@ -215,10 +215,9 @@ TEST(Storage, IsRefusedByItsTensorsIfNoFormatHoldsIt) {
   const SavedTensor packed{"U8", {64, 64}, Bytes(4096)};
   const SavedTensor row_scales = saved(Table(64, 1), SHUNT_DTYPE_F32);
   const SavedTensor block_scales{"F8_E4M3", {64, 8}, Bytes(512)};
-  expect_refused({{"@weight", {"F8_E4M3", {64, 128}, Bytes(8192)}}, {"@weight_scale", row_scales}},
-                 SHUNT_ERROR_UNSUPPORTED, "is FP8 with a scale for each row");
   expect_refused({{"@qweight", {"I32", {16, 64}, Bytes(4096)}}}, SHUNT_ERROR_UNSUPPORTED, "qweight is I32");
-  expect_refused({{"@weight_packed", {"I32", {64, 16}, Bytes(4096)}}}, SHUNT_ERROR_UNSUPPORTED, "weight_packed is I32");
+  expect_refused({{"@weight_packed", {"I32", {64, 16}, Bytes(4096)}}}, SHUNT_ERROR_FILE,
+                 "no tensor named " + kUp + "weight_scale");
   expect_refused({{"@weight", {"I8", {64, 64}, Bytes(4096)}}, {"@weight_scale_inv", row_scales}},
                  SHUNT_ERROR_UNSUPPORTED, "is I8 with F32 scales");
   expect_refused({{"@weight", packed}, {"@weight_scale", block_scales}}, SHUNT_ERROR_FILE,
