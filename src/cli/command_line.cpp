@@ -159,6 +159,7 @@ std::vector<CLI::Option*> add_layer_options(CLI::App& app, Options& options) {
   random.push_back(add_number(app, "--shared-intermediate", options.model.shared_intermediate, 0, SHUNT_MAX_WIDTH,
                               "Width of the shared experts (0)"));
   add_choice(app, "--format", options.format, format_names(), "Of the weights (the model's own)");
+  add_choice(app, "--shared-format", layer.shared_format, format_names(), "Of the shared experts, if not the same");
   add_choice(app, "--dtype", options.dtype, kDtypeNames, "Of the tokens (the input's, or bf16)");
   add_choice(app, "--combine", layer.combine, kCombineNames, "ordered gives the same bits on every run");
   add_choice(app, "--activation", layer.activation, kActivationNames, "In place of the model's");
@@ -210,7 +211,7 @@ void add_layer(CLI::App& app, Options& options) {
 }
 
 void define_run(CLI::App& app, Options& options) {
-  add_file(app, "--input", options.input, "Safetensors file that holds hidden_states [..., hidden]");
+  add_file(app, "--input", options.input, "Safetensors file of hidden_states, and any router_states or input_ids");
   add_file(app, "--output", options.output, "Safetensors file to write, in the input's shape and dtype");
   add_one_batch(app, options, "Random tokens, of all ranks together (64)")->excludes("--input");
   app.add_flag("--check", options.check, "Compare the result with that of one rank of the CPU backend");

@@ -69,7 +69,8 @@ BACKEND_CASES(Tool, Benchmarks, benches()) {
 }
 
 BACKEND_TEST(Tool, BenchmarksACheckpointsLayer) {
-  for (const std::string sample : {"deepseek_v3", "gpt_oss_mxfp4", "qwen3_moe_fp8"}) {
+  for (const std::string sample :
+       {"gpt_oss_mxfp4", "qwen3_moe_fp8", "deepseek_v4_hash_fp4", "nemotron_h_latent", "longcat_flash"}) {
     const Outcome outcome =
         run_tool(on(backend, words("bench moe --tokens 1 21 --ranks 3 --json --layer 0", {sample_folder(sample)})));
     ASSERT_TRUE(succeeded(outcome, ", layer 0 of 1"));

@@ -131,6 +131,26 @@ TEST(Tool, CountsOnlyAModelsLayersWithExperts) {
   EXPECT_EQ(weight_bytes(), 3 * one_layer);
 }
 
+TEST(Tool, CountsEachMatrixInItsOwnFormat) {
+  const Outcome outcome = run_tool({"info", sample_folder("kimi_k3_ct_mxfp4"), "--json"});
+  ASSERT_TRUE(succeeded(outcome, R"("format": "mxfp4", "shared_format": "bf16")"));
+  constexpr int kRouted = 6 * 3 * (64 * 64 / 2 + 64 * 64 / 32);
+  constexpr int kSharedAndLatent = (3 * 128 * 128 + 2 * 64 * 128) * 2;
+  EXPECT_EQ(numbers_after(outcome.output, "\"weight_bytes\":").at(0), kRouted + kSharedAndLatent);
+}
+
+TEST(Tool, ListsAModelsPredictionLayers) {
+  const Folder model("glm4_moe");
+  model.change_tensors([](SavedTensors& all) {
+    const SavedTensors first = all;
+    for (const char* layer : {"layers.1.", "layers.2."}) all.merge(renamed(first, "layers.0.", layer));
+    all.erase("model.layers.2.mlp.experts.0.up_proj.weight");
+  });
+  const Outcome outcome = run_tool({"info", model.path()});
+  EXPECT_TRUE(succeeded(outcome, "1, not counted below: hidden 96"));
+  EXPECT_TRUE(succeeded(outcome, "2 cannot be loaded: "));
+}
+
 TEST(Tool, SaysWhyAModelIsNotSupported) {
   const Folder model("qwen3_moe");
   model.configure("model_type", "\"novel_moe\"");

@@ -30,6 +30,49 @@ BACKEND_CASES(Tool, RunsTheSample, samples()) {
   EXPECT_EQ(std::accumulate(rows.begin(), rows.end(), 0.0), 37 * 2);
 }
 
+// These need a second input, a format of the shared experts' own, or more rows in the router than there are experts.
+std::vector<Sample> unusual_samples() {
+  return {{"gemma4"}, {"deepseek_v4_hash_fp4"}, {"kimi_k3_ct_mxfp4"}, {"longcat_flash"}};
+}
+
+BACKEND_CASES(Tool, RunsAndChecksTheUnusualSample, unusual_samples()) {
+  const Folder folder;
+  const Words arguments = run_sample(param.name, folder.path("y"), "--check --ranks 3 --token-mode replicated-scatter");
+  ASSERT_TRUE(succeeded(run_tool(on(backend, arguments)), "against one rank of the CPU backend, on 37 tokens"));
+  expect_sample_result(folder.path("y"), param.name);
+}
+
+TEST(Tool, RefusesAnInputThatLacksWhatTheRouterReads) {
+  const auto expect_refused = [](const std::string& sample, const std::function<void(SavedTensors&)>& change,
+                                 const std::string& cause) {
+    const Folder folder;
+    SavedTensors input = read_tensors(sample_folder(sample) + "/input.safetensors");
+    change(input);
+    folder.write("x", serialize(input));
+    EXPECT_TRUE(failed(run_tool({"run", sample_folder(sample), "--input", folder.path("x")}), 1, cause));
+  };
+  const std::string hashed = "deepseek_v4_hash_fp4";
+  expect_refused("gemma4", [](SavedTensors& all) { all.erase("router_states"); }, "no tensor named router_states");
+  expect_refused(
+      "gemma4", [](SavedTensors& all) { all["router_states"] = saved(Table(2, 96), SHUNT_DTYPE_F32); },
+      "router_states has 2 tokens");
+  expect_refused(hashed, [](SavedTensors& all) { all.erase("input_ids"); }, "no tensor named input_ids");
+  expect_refused(hashed, [](SavedTensors& all) { all["input_ids"] = {"I32", {2}, Bytes(8)}; }, "input_ids has");
+  expect_refused(hashed, [](SavedTensors& all) { all["input_ids"].bytes[0] = 32; }, "vocabulary has 32 tokens");
+}
+
+TEST(Tool, ConvertsTheSharedExpertsOnlyIfAsked) {
+  for (const auto& [options, shown] : {std::pair{"", "int4_g32 weights (shared bf16)"},
+                                       {"--shared-format fp8", "int4_g32 weights (shared fp8)"},
+                                       {"--format mxfp8", "mxfp8 weights, "},
+                                       {"--format fp8 --shared-format bf16", "fp8 weights (shared bf16)"}}) {
+    const Folder folder;
+    ASSERT_TRUE(succeeded(run_tool(run_sample("kimi_k25_ct_int4", folder.path("y"), options)), shown));
+    expect_sample_result(folder.path("y"), "kimi_k25_ct_int4", kFp8Tolerance);
+  }
+  EXPECT_TRUE(failed(run_tool(words("run --shared-format fp8", {sample_folder("olmoe")})), 2, "no shared experts"));
+}
+
 struct Mode {
   std::string name;
   std::string options;

@@ -24,6 +24,7 @@ Fields model_fields(const Model& model, const Options& options) {
                    {"shape", describe(model.desc)},
                    {"format", Format(model.desc.format).name},
                    {"dtype", kDtypeNames[model.desc.dtype]}};
+  if (model.desc.has_shared_format != 0) fields.emplace_back("shared_format", Format(model.desc.shared_format).name);
   if (options.skew != 0) fields.emplace_back("skew", options.skew, 2);
   return fields;
 }

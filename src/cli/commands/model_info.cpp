@@ -11,6 +11,7 @@ namespace shunt::cli {
 namespace {
 
 constexpr int64_t kDefaultTokens = 8192;
+constexpr int kMostPredictionLayers = 16;  // no config counts them reliably, so this many are looked for
 
 // The layers that have one shape and format, and so can share a plan.
 struct LayerKind {
@@ -35,6 +36,10 @@ std::string as_ranges(const std::vector<int>& numbers) {
   return list;
 }
 
+std::string summary_of(const shunt_moe_desc& desc) {
+  return text("{}, {}, {}", describe(desc), describe_weights(desc), describe_features(desc));
+}
+
 std::vector<LayerKind> moe_layers(const Checkpoint& checkpoint, int num_layers) {
   std::vector<LayerKind> kinds;
   for (int layer = 0; layer < num_layers; ++layer) {
@@ -42,13 +47,27 @@ std::vector<LayerKind> moe_layers(const Checkpoint& checkpoint, int num_layers) 
     const shunt_status status = shunt_checkpoint_describe(checkpoint.get(), layer, &desc);
     if (status == SHUNT_ERROR_INVALID_ARGUMENT) continue;  // the layer is dense
     check(status);
-    const std::string summary =
-        text("{}, {} weights, {}", describe(desc), Format(desc.format).name, kActivationNames[desc.activation]);
+    const std::string summary = summary_of(desc);
     auto kind = std::ranges::find(kinds, summary, &LayerKind::summary);
     if (kind == kinds.end()) kind = kinds.insert(kind, {summary, desc});
     kind->layers.push_back(layer);
   }
   return kinds;
+}
+
+// Engines load these only to speculate, and downloads often leave them out, so a faulty one fails nothing.
+// Returns the numbers of those that can be loaded.
+std::vector<int> add_prediction_layers(const Report& report, const Checkpoint& checkpoint, int num_layers) {
+  std::vector<int> found;
+  for (int layer = num_layers; layer < num_layers + kMostPredictionLayers; ++layer) {
+    auto desc = sized<shunt_moe_desc>();
+    const shunt_status status = shunt_checkpoint_describe(checkpoint.get(), layer, &desc);
+    if (status == SHUNT_ERROR_INVALID_ARGUMENT) continue;
+    if (status == SHUNT_OK) found.push_back(layer);
+    report.say("mtp", status == SHUNT_OK ? text("{}, not counted below: {}", layer, summary_of(desc))
+                                         : text("{} cannot be loaded: {}", layer, shunt_last_error()));
+  }
+  return found;
 }
 
 // The figures are rank 0's, which has the most experts and tokens.
@@ -69,8 +88,7 @@ void add_model(Report& report, const Options& options) {
     desc.max_tokens = share_of(tokens, 0, ranks).count;
     const auto sizes = query<shunt_sizes>(shunt_moe_query_sizes, &desc, ranks > 1 ? &mesh : nullptr);
     const int64_t experts = share_of(desc.num_experts, 0, ranks).count;
-    const int64_t layer_bytes =
-        experts * expert_bytes(desc, desc.intermediate) + expert_bytes(desc, desc.shared_intermediate);
+    const int64_t layer_bytes = experts * weights_of_an_expert(desc).bytes + shared_weights(desc).bytes;
     weight_bytes += std::ssize(layers) * layer_bytes;
     workspace_bytes = std::max<int64_t>(workspace_bytes, sizes.workspace_bytes);
     peer_bytes += static_cast<int64_t>(sizes.peer_bytes);
@@ -80,6 +98,7 @@ void add_model(Report& report, const Options& options) {
     std::ranges::copy(layer_fields(desc), std::back_inserter(row));
     report.record_row(row);
   }
+  const std::vector<int> predicting = add_prediction_layers(report, checkpoint, found.num_layers);
   const int64_t total_bytes = weight_bytes + workspace_bytes + peer_bytes;
   report.say("memory", text("{} a rank, with {} tokens on {} rank{}", in_units(total_bytes), tokens, ranks,
                             ranks > 1 ? "s" : ""));
@@ -88,6 +107,7 @@ void add_model(Report& report, const Options& options) {
   report.record({Field::flag("supported", true),
                  {"model_type", found.model_type},
                  {"num_layers", found.num_layers},
+                 {"prediction_layers", as_ranges(predicting)},
                  {"ranks", ranks},
                  {"tokens", tokens},
                  {"weight_bytes", weight_bytes},

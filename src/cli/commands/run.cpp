@@ -19,22 +19,47 @@ struct Tokens {
   std::vector<int64_t> shape;  // the last extent is the hidden size
   shunt_dtype dtype;
   Table values;
+  RouterInputs router;
 };
 
+Tokens read_rows(const std::string& path, const char* name, int64_t hidden) {
+  const Tensor tensor(shunt_tensor_read, path.c_str(), name);
+  const auto view = query<shunt_tensor_view>(shunt_tensor_get_view, tensor.get());
+  const std::vector<int64_t> shape(view.shape, view.shape + view.num_dims);
+  if (shape.empty() || shape.back() != hidden) {
+    fail("{}: the last dimension of {} is {}, but the layer's hidden size is {}", path, name,
+         shape.empty() ? 1 : shape.back(), hidden);
+  }
+  const int64_t count = std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
+  return {shape, view.dtype, from_bytes(view.data, count, hidden, view.dtype)};
+}
+
+// A router with a norm of its own reads the residual stream, from before the experts' norm.
 Tokens read_tokens(const Options& options, const shunt_moe_desc& desc) {
   if (options.input.empty()) {
     const int64_t count = options.tokens.empty() ? kRandomTokens : options.tokens[0];
     return {{count, desc.hidden}, desc.dtype, normal_values(count, desc.hidden, 1, options.seed)};
   }
-  const Tensor tensor(shunt_tensor_read, options.input.c_str(), kTensorName);
-  const auto view = query<shunt_tensor_view>(shunt_tensor_get_view, tensor.get());
-  const std::vector<int64_t> shape(view.shape, view.shape + view.num_dims);
-  if (shape.empty() || shape.back() != desc.hidden) {
-    fail("{}: the last dimension of {} is {}, but the layer's hidden size is {}", options.input, kTensorName,
-         shape.empty() ? 1 : shape.back(), desc.hidden);
+  Tokens tokens = read_rows(options.input, kTensorName, desc.hidden);
+  if (desc.has_router_norm == 0) return tokens;
+  tokens.router.states = read_rows(options.input, "router_states", desc.hidden).values;
+  if (tokens.router.states.rows != tokens.values.rows) {
+    fail("{}: router_states has {} tokens, but {} has {}", options.input, tokens.router.states.rows, kTensorName,
+         tokens.values.rows);
   }
-  const int64_t count = std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
-  return {shape, view.dtype, from_bytes(view.data, count, desc.hidden, view.dtype)};
+  return tokens;
+}
+
+// Only the loaded router tells whether the tokens' ids choose their experts.
+std::vector<int32_t> read_token_ids(const Options& options, const shunt_router& router, int64_t count) {
+  if (router.id_table == nullptr || options.input.empty()) return random_token_ids(router, count, options.seed);
+  std::vector<int32_t> ids(count);
+  check(shunt_tensor_read_ids(options.input.c_str(), "input_ids", ids.data(), count));
+  for (const int32_t id : ids) {
+    if (id < router.id_table_rows) continue;
+    fail("{}: input_ids holds {}, but the model's vocabulary has {} tokens", options.input, id, router.id_table_rows);
+  }
+  return ids;
 }
 
 void write_tokens(const std::string& path, const Tokens& like, const Table& values) {
@@ -47,11 +72,8 @@ void write_tokens(const std::string& path, const Tokens& like, const Table& valu
 }
 
 // Runs and times the layer with one placement of its experts. Only the last placement's figures go into the JSON.
-MoeJob::Result run_layer(Team& team, Report& report, const LayerSource& source, const shunt_moe_desc& desc,
-                         const ExpertMap& map, const Bytes& tokens, bool is_last) {
-  MoeJob job = source.start(team, desc, map);
+MoeJob::Result run_layer(Team& team, Report& report, MoeJob& job, const ExpertMap& map, bool is_last) {
   if (const std::string reason = team.why_nccl(); !reason.empty()) report.say("fallback", reason);
-  job.set_input(tokens, {});
   MoeJob::Result result = job.run();
   const double microseconds = job.time();
   report.say("time", text("{:.1f} us{}", microseconds,
@@ -81,8 +103,9 @@ void add_settings(Report& report, const Team& team, const LayerSource& source, c
   report.say("backend", team.describe());
   if (const std::string reason = team.why_cpu(); !reason.empty()) report.say("fallback", reason);
   report.say("model", text("{}: {}", source.random() ? text("a random layer ({})", name) : name, describe(desc)));
-  report.say("layer", text("{} weights, {} {} tokens in {}, {} combine", Format(desc.format).name, desc.max_tokens,
+  report.say("layer", text("{}, {} {} tokens in {}, {} combine", describe_weights(desc), desc.max_tokens,
                            kTokenModeNames[desc.token_mode], kDtypeNames[desc.dtype], kCombineNames[desc.combine]));
+  report.say("block", describe_features(desc));
   report.record({{"model", name},
                  {"tokens", desc.max_tokens},
                  {"dtype", kDtypeNames[desc.dtype]},
@@ -103,22 +126,32 @@ void run(const Options& options) {
   desc.dtype = options.dtype.value_or(input.dtype);
   desc.max_tokens = input.values.rows;
   input.values = test::rounded(std::move(input.values), desc.dtype);
+  input.router.states = test::rounded(std::move(input.router.states), desc.dtype);
   const Bytes tokens = to_bytes(input.values, desc.dtype);
   check_same_job(team, source.model(), options, tokens);
   add_settings(report, team, source, desc);
 
+  const auto run_with = [&](const ExpertMap& map, bool is_last) {
+    MoeJob job = source.start(team, desc, map);
+    input.router.token_ids = read_token_ids(options, *job.local_weights().router, desc.max_tokens);
+    job.set_input(tokens, {}, input.router);
+    return run_layer(team, report, job, map, is_last);
+  };
   const int replicas = options.layer.replicas;
-  MoeJob::Result result =
-      run_layer(team, report, source, desc, ExpertMap::identity(desc.num_experts), tokens, replicas == 0);
+  MoeJob::Result result = run_with(ExpertMap::identity(desc.num_experts), replicas == 0);
   if (replicas > 0) {
     const ExpertMap map = ExpertMap::balanced(result.load, replicas, team.size());
     report.say("again", text("with {} more slots for the hottest experts", replicas));
-    result = run_layer(team, report, source, desc, map, tokens, true);
+    result = run_with(map, true);
   }
   if (!team.is_root()) return;
 
+  // The load does not count the choices of an identity expert, so they cannot be told from the choices of none.
+  const bool has_identity = desc.num_identity_experts > 0;
   const int64_t unrouted = desc.max_tokens * desc.top_k - std::reduce(result.load.begin(), result.load.end());
-  if (unrouted > 0) {
+  if (has_identity) {
+    report.say("identity", text("{} choices needed no expert", unrouted));
+  } else if (unrouted > 0) {
     report.say("warning",
                text("{} choices went to no expert: the input or the router holds NaN or infinity", unrouted));
   }
@@ -131,7 +164,7 @@ void run(const Options& options) {
   }
   if (options.check) {
     const auto [compared, error] =
-        CpuCheck(source, desc, kMostCheckedTokens).check_output(input.values, {}, result.output);
+        CpuCheck(source, desc, kMostCheckedTokens).check_output(input.values, input.router, {}, result.output);
     report.say("check", text("{:.4f} against one rank of the CPU backend, on {} tokens", error, compared));
     report.record({{"check_error", error, 4}, {"checked_tokens", compared}});
   }

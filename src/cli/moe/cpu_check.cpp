@@ -28,18 +28,25 @@ CpuCheck::CpuCheck(const LayerSource& source, const shunt_moe_desc& desc, int64_
       team_({.backend = SHUNT_BACKEND_CPU}, 1, std::nullopt),
       job_(source.start(team_, desc_, ExpertMap::identity(desc.num_experts))) {}
 
-CpuCheck::Result CpuCheck::check_output(const Table& input, const std::vector<float>& logits, const Table& output) {
+CpuCheck::Result CpuCheck::check_output(const Table& input, const RouterInputs& router,
+                                        const std::vector<float>& logits, const Table& output) {
   const std::vector<int64_t> tokens = sample(input.rows, desc_.max_tokens);
   Table sampled(0, desc_.hidden);
+  RouterInputs sampled_router{.states = Table(0, desc_.hidden)};
   Routing routing;
   for (const int64_t token : tokens) {
     sampled.append(input.slice(token, 1));
-    std::ranges::copy(logits_of(logits, token, desc_.num_experts), std::back_inserter(routing.logits));
+    if (router.states.rows > 0) sampled_router.states.append(router.states.slice(token, 1));
+    if (!router.token_ids.empty()) sampled_router.token_ids.push_back(router.token_ids[token]);
+    std::ranges::copy(logits_of(logits, token, num_choices(desc_)), std::back_inserter(routing.logits));
   }
-  job_.set_input(to_bytes(sampled, desc_.dtype), logits.empty() ? std::vector<Routing>() : std::vector{routing});
+  job_.set_input(to_bytes(sampled, desc_.dtype), logits.empty() ? std::vector<Routing>() : std::vector{routing},
+                 sampled_router);
   const Table expected = job_.run().output;
 
-  const bool is_quantized = Format(desc_.format).activations != SHUNT_FORMAT_BF16;
+  const bool is_quantized = Format(desc_.format).activations != SHUNT_FORMAT_BF16 ||
+                            Format(shared_format_of(desc_)).activations != SHUNT_FORMAT_BF16;
+  const Table& routed_by = router.states.rows > 0 ? sampled_router.states : sampled;
   int64_t excuses = 1 + sampled.rows / 32;  // near ties are rare, and must not hide a layer that is all wrong
   Result result;
   for (int64_t at = 0; at < sampled.rows; ++at) {
@@ -50,19 +57,28 @@ CpuCheck::Result CpuCheck::check_output(const Table& input, const std::vector<fl
                                      is_quantized ? kQuantizedTolerance : kBf16Tolerance, text("token {}", tokens[at]));
       result = {result.tokens + 1, std::max(result.error, error)};
     } catch (const std::runtime_error&) {
-      if (excuses-- == 0 || !is_near_tie(sampled.slice(at, 1), logits_of(logits, tokens[at], desc_.num_experts))) throw;
+      if (excuses-- == 0 || !is_near_tie(routed_by.slice(at, 1), logits_of(logits, tokens[at], num_choices(desc_))))
+        throw;
     }
   }
   return result;
 }
 
 // The backends may rightly send such a token to different experts. The host can read a CPU context's weights.
-bool CpuCheck::is_near_tie(const Table& token, std::span<const float> logits) const {
-  const shunt_router& loaded = *job_.local_weights().router;
+bool CpuCheck::is_near_tie(Table token, std::span<const float> logits) const {
+  const shunt_moe_weights& weights = job_.local_weights();
+  const shunt_router& loaded = *weights.router;
+  if (loaded.id_table != nullptr) return false;
+  if (desc_.has_router_norm != 0) {
+    token = test::normalised(token, from_bytes(weights.router_norm, 1, desc_.hidden, weights.vector_dtype),
+                             desc_.norm_epsilon);
+    for (double& value : token.values) value /= std::sqrt(static_cast<double>(desc_.hidden));
+  }
+  const int choices = num_choices(desc_);
   const auto copy_of = [&](const float* bias) {
-    return bias != nullptr ? std::vector<float>(bias, bias + desc_.num_experts) : std::vector<float>();
+    return bias != nullptr ? std::vector<float>(bias, bias + choices) : std::vector<float>();
   };
-  const test::Router router{.matrix = from_bytes(loaded.matrix, desc_.num_experts, desc_.hidden, loaded.dtype),
+  const test::Router router{.matrix = from_bytes(loaded.matrix, choices, desc_.hidden, loaded.dtype),
                             .logit_bias = copy_of(loaded.logit_bias),
                             .choice_bias = copy_of(loaded.choice_bias)};
   return !expected_choice(desc_, router, token, logits).has_value();

@@ -19,10 +19,11 @@ class CpuCheck {
   CpuCheck(const LayerSource& source, const shunt_moe_desc& desc, int64_t most_tokens);
 
   // Throws if a token differs by more than rounding explains. If `logits` is empty, they come from the layer's router.
-  Result check_output(const Table& input, const std::vector<float>& logits, const Table& output);
+  Result check_output(const Table& input, const RouterInputs& router, const std::vector<float>& logits,
+                      const Table& output);
 
  private:
-  bool is_near_tie(const Table& token, std::span<const float> logits) const;
+  bool is_near_tie(Table token, std::span<const float> logits) const;
 
   shunt_moe_desc desc_;
   Team team_;

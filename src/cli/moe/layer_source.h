@@ -24,6 +24,8 @@ class LayerSource {
   std::optional<RandomLayer> random_;
   Checkpoint checkpoint_;  // all ranks of this process share it, so each header is parsed once
   int layer_ = 0;
+  bool converts_routed_ = false;
+  bool converts_shared_ = false;
 };
 
 }  // namespace shunt::cli

@@ -28,6 +28,48 @@ constexpr std::array<Preset, 6> kPresets = {{
     {"gpt-oss-120b", 2880, 2880, 128, 4, SHUNT_FORMAT_MXFP4, SHUNT_ACTIVATION_GPT_OSS},
 }};
 
+// Kimi-K3's, for a layer that the options give its activation.
+constexpr float kSituGateBound = 4;
+constexpr float kSituUpBound = 25;
+
+void add_matrices(WeightCount& count, int matrices, shunt_format format, int64_t n, int64_t k) {
+  if (n == 0 || k == 0) return;
+  const MatrixBytes bytes(format, n, k);
+  count.elements += matrices * n * k;
+  count.bytes += matrices * static_cast<int64_t>(bytes.codes + bytes.scales);
+}
+
+WeightCount mlp_weights(const shunt_moe_desc& desc, shunt_format format, int64_t input_width, int64_t width) {
+  WeightCount count;
+  add_matrices(count, has_gate(desc) ? 2 : 1, format, width, input_width);
+  add_matrices(count, 1, format, input_width, width);
+  return count;
+}
+
+void set_formats(shunt_moe_desc& desc, const Options& options) {
+  const std::optional<shunt_format> shared = options.layer.shared_format;
+  if (shared && desc.shared_intermediate == 0 && desc.latent == 0) {
+    fail<UsageError>("--shared-format is given, but the layer has no shared experts");
+  }
+  const shunt_format shared_format = shared.value_or(options.format.value_or(shared_format_of(desc)));
+  desc.format = options.format.value_or(desc.format);
+  desc.has_shared_format = shared_format != desc.format ? 1 : 0;
+  desc.shared_format = shared_format != desc.format ? shared_format : 0;
+}
+
+void set_limit(shunt_moe_desc& desc, float limit) {
+  desc.activation_limit = limit;
+  desc.has_shared_limit = 0;
+  desc.shared_limit = 0;
+}
+
+void set_activation(shunt_moe_desc& desc, shunt_activation activation) {
+  desc.activation = activation;
+  desc.gate_bound = activation == SHUNT_ACTIVATION_SITU ? kSituGateBound : 0;
+  desc.up_bound = activation == SHUNT_ACTIVATION_SITU ? kSituUpBound : 0;
+  set_limit(desc, 0);
+}
+
 template <class T>
 T given_or(T given, T otherwise) {
   return given != 0 ? given : otherwise;
@@ -72,12 +114,9 @@ std::vector<int64_t> bench_tokens(const Options& options, bool on_gpu) {
 shunt_moe_desc with_options(shunt_moe_desc desc, const Options& options) {
   const LayerOptions& layer = options.layer;
   desc.dtype = options.dtype.value_or(desc.dtype);
-  desc.format = options.format.value_or(desc.format);
-  if (layer.activation && layer.activation != desc.activation) {
-    desc.activation = *layer.activation;
-    desc.activation_limit = 0;
-  }
-  desc.activation_limit = layer.activation_limit.value_or(desc.activation_limit);
+  set_formats(desc, options);
+  if (layer.activation && layer.activation != desc.activation) set_activation(desc, *layer.activation);
+  if (layer.activation_limit) set_limit(desc, *layer.activation_limit);
   desc.combine = layer.combine;
   desc.token_mode = layer.token_mode;
   desc.role_split = layer.role_split;
@@ -85,26 +124,58 @@ shunt_moe_desc with_options(shunt_moe_desc desc, const Options& options) {
 }
 
 std::string describe(const shunt_moe_desc& desc) {
-  const std::string shared = desc.shared_intermediate > 0 ? text(", shared width {}", desc.shared_intermediate) : "";
-  return text("hidden {}, {} experts of width {}, top {}{}", desc.hidden, desc.num_experts, desc.intermediate,
-              desc.top_k, shared);
+  std::string words =
+      text("hidden {}, {} experts of width {}, top {}", desc.hidden, desc.num_experts, desc.intermediate, desc.top_k);
+  if (desc.shared_intermediate > 0) words += text(", shared width {}", desc.shared_intermediate);
+  if (desc.latent > 0) words += text(", latent width {}", desc.latent);
+  if (desc.num_identity_experts > 0) words += text(", {} identity experts", desc.num_identity_experts);
+  return words;
+}
+
+std::string describe_weights(const shunt_moe_desc& desc) {
+  const std::string shared = desc.has_shared_format != 0 ? text(" (shared {})", Format(desc.shared_format).name) : "";
+  return text("{} weights{}", Format(desc.format).name, shared);
+}
+
+std::string describe_features(const shunt_moe_desc& desc) {
+  std::string words = kActivationNames[desc.activation];
+  const auto add = [&](bool is_there, const std::string& feature) { words += is_there ? ", " + feature : ""; };
+  add(desc.activation_limit != 0, text("limit {}", desc.activation_limit));
+  add(desc.has_shared_limit != 0,
+      desc.shared_limit != 0 ? text("shared limit {}", desc.shared_limit) : "no shared limit");
+  add(true, text("{} scores", kScoringNames[desc.scoring]));
+  add(desc.num_groups > 1, text("{} of {} groups", desc.top_groups, desc.num_groups));
+  add(desc.weighting == SHUNT_WEIGHTING_INPUT, "weighted inputs");
+  add(desc.has_shared_score != 0, "shared gate");
+  add(desc.has_router_norm != 0, "router norm");
+  add(desc.has_latent_norm != 0, "latent norm");
+  return words;
 }
 
 Fields layer_fields(const shunt_moe_desc& desc) {
   return {{"hidden", desc.hidden},
           {"intermediate", desc.intermediate},
           {"shared_intermediate", desc.shared_intermediate},
+          {"latent", desc.latent},
           {"num_experts", desc.num_experts},
+          {"num_identity_experts", desc.num_identity_experts},
           {"top_k", desc.top_k},
           {"format", Format(desc.format).name},
-          {"activation", kActivationNames[desc.activation]}};
+          {"shared_format", Format(shared_format_of(desc)).name},
+          {"activation", kActivationNames[desc.activation]},
+          {"features", describe_features(desc)}};
 }
 
-int64_t expert_bytes(const shunt_moe_desc& desc, int64_t width) {
-  if (width == 0) return 0;
-  const MatrixBytes gate(desc.format, width, desc.hidden);
-  const MatrixBytes down(desc.format, desc.hidden, width);
-  return static_cast<int64_t>(2 * (gate.codes + gate.scales) + down.codes + down.scales);
+WeightCount weights_of_an_expert(const shunt_moe_desc& desc) {
+  return mlp_weights(desc, desc.format, desc.latent > 0 ? desc.latent : desc.hidden, desc.intermediate);
+}
+
+WeightCount shared_weights(const shunt_moe_desc& desc) {
+  const shunt_format format = shared_format_of(desc);
+  WeightCount count = mlp_weights(desc, format, desc.hidden, desc.shared_intermediate);
+  add_matrices(count, 1, format, desc.latent, desc.hidden);
+  add_matrices(count, 1, format, desc.hidden, desc.latent);
+  return count;
 }
 
 }  // namespace shunt::cli

@@ -27,11 +27,27 @@ std::vector<int64_t> bench_tokens(const Options& options, bool on_gpu);
 
 shunt_moe_desc with_options(shunt_moe_desc desc, const Options& options);
 
-// These give a layer's shape in words, and for JSON.
+// These give a layer's shape in words, the rest of what it computes, and both for JSON.
 std::string describe(const shunt_moe_desc& desc);
+std::string describe_weights(const shunt_moe_desc& desc);
+std::string describe_features(const shunt_moe_desc& desc);
 Fields layer_fields(const shunt_moe_desc& desc);
 
-// Returns the bytes of the three matrices of an expert that is `width` wide.
-int64_t expert_bytes(const shunt_moe_desc& desc, int64_t width);
+// The rows of the router, and so the logits of a token.
+inline int num_choices(const shunt_moe_desc& desc) { return desc.num_experts + desc.num_identity_experts; }
+inline bool has_gate(const shunt_moe_desc& desc) { return desc.activation != SHUNT_ACTIVATION_RELU2; }
+inline shunt_format shared_format_of(const shunt_moe_desc& desc) {
+  return desc.has_shared_format != 0 ? desc.shared_format : desc.format;
+}
+
+// The weights of some matrices, and their bytes with their scales.
+struct WeightCount {
+  int64_t elements = 0;
+  int64_t bytes = 0;
+};
+
+WeightCount weights_of_an_expert(const shunt_moe_desc& desc);
+// Those that every token passes through: the shared experts and the latent matrices.
+WeightCount shared_weights(const shunt_moe_desc& desc);
 
 }  // namespace shunt::cli

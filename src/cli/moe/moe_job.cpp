@@ -32,18 +32,21 @@ Range MoeJob::results_of(int rank) const {
                                                      : share_of(num_tokens_, rank, team_.size());
 }
 
-void MoeJob::set_input(const Bytes& tokens, const std::vector<Routing>& routings) {
+void MoeJob::set_input(const Bytes& tokens, const std::vector<Routing>& routings, const RouterInputs& router) {
   const int64_t row_bytes = desc_.hidden * bytes_of(desc_.dtype);
   num_tokens_ = std::ssize(tokens) / row_bytes;
   num_routings_ = static_cast<int>(routings.size());
+  const Bytes states = to_bytes(router.states, desc_.dtype);
   team_.each([&](const Rank& rank) {
     Part& part = parts_[rank.index()];
     const Range own = tokens_of(rank.index());
     part.input = rank.upload(rows_of(tokens, own, row_bytes));
+    part.router_states = states.empty() ? Array() : rank.upload(rows_of(states, own, row_bytes));
+    part.token_ids = router.token_ids.empty() ? Array() : rank.upload(rows_of(router.token_ids, own, 1));
     part.output = rank.allocate(results_of(rank.index()).count * row_bytes);
     part.logits.clear();
     for (const Routing& routing : routings)
-      part.logits.push_back(rank.upload(rows_of(routing.logits, own, desc_.num_experts)));
+      part.logits.push_back(rank.upload(rows_of(routing.logits, own, num_choices(desc_))));
   });
   team_.barrier();
 }
@@ -57,7 +60,9 @@ void MoeJob::queue(const Rank& rank, int routing, bool counts_load) const {
                                            .logits = part.logits.empty() ? nullptr : part.logits[routing].data(),
                                            .expert_map = part.expert_map.data<int32_t>(),
                                            .expert_load = counts_load ? part.expert_load.data<int64_t>() : nullptr,
-                                           .logits_dtype = SHUNT_DTYPE_F32});
+                                           .logits_dtype = SHUNT_DTYPE_F32,
+                                           .router_input = part.router_states.data(),
+                                           .token_ids = part.token_ids.data<int32_t>()});
   check(shunt_moe_execute(part.plan.get(), &args, part.workspace.data(), part.workspace.size(), rank.stream()));
 }
 

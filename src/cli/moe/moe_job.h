@@ -10,6 +10,12 @@
 
 namespace shunt::cli {
 
+// What some routers read besides the tokens. Each is empty, or has a row for each token.
+struct RouterInputs {
+  Table states;
+  std::vector<int32_t> token_ids;
+};
+
 // Every method that is not const is collective.
 class MoeJob {
  public:
@@ -22,7 +28,7 @@ class MoeJob {
   MoeJob(Team& team, shunt_moe_desc desc, const ExpertMap& map, const std::function<LayerWeights(const Rank&)>& load);
 
   // With no routings, the layer's router chooses.
-  void set_input(const Bytes& tokens, const std::vector<Routing>& routings);
+  void set_input(const Bytes& tokens, const std::vector<Routing>& routings, const RouterInputs& router = {});
   // Executes the layer once, with one of the routings.
   Result run(int routing = 0);
   // Returns the microseconds of one execution.
@@ -44,6 +50,8 @@ class MoeJob {
     Array expert_map;
     Array expert_load;
     Array input;
+    Array router_states;
+    Array token_ids;
     Array output;
     std::vector<Array> logits;
   };

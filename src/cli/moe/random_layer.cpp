@@ -18,16 +18,17 @@ constexpr std::array<int32_t, 1> kOnlyMatrix = {0};
 
 }  // namespace
 
-RandomLayer::Mlp::Mlp(const Model& model, int64_t width, uint64_t seed)
-    : gate(model.desc.format, width, model.desc.hidden, derive(seed, 0), model.has_biases),
-      up(model.desc.format, width, model.desc.hidden, derive(seed, 1), model.has_biases),
-      down(model.desc.format, model.desc.hidden, width, derive(seed, 2), model.has_biases) {}
+RandomLayer::Mlp::Mlp(const Model& model, shunt_format format, int64_t width, uint64_t seed)
+    : gate(format, width, model.desc.hidden, derive(seed, 0), model.has_biases),
+      up(format, width, model.desc.hidden, derive(seed, 1), model.has_biases),
+      down(format, model.desc.hidden, width, derive(seed, 2), model.has_biases) {}
 
 RandomLayer::RandomLayer(const Model& model, uint64_t seed)
     : desc_(model.desc),
       router_(SHUNT_FORMAT_BF16, desc_.num_experts, desc_.hidden, derive(seed, 0)),
-      routed_(model, desc_.intermediate, derive(seed, 1)) {
-  if (desc_.shared_intermediate > 0) shared_.emplace(model, desc_.shared_intermediate, derive(seed, 2));
+      routed_(model, desc_.format, desc_.intermediate, derive(seed, 1)) {
+  if (desc_.shared_intermediate > 0)
+    shared_.emplace(model, shared_format_of(desc_), desc_.shared_intermediate, derive(seed, 2));
 }
 
 LayerWeights RandomLayer::upload(const Rank& rank, std::span<const int32_t> experts) const {
@@ -42,12 +43,12 @@ LayerWeights RandomLayer::upload(const Rank& rank, std::span<const int32_t> expe
     return ids.empty() ? nullptr : &held->matrices.emplace_back(matrices.upload(rank, ids, held->memory));
   };
   held->router = sized<shunt_router>({.matrix = stack(router_, kOnlyMatrix)->data});
-  held->weights = sized<shunt_moe_weights>({.gate = stack(routed_.gate, experts),
+  held->weights = sized<shunt_moe_weights>({.gate = has_gate(desc_) ? stack(routed_.gate, experts) : nullptr,
                                             .up = stack(routed_.up, experts),
                                             .down = stack(routed_.down, experts),
                                             .router = &held->router});
   if (shared_) {
-    held->weights.shared_gate = stack(shared_->gate, kOnlyMatrix);
+    held->weights.shared_gate = has_gate(desc_) ? stack(shared_->gate, kOnlyMatrix) : nullptr;
     held->weights.shared_up = stack(shared_->up, kOnlyMatrix);
     held->weights.shared_down = stack(shared_->down, kOnlyMatrix);
   }

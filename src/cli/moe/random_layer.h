@@ -26,7 +26,7 @@ class RandomLayer {
 
  private:
   struct Mlp {
-    Mlp(const Model& model, int64_t width, uint64_t seed);
+    Mlp(const Model& model, shunt_format format, int64_t width, uint64_t seed);
     test::Expert expert(int id) const { return {gate.projection(id), up.projection(id), down.projection(id)}; }
 
     RandomWeights gate;

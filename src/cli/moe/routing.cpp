@@ -6,6 +6,7 @@
 #include <random>
 #include <tuple>
 
+#include "moe/models.h"
 #include "support/errors.h"
 
 namespace shunt::cli {
@@ -69,22 +70,31 @@ std::vector<Routing> random_routings(int64_t tokens, int experts, int top_k, dou
   return routings;
 }
 
+std::vector<int32_t> random_token_ids(const shunt_router& router, int64_t count, uint64_t seed) {
+  std::mt19937_64 generator(seed);
+  std::vector<int32_t> ids(router.id_table != nullptr ? count : 0);
+  for (int32_t& id : ids) id = static_cast<int32_t>(generator() % router.id_table_rows);
+  return ids;
+}
+
 std::span<const float> logits_of(const std::vector<float>& logits, int64_t token, int experts) {
   return logits.empty() ? std::span<const float>() : std::span(logits).subspan(token * experts, experts);
 }
 
 std::optional<test::Routing> expected_choice(const shunt_moe_desc& desc, const test::Router& router, const Table& token,
                                              std::span<const float> logits) {
-  Estimate row{Table(1, desc.num_experts), Table(1, desc.num_experts, logits.empty() ? kLogitTolerance : 0)};
+  const int choices = num_choices(desc);
+  Estimate row{Table(1, choices), Table(1, choices, logits.empty() ? kLogitTolerance : 0)};
   std::ranges::copy(logits, row.value[0]);
   if (logits.empty()) row.value = test::expected_logits(token, router.matrix, router.logit_bias).value;
-  const shunt_route_desc rule{.num_experts = desc.num_experts,
+  const shunt_route_desc rule{.num_experts = choices,
                               .top_k = desc.top_k,
                               .scoring = desc.scoring,
                               .renormalize = desc.renormalize,
                               .num_groups = desc.num_groups,
                               .top_groups = desc.top_groups,
-                              .routed_scale = desc.routed_scale};
+                              .routed_scale = desc.routed_scale,
+                              .group_ranking = desc.group_ranking};
   return test::route_token(row, rule, router.choice_bias);
 }
 

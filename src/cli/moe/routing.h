@@ -21,6 +21,9 @@ struct Routing {
 // from L2. Expert e is drawn in proportion to (e + 1)^-skew.
 std::vector<Routing> random_routings(int64_t tokens, int experts, int top_k, double skew, uint64_t seed);
 
+// Draws `count` ids from the vocabulary. Returns none if the router has no table of ids.
+std::vector<int32_t> random_token_ids(const shunt_router& router, int64_t count, uint64_t seed);
+
 // Returns one token's row of `logits`, which may be empty.
 std::span<const float> logits_of(const std::vector<float>& logits, int64_t token, int experts);
 

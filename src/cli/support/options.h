@@ -17,7 +17,9 @@ inline constexpr std::array kTransportNames = {"auto", "peer", "nccl"};
 inline constexpr std::array kDtypeNames = {"bf16", "f16", "f32"};
 inline constexpr std::array kToggleNames = {"auto", "on", "off"};
 inline constexpr std::array kCombineNames = {"ordered", "reduce"};
-inline constexpr std::array kActivationNames = {"swiglu", "geglu", "geglu-tanh", "gpt-oss"};
+inline constexpr std::array kActivationNames = {"swiglu",        "geglu", "geglu-tanh", "gpt-oss",
+                                                "swiglu-capped", "situ",  "relu2"};
+inline constexpr std::array kScoringNames = {"softmax", "sigmoid", "sqrtsoftplus"};
 inline constexpr std::array kTokenModeNames = {"sharded", "replicated", "replicated-scatter"};
 inline constexpr std::array kLayoutNames = {"ragged", "masked"};
 inline constexpr std::array kTopologyNames = {"auto", "ring", "linear", "direct"};
@@ -44,6 +46,7 @@ struct ModelOptions {
 };
 
 struct LayerOptions {
+  std::optional<shunt_format> shared_format;
   std::optional<shunt_activation> activation;
   std::optional<float> activation_limit;
   shunt_combine_mode combine = SHUNT_COMBINE_ORDERED;
