@@ -1,10 +1,13 @@
 #include "cuda/device.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <mutex>
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/base/arguments.h"
 #include "core/device/allocation_table.h"
@@ -205,8 +208,18 @@ class CudaDevice final : public Device {
     const CurrentDevice current(info_.device);
     const OutsideCapture outside;
     std::call_once(upload_stream_made_, [&] { upload_stream_ = create_stream(); });
-    copy(destination, source, bytes, upload_stream_);
-    check(cudaStreamSynchronize(native(upload_stream_)), "cudaStreamSynchronize");
+    if (bytes < kLeastStagedBytes) return copy_and_wait(destination, source, bytes);
+
+    // The driver stages pageable memory on one thread at a time. Threads that stage for themselves do so side by side.
+    allocations_.check_fits(destination, bytes, "destination");
+    void* stage = take_stage();
+    for (size_t done = 0; done < bytes; done += kStageBytes) {
+      const size_t count = std::min(kStageBytes, bytes - done);
+      std::memcpy(stage, static_cast<const std::byte*>(source) + done, count);
+      copy_and_wait(static_cast<std::byte*>(destination) + done, stage, count);
+    }
+    const std::scoped_lock lock(mutex_);
+    idle_stages_.push_back(stage);
   }
 
   Stream create_stream() override {
@@ -258,6 +271,26 @@ class CudaDevice final : public Device {
   }
 
  private:
+  static constexpr size_t kLeastStagedBytes = size_t{128} << 10;
+  static constexpr size_t kStageBytes = size_t{4} << 20;
+
+  void copy_and_wait(void* destination, const void* source, size_t bytes) {
+    copy(destination, source, bytes, upload_stream_);
+    check(cudaStreamSynchronize(native(upload_stream_)), "cudaStreamSynchronize");
+  }
+
+  // Freeing pinned memory waits for the whole GPU, so a stage stays until the context goes.
+  void* take_stage() {
+    std::unique_lock lock(mutex_);
+    if (idle_stages_.empty()) {
+      lock.unlock();
+      return allocate(SHUNT_MEMORY_PINNED_HOST, kStageBytes);
+    }
+    void* stage = idle_stages_.back();
+    idle_stages_.pop_back();
+    return stage;
+  }
+
   using OwnedStream = std::unique_ptr<void, decltype(&close_stream)>;
 
   static OwnedStream open_stream() {
@@ -271,6 +304,7 @@ class CudaDevice final : public Device {
   AllocationTable allocations_{free_block};
   std::mutex mutex_;
   std::set<Stream> streams_;
+  std::vector<void*> idle_stages_;
   // All uploads share one stream. The driver assigns hardware queues to new streams round-robin, so a stream for each
   // upload could put two ranks' streams on one queue, where they would deadlock until the time-out.
   Stream upload_stream_ = nullptr;
