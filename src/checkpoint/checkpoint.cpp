@@ -90,6 +90,10 @@ const MappedShard& TensorStore::open(const std::string& path) {
   return found != shards_.end() ? found->second : shards_.emplace(path, checkpoint_.map(path)).first->second;
 }
 
+void TensorStore::release() const {
+  for (const auto& [path, shard] : shards_) drop_pages(std::as_bytes(std::span(shard.file.bytes())));
+}
+
 bool TensorStore::has(std::string_view name) {
   const std::string* path = checkpoint_.path_of(name);
   return path != nullptr && (checkpoint_.is_sharded() || open(*path).header->has(name));

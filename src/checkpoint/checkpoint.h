@@ -69,6 +69,8 @@ class TensorStore {
   StoredTensor at(std::string_view name, const Shape& shape);
   // Whether `at` has returned the tensor.
   bool was_read(std::string_view name) const { return read_.contains(name); }
+  // Takes every mapped shard out of the resident set. Several threads may do so while none uses the rest of the store.
+  void release() const;
 
  private:
   const MappedShard& open(const std::string& path);

@@ -60,6 +60,12 @@ void check_size_limit(std::initializer_list<std::string_view> parts, const std::
   }
 }
 
+void advise(std::span<const std::byte> bytes, int advice) {
+  if (bytes.empty()) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+  ::madvise(const_cast<std::byte*>(bytes.data()) - lead, lead + bytes.size(), advice);
+}
+
 }  // namespace
 
 void refuse(shunt_status status, const std::string& path, std::string_view cause) {
@@ -111,10 +117,15 @@ MappedFile::MappedFile(const std::string& path) {
 
 void MappedFile::Unmap::operator()(char* address) const noexcept { ::munmap(address, size); }
 
-void drop_pages(const void* begin, size_t bytes) {
-  const size_t lead = reinterpret_cast<uintptr_t>(begin) % static_cast<size_t>(::sysconf(_SC_PAGESIZE));
-  ::madvise(const_cast<char*>(static_cast<const char*>(begin)) - lead, lead + bytes, MADV_DONTNEED);
+// Linux cuts each such request down to the disk's read-ahead window, whose default is this step.
+void fetch_pages(std::span<const std::byte> bytes) {
+  constexpr size_t kStep = size_t{128} << 10;
+  for (size_t at = 0; at < bytes.size(); at += kStep) {
+    advise(bytes.subspan(at, std::min(kStep, bytes.size() - at)), MADV_WILLNEED);
+  }
 }
+
+void drop_pages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }
 
 void replace_file(const std::string& path, std::initializer_list<std::string_view> parts) {
   struct stat old{};

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -54,7 +55,9 @@ class MappedFile {
 };
 
 // Takes part of a MappedFile out of the resident set. It stays readable.
-void drop_pages(const void* begin, size_t bytes);
+void drop_pages(std::span<const std::byte> bytes);
+// Starts reading a mapping's pages from the disk. Page faults alone would read them a small window at a time.
+void fetch_pages(std::span<const std::byte> bytes);
 
 // Writes `parts` beside `path`, then renames them over it.
 void replace_file(const std::string& path, std::initializer_list<std::string_view> parts);

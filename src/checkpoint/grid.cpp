@@ -116,8 +116,6 @@ std::span<const std::byte> Grid::extent() const {
   return {data, static_cast<size_t>((rows - 1) * row_stride + last_row)};
 }
 
-void Grid::release() const {
-  if (!is_empty()) drop_pages(extent().data(), extent().size());
-}
+void Grid::release() const { drop_pages(extent()); }
 
 }  // namespace shunt::checkpoint

@@ -96,7 +96,7 @@ Layer::Layer(std::shared_ptr<Device> device, const Checkpoint& checkpoint, const
               .vector_dtype = SHUNT_DTYPE_F32};
   place_shared(stored.shared(), formats.shared);
   if (is_of_version_1(desc)) shorten_to_version_1();
-  run_transfers(*device_, std::exchange(transfers_, {}), {desc.progress, desc.user_data});
+  run_transfers(*device_, stored.tensors(), std::exchange(transfers_, {}), {desc.progress, desc.user_data});
 }
 
 std::byte* Layer::allocate(size_t bytes) {

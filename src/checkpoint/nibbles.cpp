@@ -45,32 +45,46 @@ void swap_quarters(Squares& squares, uint32_t mask) {
   }
 }
 
-// Repacks kLanes rows of words, from `top` on, at the eight columns from `first` on. Each column's words lie together.
-void repack_squares(const Nibbles& source, int64_t top, int64_t first, std::byte* destination) {
+// A tile's words fill one cache line of each column, and its nibbles one line of each row. The lines of both are often
+// a power of two apart, and would push each other out of the cache if they were not gathered here.
+constexpr int64_t kTileSize = 128;
+using Tile = std::array<std::array<uint32_t, kTileSize / kNibblesPerWord>, kTileSize>;
+
+// Repacks kLanes rows of `words`, from `top` on, at the eight columns from `first` on. A column's words lie together.
+void repack_squares(const Grid& words, Packing packing, int64_t top, int64_t first, Tile& tile) {
   Squares squares;
+#pragma GCC unroll 8
   for (int column = 0; column < kNibblesPerWord; ++column) {
-    std::memcpy(&squares[column], source.words.at(top, first + column), sizeof(Lanes));
+    std::memcpy(&squares[column], words.at(top, first + column), sizeof(Lanes));
+    __builtin_prefetch(words.at(top, smaller(first + column + 32, words.columns - 1)));
   }
   swap_quarters<1>(squares, 0x0F0F0F0F);
   swap_quarters<2>(squares, 0x00FF00FF);
   swap_quarters<4>(squares, 0x0000FFFF);
-  const int64_t row_bytes = source.columns() / 2;
-  for (int row = 0; row < kNibblesPerWord; ++row) {
-    const Lanes words = squares[position_of(source.packing, row)];
+#pragma GCC unroll 8
+  for (int position = 0; position < kNibblesPerWord; ++position) {
+    const int row = packing == Packing::kInterleavedRows ? position % 4 * 2 + position / 4 : position;
+#pragma GCC unroll 4
     for (int lane = 0; lane < kLanes; ++lane) {
-      store_word(destination + ((top + lane) * kNibblesPerWord + row) * row_bytes + first / 2, words[lane]);
+      tile[(top + lane) * kNibblesPerWord + row][first % kTileSize / kNibblesPerWord] = squares[position][lane];
     }
   }
 }
 
-// A band's words fill one cache line of each column, and the 128 lines being written stay in the cache.
 void repack_rows(const Nibbles& source, std::byte* destination) {
-  constexpr int64_t kBand = 16;
-  const Nibbles copy = source;  // a local cannot alias the destination, so its fields stay in registers
-  for (int64_t band = 0; band < copy.words.rows; band += kBand) {
-    const int64_t bottom = smaller(band + kBand, copy.words.rows);
-    for (int64_t first = 0; first < copy.words.columns; first += kNibblesPerWord) {
-      for (int64_t top = band; top < bottom; top += kLanes) repack_squares(copy, top, first, destination);
+  const int64_t columns = source.columns();
+  Tile tile;
+  for (int64_t band = 0; band < source.rows(); band += kTileSize) {
+    const int64_t rows = smaller(kTileSize, source.rows() - band);
+    const Grid words = source.select_rows(band, rows).words;
+    for (int64_t left = 0; left < columns; left += kTileSize) {
+      const int64_t right = smaller(left + kTileSize, columns);
+      for (int64_t first = left; first < right; first += kNibblesPerWord) {
+        for (int64_t top = 0; top < words.rows; top += kLanes) repack_squares(words, source.packing, top, first, tile);
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        std::memcpy(destination + ((band + row) * columns + left) / 2, tile[row].data(), (right - left) / 2);
+      }
     }
   }
 }

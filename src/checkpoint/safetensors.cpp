@@ -92,7 +92,7 @@ Header::Header(const std::string& path, const MappedFile& file) : path_(path), v
   const std::string_view header = header_of(file.bytes(), path);
   data_start_ = sizeof(uint64_t) + header.size();
   const Json root = Json::parse(header, path);
-  drop_pages(header.data(), header.size());
+  drop_pages(std::as_bytes(std::span(header)));
   root.for_each_member([&](std::string_view name, const Json& description) {
     if (name != "__metadata__") add(name, description);
   });

@@ -57,6 +57,7 @@ class StoredLayer {
   const shunt_moe_desc& desc() const { return moe_; }
   const StoredRouter& router() const { return router_; }
   const StoredShared& shared() const { return shared_; }
+  const TensorStore& tensors() const { return tensors_; }
   StoredExpert expert(int index);
 
  private:

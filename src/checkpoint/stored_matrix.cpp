@@ -1,5 +1,6 @@
 #include "checkpoint/stored_matrix.h"
 
+#include <array>
 #include <bit>
 #include <cstring>
 #include <vector>
@@ -34,6 +35,10 @@ void store_scale(const StoredMatrix& matrix, float scale, Element element, std::
 // The column of the matrix's scales that a block of `wanted` takes its scale from.
 int64_t scale_column(const StoredMatrix& matrix, Format wanted, int64_t block) {
   return block * wanted.block() / matrix.scale_columns;
+}
+
+std::array<Grid, 4> bulk_of(const StoredMatrix& matrix) {
+  return {matrix.codes, matrix.int4_codes.words, matrix.scales, matrix.zero_points.words};
 }
 
 }  // namespace
@@ -145,8 +150,12 @@ void StoredMatrix::copy_zero_points_to(std::byte* destination, Format wanted) co
   }
 }
 
+void StoredMatrix::fetch() const {
+  for (const Grid& grid : bulk_of(*this)) fetch_pages(grid.extent());
+}
+
 void StoredMatrix::release() const {
-  for (const Grid& grid : {codes, int4_codes.words, scales, zero_points.words, column_groups}) grid.release();
+  for (const Grid& grid : bulk_of(*this)) grid.release();
 }
 
 }  // namespace shunt::checkpoint

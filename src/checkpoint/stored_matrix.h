@@ -58,6 +58,8 @@ struct StoredMatrix {
   void copy_scales_to(std::byte* destination, Format wanted, Element element) const;
   void copy_zero_points_to(std::byte* destination, Format wanted) const;
 
+  // Starts reading the matrix from the disk.
+  void fetch() const;
   // Takes the matrix out of the resident set. It stays readable.
   void release() const;
 };

@@ -15,12 +15,18 @@ namespace {
 
 constexpr int64_t kPieceElements = int64_t{4} << 20;
 constexpr int64_t kMaxThreads = 8;  // that many saturate a disk, and several ranks may be loading at once
+// A page fault also maps the pages around it, which no piece lets go of. A sweep over the files does.
+constexpr size_t kPiecesPerSweep = 128;
 
 int64_t code_bytes(const Transfer& piece) { return piece.source.n * piece.encoding.format.code_bytes(piece.source.k); }
 
+struct Piece : Transfer {
+  const StoredMatrix* starts = nullptr;  // the whole matrix, if this is its first piece
+};
+
 // Each piece is a band of whole scale blocks. Finding a new tensor scale takes the whole matrix at once.
-std::vector<Transfer> cut_into_pieces(std::span<const Transfer> transfers) {
-  std::vector<Transfer> pieces;
+std::vector<Piece> cut_into_pieces(std::span<const Transfer> transfers) {
+  std::vector<Piece> pieces;
   for (const Transfer& whole : transfers) {
     const Format format = whole.encoding.format;
     const int64_t n = whole.source.n;
@@ -29,16 +35,18 @@ std::vector<Transfer> cut_into_pieces(std::span<const Transfer> transfers) {
     const int64_t band = stays_whole ? n : round_up(ceil_div(kPieceElements, k), kFp8Block);
     for (int64_t row = 0; row < n; row += band) {
       const int64_t scales_before = row / format.weight_block_rows() * format.blocks(k);
-      pieces.push_back({whole.source.select_rows(row, smaller(band, n - row)), whole.encoding,
-                        whole.data + row * format.code_bytes(k), whole.scales + scales_before * format.scale_bytes(),
-                        whole.zero_points != nullptr ? whole.zero_points + scales_before : nullptr,
-                        row == 0 ? whole.tensor_scale : nullptr});
+      pieces.push_back({{whole.source.select_rows(row, smaller(band, n - row)), whole.encoding,
+                         whole.data + row * format.code_bytes(k), whole.scales + scales_before * format.scale_bytes(),
+                         whole.zero_points != nullptr ? whole.zero_points + scales_before : nullptr,
+                         row == 0 ? whole.tensor_scale : nullptr},
+                        row == 0 ? &whole.source : nullptr});
     }
   }
   return pieces;
 }
 
-void move_piece(Device& device, const Transfer& piece, std::vector<std::byte>& scratch) {
+void move_piece(Device& device, const Piece& piece, std::vector<std::byte>& scratch) {
+  if (piece.starts != nullptr) piece.starts->fetch();
   const StoredMatrix& source = piece.source;
   const Format format = piece.encoding.format;
   const WeightBytes bytes = weight_bytes(format, source.n, source.k);
@@ -75,10 +83,11 @@ void move_piece(Device& device, const Transfer& piece, std::vector<std::byte>& s
 
 }  // namespace
 
-void run_transfers(Device& device, std::span<const Transfer> transfers, const Progress& progress) {
-  const std::vector<Transfer> pieces = cut_into_pieces(transfers);
+void run_transfers(Device& device, const TensorStore& store, std::span<const Transfer> transfers,
+                   const Progress& progress) {
+  const std::vector<Piece> pieces = cut_into_pieces(transfers);
   int64_t total = 0;
-  for (const Transfer& piece : pieces) total += code_bytes(piece);
+  for (const Piece& piece : pieces) total += code_bytes(piece);
   const auto report = [&](int64_t bytes) {
     if (progress.function != nullptr) progress.function(progress.user_data, bytes, total);
   };
@@ -92,6 +101,7 @@ void run_transfers(Device& device, std::span<const Transfer> transfers, const Pr
       std::vector<std::byte> scratch;
       for (size_t index = next++; index < pieces.size(); index = next++) {
         if (reports) report(done);
+        if (index % kPiecesPerSweep == 0) store.release();
         move_piece(device, pieces[index], scratch);
         done += code_bytes(pieces[index]);
       }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/encoding.h"
 #include "core/device/device.h"
 
@@ -24,7 +25,8 @@ struct Progress {
   void* user_data = nullptr;
 };
 
-// Reports on the calling thread, in bytes of codes written.
-void run_transfers(Device& device, std::span<const Transfer> transfers, const Progress& progress);
+// The sources lie in `store`. Reports on the calling thread, in bytes of codes written.
+void run_transfers(Device& device, const TensorStore& store, std::span<const Transfer> transfers,
+                   const Progress& progress);
 
 }  // namespace shunt::checkpoint
