@@ -113,5 +113,28 @@ TEST(Tensor, RefusesBadArguments) {
   EXPECT_STATUS(read(), SHUNT_ERROR_UNSUPPORTED, "x: u is I64");
 }
 
+TEST(Tensor, OfIdsIsReadFromAnyIntegerType) {
+  const Folder folder;
+  const std::string path = folder.path("ids");
+  std::vector<int32_t> ids(2);
+  const auto read = [&](const SavedTensor& tensor, int64_t count = 2) {
+    folder.write("ids", serialize({{"t", tensor}}, 1));
+    return shunt_tensor_read_ids(path.c_str(), "t", ids.data(), count);
+  };
+  const Bytes narrow = {7, 0, 0, 0, 1, 2, 0, 0};
+  for (const SavedTensor& tensor : {SavedTensor{"I32", {2}, narrow},
+                                    {"U32", {1, 2}, narrow},
+                                    {"I64", {2}, {7, 0, 0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 0, 0}}}) {
+    ids = {0, 0};
+    EXPECT_OK(read(tensor));
+    EXPECT_EQ(ids, (std::vector<int32_t>{7, 513})) << tensor.type;
+  }
+  EXPECT_INVALID(read({"I32", {2}, narrow}, 1), "the count of ids must be 1");
+  EXPECT_STATUS(read({"F32", {2}, narrow}), SHUNT_ERROR_UNSUPPORTED, "t is F32");
+  EXPECT_STATUS(read({"I32", {2}, Bytes(8, 0xFF)}), SHUNT_ERROR_FILE, "element 0 of t is -1");
+  EXPECT_STATUS(read({"I64", {1}, narrow}, 1), SHUNT_ERROR_FILE, "it must be from 0 to 2147483647");
+  EXPECT_INVALID(shunt_tensor_read_ids(path.c_str(), "t", nullptr, 1), "ids is null");
+}
+
 }  // namespace
 }  // namespace shunt::test
