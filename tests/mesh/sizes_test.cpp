@@ -12,7 +12,7 @@ constexpr int64_t kTopK = 8;
 int64_t up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 int64_t documented_peer_bytes(int64_t ranks, int64_t tokens, shunt_combine_mode combine, shunt_transport transport) {
-  const int64_t message = up(kHidden + 4 * (kHidden / 128), 32);
+  const int64_t message = up(kHidden + 4 * (kHidden / 128), 128);
   const int64_t segment = up(128 + 2 * up(4 * tokens * kTopK, 128) + tokens * message, 128);
   const int64_t results = 2 * tokens * kHidden * (combine == SHUNT_COMBINE_ORDERED ? kTopK : 1);
   const int64_t flags = 2 * (up(4 * ranks, 256) + up(16 * ranks, 256) + 256);

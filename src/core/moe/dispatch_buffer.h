@@ -10,7 +10,8 @@
 namespace shunt {
 
 // One sender's segment of the dispatch all-to-all buffer: a token count, routes and weights [max_tokens, top_k], and a
-// message for each token, which is its codes and then its scales.
+// message for each token, which is its codes and then its scales. Each starts on a cache line, so that a warp's stores
+// cross NVLink as whole packets.
 struct DispatchBufferLayout {
   static constexpr int64_t kAlignment = 128;
 
@@ -24,7 +25,7 @@ struct DispatchBufferLayout {
   SHUNT_HD constexpr int64_t weights_offset() const { return routes_offset() + table_bytes(); }
   SHUNT_HD constexpr int64_t messages_offset() const { return weights_offset() + table_bytes(); }
   SHUNT_HD constexpr int64_t message_bytes() const {
-    return round_up(format.code_bytes(hidden) + format.blocks(hidden) * format.scale_bytes(), 2 * kVectorBytes);
+    return round_up(format.code_bytes(hidden) + format.blocks(hidden) * format.scale_bytes(), kAlignment);
   }
   SHUNT_HD constexpr int64_t bytes() const {
     return round_up(messages_offset() + max_tokens * message_bytes(), kAlignment);

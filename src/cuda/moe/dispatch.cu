@@ -9,6 +9,8 @@ namespace shunt::cuda {
 namespace {
 
 struct EncodeJob {
+  static constexpr bool kSendsToPeers = false;
+
   EncodeParams params;
 
   SHUNT_HD const Matrix& input() const { return params.input; }
@@ -29,6 +31,8 @@ struct EncodeJob {
 };
 
 struct SendJob {
+  static constexpr bool kSendsToPeers = true;
+
   SendParams params;
   // The host works these out, so that the kernel looks nothing up in the format table.
   int64_t message_bytes = params.layout.message_bytes();
@@ -130,7 +134,7 @@ struct EncodeKernels {
       shape.blocks = std::clamp(job.num_tokens(), 1, device.info().sm_budget * blocks_per_sm);
       shape.shared_bytes = RoleSplit::kPublisherWarps * layout.message_bytes();
     }
-    shape.overlaps_previous = !std::is_same_v<Job, SendJob>;  // see exchange_signals
+    shape.overlaps_previous = !Job::kSendsToPeers;  // see exchange_signals
     launch_on(device, stream, (roles.enabled() ? split : direct)[job.format()], shape, job);
   }
 };

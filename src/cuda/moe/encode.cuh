@@ -1,7 +1,8 @@
 // Encodes tokens and delivers each to its targets, with the block's roles split or not. Both ways give the same bytes.
 //
 // A Job has input(), num_tokens(), roles(), tensor_scale(), scale_block_bytes(), tokens(), and target(token), which a
-// whole warp calls and which gives each lane at most one of the token's targets.
+// whole warp calls and which gives each lane at most one of the token's targets. With kSendsToPeers, the
+// targets are messages.
 #pragma once
 
 #include "core/formats/block_scale.h"
@@ -90,6 +91,37 @@ class EncodedItems {
     }
   }
 
+  // The same bytes as store(), for a warp whose items are consecutive (`step` is a warp) and targets whose scales are
+  // dense. The scales move to consecutive lanes, so that they leave in one wide store and not in a narrow one per item.
+  SHUNT_DEVICE void store_densely(const Target& mine) const {
+    constexpr int kWarpScales = Format{kFormat}.has_scales() ? kWarpSize / larger(kItemsPerBlock, 1) : 0;  // per item
+    constexpr int kRounds = ceil_div(kItems * kWarpScales, kWarpSize);
+    Scale gathered[larger(kRounds, 1)] = {};
+    if constexpr (kRounds > 0) {
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) {
+        const int holder = lane_index() % kWarpScales * kItemsPerBlock;
+        const uint32_t scale = __shfl_sync(kAllLanes, static_cast<uint32_t>(scales_[i]), holder);
+        if (lane_index() / kWarpScales == i % kItemsPerBlock) gathered[i / kItemsPerBlock] = static_cast<Scale>(scale);
+      }
+    }
+    const int warp_first = first_ - lane_index();
+    const int warp_end = smaller(warp_first + kItems * kWarpSize, n_items_);
+    for_each_target(mine, [&](const Target& target) {
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) {
+        if (item(i) < n_items_) reinterpret_cast<Codes*>(target.codes)[item(i)] = codes_[i];
+      }
+      if constexpr (kRounds > 0) {
+#pragma unroll
+        for (int round = 0; round < kRounds; ++round) {
+          const int block = warp_first / kItemsPerBlock + round * kWarpSize + lane_index();
+          if (block * kItemsPerBlock < warp_end) reinterpret_cast<Scale*>(target.scales)[block] = gathered[round];
+        }
+      }
+    });
+  }
+
   SHUNT_DEVICE void store_if_wanted(const EncodedRows& rows, int row) const {
     if (rows.data != nullptr) store(Target::of(rows, row), rows.scale_block_bytes);
   }
@@ -141,7 +173,11 @@ SHUNT_DEVICE void encode_directly(const Job& job) {
     const Target mine = job.target(token);
     const EncodedItems<kFormat> items(job.input(), token, first, kWarpSize, n_items, tensor_scale);
     items.store_if_wanted(job.tokens(), token);
-    for_each_target(mine, [&](const Target& target) { items.store(target, job.scale_block_bytes()); });
+    if constexpr (Job::kSendsToPeers) {
+      items.store_densely(mine);
+    } else {
+      for_each_target(mine, [&](const Target& target) { items.store(target, job.scale_block_bytes()); });
+    }
   }
 }
 

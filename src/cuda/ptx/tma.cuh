@@ -92,6 +92,14 @@ struct StoreExecutor {
   }
 };
 
+// A peer's memory needs system scope. PTX 9.3, of CUDA 13.3, is the first that can spell it; before that the
+// instruction has no scope, and the adds are atomic because the owner's L2 carries them out.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1303
+#define SHUNT_BULK_REDUCE "cp.reduce.async.bulk.relaxed.sys"
+#else
+#define SHUNT_BULK_REDUCE "cp.reduce.async.bulk"
+#endif
+
 // Adds, element by element and atomically, where the memory lives.
 template <shunt_dtype kDtype>
 struct ReduceExecutor {
@@ -102,9 +110,9 @@ struct ReduceExecutor {
   }
 
   SHUNT_DEVICE void run(void* destination, SharedAddress source, int bytes) const {
-#define SHUNT_REDUCE_RUN(type)                                                                                       \
-  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add." type " [%0], [%1], %2;" ::"l"(destination), \
-               "r"(source), "r"(bytes)                                                                               \
+#define SHUNT_REDUCE_RUN(type)                                                                                     \
+  asm volatile(SHUNT_BULK_REDUCE ".global.shared::cta.bulk_group.add." type " [%0], [%1], %2;" ::"l"(destination), \
+               "r"(source), "r"(bytes)                                                                             \
                : "memory")
     switch (kDtype) {
       case SHUNT_DTYPE_BF16: SHUNT_REDUCE_RUN("noftz.bf16"); break;
@@ -112,6 +120,7 @@ struct ReduceExecutor {
       default: SHUNT_REDUCE_RUN("f32");
     }
 #undef SHUNT_REDUCE_RUN
+#undef SHUNT_BULK_REDUCE
   }
 };
 
