@@ -250,7 +250,7 @@ BACKEND_TEST(Arguments, LimitsHoldTogether) {
 }
 
 CUDA_TEST(Arguments, GridBeyondTheBudget) {
-  const Rank rank(backend, 0, 8);
+  const Rank rank(backend, 0, 8, {.on_one_gpu = true});
   const auto config = sized<shunt_gemm_config>({.grid = hopper_sm_count() / 2});
   const auto desc = sized<shunt_gemm_desc>({.max_rows = 1, .n = 8, .k = 8, .config = &config, .num_groups = 1});
   shunt_plan* plan = nullptr;

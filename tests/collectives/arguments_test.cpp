@@ -122,7 +122,7 @@ BACKEND_TEST(CollectiveArguments, GemmReduceScatterDescription) {
     desc.refuses(&Desc::n, value, "n is");
     desc.refuses(&Desc::k, value, "k is");
   }
-  desc.refuses(&Desc::format, 5, "format");
+  desc.refuses(&Desc::format, -1, "format");
   desc.refuses(&Desc::c_dtype, -1, "c_dtype");
   const auto split = sized<shunt_gemm_config>({.split_k = 2});
   desc.refuses(&Desc::config, &split, "split_k");

@@ -209,8 +209,8 @@ BACKEND_TEST(MeshRanks, MeshesMustAgree) {
 }
 
 CUDA_TEST(MeshRanks, RefusesTooManyRanksOnOneGpu) {
-  EXPECT_STATUS(Ranks(backend, SHUNT_MAX_RANKS_PER_GPU + 1).try_connect(), SHUNT_ERROR_UNSUPPORTED,
-                "SHUNT_MAX_RANKS_PER_GPU");
+  EXPECT_STATUS(Ranks(backend, SHUNT_MAX_RANKS_PER_GPU + 1, {.on_one_gpu = true}).try_connect(),
+                SHUNT_ERROR_UNSUPPORTED, "SHUNT_MAX_RANKS_PER_GPU");
 }
 
 BACKEND_TEST(MeshArguments, Tickets) {

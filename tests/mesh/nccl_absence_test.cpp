@@ -69,7 +69,8 @@ CUDA_CASES(MeshNccl, GivesUpOnAnAbsentPeer, absences()) {
     if (param.blocking != nullptr) setenv("NCCL_COMM_BLOCKING", param.blocking, 1);
     {
       const bool waits_for_abort = param.aborts && process.index() == 0;
-      const Rank rank(backend, process.index(), 2, {.timeout_ms = waits_for_abort ? 600'000 : 1000});
+      const Rank rank(backend, process.index(), 2,
+                      {.timeout_ms = waits_for_abort ? 600'000 : 1000, .on_one_gpu = true});
       void* parent = param.way == Way::kTickets ? nullptr : make_nccl_comm(process);
       const auto connect = prepare_connect(process, rank, parent);
       if (process.index() == 0) {

@@ -98,7 +98,7 @@ CUDA_CASES(MeshNccl, RunsEveryOperation, rank_counts({2, 4})) {
 CUDA_CASES(MeshNccl, BorrowsACommunicatorAndAgreesWithIt, rank_counts({2, 4})) {
   if (nccl_library() == nullptr) GTEST_SKIP() << "no NCCL";
   on_processes(param.count, [&](Process& process) {
-    const RankOptions options{.timeout_ms = kPatientMs * slowdown()};
+    const RankOptions options{.timeout_ms = kPatientMs * slowdown(), .on_one_gpu = true};  // as `comm` is
     const Rank near(backend, process.index(), process.count(), options);
     process.pretend_to_be_a_host();
     const Rank far(backend, process.index(), process.count(), options);
@@ -209,8 +209,8 @@ CUDA_TEST(MeshNccl, IsRefusedWhereItCannotBeOpened) {
 
 CUDA_TEST(MeshNccl, TakesOneRankPerGpu) {
   if (nccl_library() == nullptr) GTEST_SKIP() << "no NCCL";
-  EXPECT_STATUS(Ranks(backend, 2, {.transport = SHUNT_TRANSPORT_NCCL}).try_connect(), SHUNT_ERROR_UNSUPPORTED,
-                "one rank per GPU");
+  EXPECT_STATUS(Ranks(backend, 2, {.transport = SHUNT_TRANSPORT_NCCL, .on_one_gpu = true}).try_connect(),
+                SHUNT_ERROR_UNSUPPORTED, "one rank per GPU");
   run_trials(Ranks(backend, 1, {.transport = SHUNT_TRANSPORT_NCCL, .mesh_for_one = true}), every_kind_of_wait());
 }
 

@@ -14,9 +14,52 @@ namespace {
 constexpr int64_t kCudaTimeoutMs = 3000;
 constexpr int64_t kCpuTimeoutMs = 20000;  // its ranks may have to share busy cores
 
-shunt_context_desc context_desc(shunt_backend backend, int ranks) {
+// Whether the GPUs are like GPU 0, and all map each other's memory.
+bool are_peers(const std::vector<int>& gpus) {
+  std::vector<Context> contexts;
+  std::vector<Mesh> meshes;
+  std::vector<shunt_mesh*> handles;
+  for (const int gpu : gpus) {
+    const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA, .device = gpu});
+    shunt_context* context = nullptr;
+    if (shunt_context_create(&desc, &context) != SHUNT_OK) return false;
+    contexts.emplace_back(context);
+    auto info = sized<shunt_context_info>();
+    REQUIRE_OK(shunt_context_get_info(context, &info));
+    if (info.sm_count != hopper_sm_count()) return false;
+    const auto mesh = sized<shunt_mesh_desc>({.rank = static_cast<int32_t>(handles.size()),
+                                              .num_ranks = static_cast<int32_t>(gpus.size()),
+                                              .transport = SHUNT_TRANSPORT_PEER});
+    REQUIRE_OK(shunt_mesh_create(context, &mesh, &handles.emplace_back()));
+    meshes.emplace_back(handles.back());
+  }
+  return shunt_mesh_connect_local(handles.data(), static_cast<int32_t>(handles.size())) == SHUNT_OK;
+}
+
+// GPU 0 and its peers.
+const std::vector<int>& test_gpus() {
+  static const std::vector<int> gpus = [] {
+    int32_t count = 0;
+    REQUIRE_OK(shunt_device_count(&count));
+    std::vector<int> found = {0};
+    for (int gpu = 1; gpu < count; ++gpu) {
+      found.push_back(gpu);
+      if (!are_peers(found)) found.pop_back();
+    }
+    return found;
+  }();
+  return gpus;
+}
+
+// A rank that has a GPU to itself gets all of it, and so launches its kernels early.
+shunt_context_desc context_desc(shunt_backend backend, int index, int ranks, const RankOptions& options) {
   auto desc = sized<shunt_context_desc>({.backend = backend});
-  if (ranks > 1 && backend == SHUNT_BACKEND_CUDA) desc.sm_budget = hopper_sm_count() / ranks / 2 * 2;
+  if (ranks > 1 && backend == SHUNT_BACKEND_CUDA) {
+    const int gpus = options.on_one_gpu ? 1 : static_cast<int>(test_gpus().size());
+    const int sharers = (ranks + gpus - 1) / gpus;
+    if (gpus > 1) desc.device = test_gpus()[index % gpus];
+    if (sharers > 1) desc.sm_budget = hopper_sm_count() / sharers / 2 * 2;
+  }
   if (ranks > 1 && backend == SHUNT_BACKEND_CPU) desc.cpu_threads = ranks > 3 ? 1 : 2;
   return desc;
 }
@@ -25,7 +68,7 @@ shunt_context_desc context_desc(shunt_backend backend, int ranks) {
 
 Rank::Rank(shunt_backend backend, int index, int count, const RankOptions& options)
     : backend_(backend), index_(index), count_(count) {
-  const shunt_context_desc desc = context_desc(backend, count);
+  const shunt_context_desc desc = context_desc(backend, index, count, options);
   shunt_context* context = nullptr;
   REQUIRE_OK(shunt_context_create(&desc, &context));
   context_.reset(context);

@@ -1,4 +1,5 @@
-// Ranks for tests. Under CUDA they share GPU 0, so allocate and upload before queueing work that waits for a peer.
+// Ranks for tests. Under CUDA they spread over the GPUs and may share one, so allocate and upload before queueing work
+// that waits for a peer.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +15,7 @@ struct RankOptions {
   int32_t columns = 0;
   shunt_transport transport = SHUNT_TRANSPORT_AUTO;
   bool mesh_for_one = false;  // otherwise a lone rank has no mesh
+  bool on_one_gpu = false;
 };
 
 // A context, a stream and an unconnected mesh. It must outlive the plans and arrays that are made on it.
