@@ -1,6 +1,7 @@
 library_sources += files(
   'all_to_all_buffer.cpp',
   'connect/agreement.cpp',
+  'connect/hidden_gpus.cpp',
   'connect/identity.cpp',
   'connect/rendezvous.cpp',
   'connect/ticket.cpp',

@@ -21,7 +21,7 @@ using BlockHandle = std::array<std::byte, 64>;
 struct Location {
   uint64_t host = 0;                   // equal where processes can open each other's handles
   uint64_t gpu = 0;                    // 0 on the CPU
-  std::array<uint64_t, 32> visible{};  // the other GPUs that the process sees
+  std::array<uint64_t, 32> visible{};  // the other GPUs that the process sees, through CUDA or else NVML
   uint64_t reachable = 0;              // bit i is set if `gpu` can address visible[i]'s memory, atomics included
 
   bool sees(uint64_t other) const { return std::ranges::find(visible, other) != visible.end(); }

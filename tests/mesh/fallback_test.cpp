@@ -51,7 +51,7 @@ TEST(MeshFallback, NoCudaIpc) {
 TEST(MeshFallback, AGpuThatIsNotVisible) {
   std::vector<Ticket> tickets = one_node();
   tickets[2].location = {.host = 1, .gpu = 12};
-  expect_fallback(tickets, "the GPU of rank 0 is not visible to rank 2 (see CUDA_VISIBLE_DEVICES)");
+  expect_fallback(tickets, "the GPU of rank 0 is not visible to rank 2, through CUDA or NVML");
 }
 
 TEST(MeshFallback, NoPeerAccess) {

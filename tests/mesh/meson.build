@@ -4,6 +4,7 @@ test_sources += files(
   'connect_test.cpp',
   'failure_test.cpp',
   'fallback_test.cpp',
+  'hidden_gpus_test.cpp',
   'limits_test.cpp',
   'nccl_absence_test.cpp',
   'nccl_calls.cpp',
@@ -15,6 +16,11 @@ test_sources += files(
   'workloads.cpp',
 )
 
-# fallback_test.cpp calls the choice of transport, which the library does not export.
+# Two files test the choice of transport, which the library does not export.
 test_sources += files('../../src/core/base/error.cpp', '../../src/transport/connect/agreement.cpp')
+test_sources += files('../../src/transport/connect/hidden_gpus.cpp')
 test_dependencies += [dependency('dl'), dependency('fmt').partial_dependency(compile_args: true, includes: true)]
+
+fake_nvml = shared_module('fake_nvml', 'fake_nvml.cpp', override_options: ['optimization=0', 'b_sanitize=none'])
+test_programs += fake_nvml
+test_environment.set('SHUNT_TEST_NVML', fake_nvml.full_path())

@@ -3,12 +3,15 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "core/base/arithmetic.h"
 #include "cuda/collectives/launchers.h"
 #include "cuda/runtime.h"
+#include "transport/connect/hidden_gpus.h"
 #include "transport/connect/identity.h"
 
 namespace shunt::cuda {
@@ -61,10 +64,23 @@ class OpenedBlock final : public Block {
 };
 
 // Ordinals differ between processes; UUIDs do not.
-uint64_t gpu_identity(int ordinal) {
+GpuUuid uuid_of(int ordinal) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
-  return digest(&properties.uuid, sizeof properties.uuid);
+  return std::bit_cast<GpuUuid>(properties.uuid);
+}
+
+uint64_t gpu_identity(const GpuUuid& uuid) { return digest(uuid.data(), uuid.size()); }
+
+// Starting NVML is slow, so it is asked once for each GPU, and only where something can be hidden.
+std::vector<HiddenGpu> hidden_gpus(int ordinal, const std::vector<GpuUuid>& visible) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): Shunt sets no variable
+  if (std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) return {};
+  static std::mutex mutex;
+  static std::map<int, std::vector<HiddenGpu>> known;
+  const std::scoped_lock lock(mutex);
+  if (!known.contains(ordinal)) known[ordinal] = find_hidden_gpus(visible[ordinal], visible);
+  return known[ordinal];
 }
 
 // System-scope atomics, and so the flags and TMA's adds, hold between two GPUs only with native atomics: over NVLink.
@@ -80,19 +96,27 @@ bool can_reach(int from, int to) {
 class IpcMemory final : public PeerMemory {
  public:
   explicit IpcMemory(std::shared_ptr<Device> device) : device_(std::move(device)), ordinal_(device_->info().device) {
-    location_ = {.host = host_identity(), .gpu = gpu_identity(ordinal_)};
+    location_ = {.host = host_identity(), .gpu = gpu_identity(uuid_of(ordinal_))};
     // Processes that NCCL is told are on different hosts are so for Shunt too.
     if (const char* host = std::getenv("NCCL_HOSTID")) {  // NOLINT(concurrency-mt-unsafe): Shunt sets no variable
       location_.host = digest(host, std::strlen(host), location_.host);
     }
     int count = 0;
     check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
-    for (int other = 0; other < count && visible_.size() < location_.visible.size(); ++other) {
-      if (other == ordinal_) continue;
-      location_.visible[visible_.size()] = gpu_identity(other);
-      if (can_reach(ordinal_, other)) location_.reachable |= uint64_t{1} << visible_.size();
-      visible_.push_back(other);
+    size_t listed = 0;
+    const auto list = [&](const GpuUuid& uuid, bool is_reachable) {
+      if (listed == location_.visible.size()) return false;
+      if (is_reachable) location_.reachable |= uint64_t{1} << listed;
+      location_.visible[listed++] = gpu_identity(uuid);
+      return true;
+    };
+    std::vector<GpuUuid> uuids;
+    for (int other = 0; other < count; ++other) {
+      uuids.push_back(uuid_of(other));
+      if (other != ordinal_ && list(uuids.back(), can_reach(ordinal_, other))) visible_.push_back(other);
     }
+    // Opening a handle from one of these enables the access to it.
+    for (const HiddenGpu& gpu : hidden_gpus(ordinal_, uuids)) list(gpu.uuid, gpu.is_reachable);
   }
 
   Location location() const override { return location_; }
@@ -139,7 +163,7 @@ class IpcMemory final : public PeerMemory {
   std::shared_ptr<Device> device_;
   int ordinal_;
   Location location_;
-  std::vector<int> visible_;  // the ordinals of location_.visible
+  std::vector<int> visible_;  // the ordinals of those in location_.visible that CUDA shows, which come first
 };
 
 }  // namespace

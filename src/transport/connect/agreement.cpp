@@ -88,7 +88,7 @@ std::string obstacle_between(const Ticket& from, const Ticket& to) {
   }
   if (from.location.gpu == to.location.gpu || from.location.reaches(to.location.gpu)) return {};
   if (!from.location.sees(to.location.gpu)) {
-    return text("the GPU of rank {} is not visible to rank {} (see CUDA_VISIBLE_DEVICES)", to.rank, from.rank);
+    return text("the GPU of rank {} is not visible to rank {}, through CUDA or NVML", to.rank, from.rank);
   }
   return text("the GPU of rank {} has no peer access with atomics to that of rank {}", from.rank, to.rank);
 }
