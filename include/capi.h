@@ -209,6 +209,23 @@ shunt_status shunt_memory_copy(shunt_context* context, void* destination, const 
                                void* stream);
 shunt_status shunt_memory_fill(shunt_context* context, void* destination, int32_t byte, size_t bytes, void* stream);
 
+/* Matrices that an engine stores as [K, N]. Codes and scales take one call each. */
+typedef struct shunt_transpose_args {
+  size_t struct_size;
+  const void* input; /* [num_experts, k, n] */
+  int64_t row_stride;
+  int64_t expert_stride;
+  void* output; /* [num_experts, n, k], dense and apart from the input */
+  int64_t k;
+  int64_t n;
+  int32_t num_experts;
+  int32_t
+      element_bits; /* 4, 8, 16 or 32. With 4, the even element is in the low nibble, and sizes and strides are even */
+} shunt_transpose_args;
+
+/* Queued. Turns the matrices, bit for bit, into the layout that shunt_weights describes. */
+shunt_status shunt_weights_transpose(shunt_context* context, const shunt_transpose_args* args, void* stream);
+
 typedef void (*shunt_host_function)(void* user_data);
 
 /* The stream does not synchronise with the default stream. Destroying it waits for its work. */
@@ -292,6 +309,7 @@ typedef struct shunt_peer_info {
   const char* fallback_reason; /* why AUTO took NCCL, or else empty; lives as long as the mesh */
   shunt_transport transport;   /* never AUTO */
   int32_t reserved;
+  int64_t nccl_bytes_sent; /* of data, by all the calls queued so far; a captured call counts once */
 } shunt_peer_info;
 
 /* How this rank reaches `rank`, once the ranks have connected. */
@@ -330,6 +348,10 @@ shunt_status shunt_plan_get_sizes(const shunt_plan* plan, shunt_sizes* sizes);
 /* Returns why the mesh is finished, or else what the plan's queued work has met since the last poll: an overflow, or
  * else the first bad input. It does not synchronise, so call it once the stream has. */
 shunt_status shunt_plan_poll(shunt_plan* plan);
+/* For a MoE, dispatch or combine plan: in the calls queued from now on, no rank has more than `tokens`, and one that
+ * has is refused. Over NCCL the messages shrink to match. Every rank sets the same number, between the same two calls;
+ * 0 restores `max_tokens`. A graph keeps the number with which it was captured. */
+shunt_status shunt_plan_limit_tokens(shunt_plan* plan, int64_t tokens);
 void shunt_plan_destroy(shunt_plan* plan);
 
 /* ---- Building blocks: the kernels' own index arithmetic, readable with no GPU ------------------------------------ */
@@ -872,7 +894,7 @@ typedef struct shunt_reduce_scatter_desc {
 typedef struct shunt_reduce_scatter_args {
   size_t struct_size;
   const void* input;
-  void* output;         /* this rank's part, dense */
+  void* output;         /* this rank's part, dense: apart from the input or, if that part is contiguous, in its place */
   const int64_t* shape; /* this call's, the same on all ranks and no larger in any dimension; null is the plan's */
 } shunt_reduce_scatter_args;
 
@@ -882,6 +904,28 @@ shunt_status shunt_reduce_scatter_plan(shunt_context* context, shunt_mesh* mesh,
                                        shunt_plan** plan);
 /* Collective. */
 shunt_status shunt_reduce_scatter_execute(shunt_plan* plan, const shunt_reduce_scatter_args* args, void* stream);
+
+/* Sums the group's tensors as reduce-scatter does, and gives every rank the same bits. */
+typedef struct shunt_all_reduce_desc {
+  size_t struct_size;
+  int64_t max_elements;
+  shunt_dtype dtype;
+  shunt_cluster_axis cluster_axis;
+} shunt_all_reduce_desc;
+
+typedef struct shunt_all_reduce_args {
+  size_t struct_size;
+  int64_t num_elements; /* the same in the whole group; may be 0 */
+  const void* input;
+  void* output; /* the input itself, or apart from it */
+} shunt_all_reduce_args;
+
+shunt_status shunt_all_reduce_query_sizes(const shunt_all_reduce_desc* desc, const shunt_mesh_desc* mesh,
+                                          shunt_sizes* sizes);
+shunt_status shunt_all_reduce_plan(shunt_context* context, shunt_mesh* mesh, const shunt_all_reduce_desc* desc,
+                                   shunt_plan** plan);
+/* Collective. */
+shunt_status shunt_all_reduce_execute(shunt_plan* plan, const shunt_all_reduce_args* args, void* stream);
 
 typedef int32_t shunt_topology;
 enum {
@@ -923,7 +967,7 @@ typedef struct shunt_all_gather_desc {
 
 typedef struct shunt_all_gather_args {
   size_t struct_size;
-  const void* input;
+  const void* input; /* apart from the output or, if the shards are contiguous there, this rank's shard in its place */
   void* output;
   const int64_t* shard_lengths; /* this call's, the same in the whole group and none larger; null is the plan's */
 } shunt_all_gather_args;

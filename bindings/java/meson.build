@@ -32,6 +32,7 @@ java_glue = shared_module(
 java_sources = files(
   'src/module-info.java',
   'src/shunt/AllGather.java',
+  'src/shunt/AllReduce.java',
   'src/shunt/Backend.java',
   'src/shunt/Bf16.java',
   'src/shunt/Buffer.java',

@@ -16,6 +16,10 @@ shunt_status shunt_plan_poll(shunt_plan* plan) {
   return guarded([&] { not_null(plan, "plan").plan->poll(); });
 }
 
+shunt_status shunt_plan_limit_tokens(shunt_plan* plan, int64_t tokens) {
+  return guarded([&] { not_null(plan, "plan").plan->limit_tokens(tokens); });
+}
+
 shunt_status shunt_plan_get_role_split(const shunt_plan* plan, shunt_role_split_desc* desc) {
   return guarded([&] {
     const auto* dispatch = dynamic_cast<const shunt::DispatchPlan*>(not_null(plan, "plan").plan.get());

@@ -42,6 +42,7 @@ library_sources += files(
   'moe/signal.cu',
   'moe/small_dispatch.cu',
   'runtime.cpp',
+  'transpose.cu',
 )
 
 subdir('collectives')

@@ -23,6 +23,7 @@ library_sources += files(
   'moe/route.cpp',
   'moe/router.cpp',
   'moe/shared_experts.cpp',
+  'weights/transpose.cpp',
 )
 
 subdir('collectives')

@@ -68,6 +68,7 @@ struct AllToAllBuffer::State {
   Layout layout;
   AllToAll all_to_all;
   std::unique_ptr<Window> window;
+  int64_t token_limit = 0;
 };
 
 size_t AllToAllBuffer::bytes(const AllToAllSpec& spec, const shunt_mesh_desc& mesh) {
@@ -102,17 +103,26 @@ bool AllToAllBuffer::is_over_nccl() const { return state_->window->is_over_nccl(
 
 std::byte* AllToAllBuffer::send_buffer() const { return state_->window->data() + state_->layout.leaving(); }
 
+void AllToAllBuffer::limit_tokens(int64_t tokens) { state_->token_limit = tokens; }
+
 void AllToAllBuffer::exchange(Stream stream) const {
   const AllToAll& view = all_to_all();
   const Window& window = *state_->window;
   const int own = view.signals.rank;
-  const int64_t bytes = view.source_stride;
-  window.mesh().device()->copy(view.incoming + own * bytes, send_buffer() + own * bytes, bytes, stream);
+  const auto for_each_run = [&](int rank, const auto& visit) {
+    state_->layout.spec.for_each_run(
+        state_->token_limit, [&](int64_t offset, int64_t bytes) { visit(rank * view.source_stride + offset, bytes); });
+  };
+  for_each_run(own, [&](int64_t at, int64_t bytes) {
+    window.mesh().device()->copy(view.incoming + at, send_buffer() + at, bytes, stream);
+  });
   window.exchange(stream, [&](nccl::Messages& messages) {
     for (int peer = 0; peer < view.signals.num_ranks; ++peer) {
       if (peer == own) continue;
-      messages.send(peer, send_buffer() + peer * bytes, bytes);
-      messages.receive(peer, view.incoming + peer * bytes, bytes);
+      for_each_run(peer, [&](int64_t at, int64_t bytes) {
+        messages.send(peer, send_buffer() + at, bytes);
+        messages.receive(peer, view.incoming + at, bytes);
+      });
     }
   });
 }

@@ -7,17 +7,11 @@
 #include <vector>
 
 #include "core/peer/all_to_all.h"
+#include "transport/all_to_all_spec.h"
 #include "transport/connect/plan_settings.h"
 #include "transport/mesh.h"
 
 namespace shunt {
-
-struct AllToAllSpec {
-  int64_t segment_bytes = 0;    // that one rank may write for one peer; a multiple of 128
-  bool shared_segment = false;  // senders write disjoint bytes, or add, so over peer memory they share one segment
-  // Needed unless the plan's own protocol keeps an exchange from overtaking the last one's readers.
-  bool double_buffered = false;
-};
 
 class AllToAllBuffer {
  public:
@@ -37,7 +31,9 @@ class AllToAllBuffer {
   bool is_over_nccl() const;
   // NCCL only: the local buffer of num_ranks segments that AllToAll::to points into.
   std::byte* send_buffer() const;
-  // NCCL only: queues the all-to-all of whole segments.
+  // Later exchanges over NCCL carry only the sections' rows for so many tokens. With 0 they carry whole segments.
+  void limit_tokens(int64_t tokens);
+  // NCCL only: queues the all-to-all.
   void exchange(Stream stream) const;
 
  private:

@@ -69,7 +69,9 @@ shunt_peer_info Mesh::peer(int rank) const {
           rank);
   return {.struct_size = sizeof(shunt_peer_info),
           .fallback_reason = fallback_reasons_.empty() ? "" : fallback_reasons_[rank].c_str(),
-          .transport = desc_.transport};
+          .transport = desc_.transport,
+          .nccl_bytes_sent =
+              desc_.transport == SHUNT_TRANSPORT_NCCL && communicator_ ? communicator_->bytes_sent(rank) : 0};
 }
 
 void Mesh::check_alive() const { health_->check(); }

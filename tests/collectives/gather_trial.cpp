@@ -97,15 +97,24 @@ Bytes GatherTrial::expected() const {
   return output;
 }
 
+size_t GatherTrial::own_offset() const {
+  return elements(shape_with(total({lengths().begin(), lengths().begin() + group_.own}))) * param_.element_bytes;
+}
+
 void GatherTrial::prepare(int round) {
   round_ = round;
-  input_.write(input_of(group_.own));
+  const Bytes shard = input_of(group_.own);
+  input_.write(param_.in_place ? Bytes{} : shard);
   output_.write();
+  if (!param_.in_place) return;
+  rank_.copy(output_.data() + own_offset(), shard.data(), shard.size());
+  rank_.synchronize();
 }
 
 shunt_status GatherTrial::try_queue() const {
+  const uint8_t* input = param_.in_place ? output_.data() + own_offset() : input_.data();
   const auto args =
-      sized<shunt_all_gather_args>({.input = lengths()[group_.own] > 0 ? input_.data() : nullptr,
+      sized<shunt_all_gather_args>({.input = lengths()[group_.own] > 0 ? input : nullptr,
                                     .output = output_.data(),
                                     .shard_lengths = param_.call_lengths.empty() ? nullptr : lengths().data()});
   return shunt_all_gather_execute(plan_.get(), &args, rank_.stream());

@@ -22,6 +22,7 @@ struct GatherCase {
   size_t skew = 0;
   std::vector<Shape> call_lengths;  // that the rounds take in turn; none is the plan's
   std::vector<uint32_t> words;      // repeated, in place of random bytes
+  bool in_place = false;
   int rounds = 3;
 };
 
@@ -47,6 +48,7 @@ class GatherTrial : public Trial {
   Shape strides_of(const Shape& lengths) const;
   size_t output_bytes(const Shape& lengths) const;
   const Shape& lengths() const;
+  size_t own_offset() const;
   Bytes input_of(int member) const;
 
   const Rank& rank_;

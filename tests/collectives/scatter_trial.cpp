@@ -34,6 +34,7 @@ struct Part {
 
 Part part_of(const ScatterCase& param, const Shape& shape, int members, int member) {
   if (elements(shape) == 0) return {};
+  if (param.is_all_reduce) return {1, elements(shape), 0, elements(shape)};
   const size_t dim = param.dim ? (*param.dim + shape.size()) % shape.size() : 0;
   const int64_t row = elements(shape, dim);
   const int64_t unit =
@@ -46,6 +47,13 @@ Part part_of(const ScatterCase& param, const Shape& shape, int members, int memb
 size_t output_capacity(const ScatterCase& param, const Group& group) {
   const Part part = part_of(param, param.shape, group.size(), group.own);
   return part.rows * (part.end - part.first) * bytes_of(param.dtype) + 16;
+}
+
+Plan make_plan(const Rank& rank, const ScatterCase& param) {
+  if (!param.is_all_reduce) return {rank, shunt_reduce_scatter_plan, desc_of(param)};
+  return {rank, shunt_all_reduce_plan,
+          sized<shunt_all_reduce_desc>(
+              {.max_elements = elements(param.shape), .dtype = param.dtype, .cluster_axis = param.cluster_axis})};
 }
 
 }  // namespace
@@ -64,9 +72,9 @@ ScatterTrial::ScatterTrial(const Rank& rank, const ScatterCase& param)
     : rank_(rank),
       param_(param),
       group_(rank, param.cluster_axis),
-      plan_(rank, shunt_reduce_scatter_plan, desc_of(param)),
+      plan_(make_plan(rank, param)),
       input_(rank, param.where, elements(param.shape) * bytes_of(param.dtype), param.skew),
-      output_(rank, Where::kDevice, output_capacity(param, group_), param.skew) {}
+      output_(rank, param.output, output_capacity(param, group_), param.skew) {}
 
 const Shape& ScatterTrial::shape() const {
   return param_.call_shapes.empty() ? param_.shape : param_.call_shapes[round_ % param_.call_shapes.size()];
@@ -117,16 +125,38 @@ void ScatterTrial::prepare(int round) {
   output_.write();
 }
 
+size_t ScatterTrial::own_offset() const {
+  return part_of(param_, shape(), group_.size(), group_.own).first * bytes_of(param_.dtype);
+}
+
+// In place, all but the result is the caller's again.
+void ScatterTrial::queue_overwrite() const {
+  if (!param_.in_place) return overwrite(rank_, input_.data(), input_.capacity());
+  const size_t end = part_of(param_, shape(), group_.size(), group_.own).end * bytes_of(param_.dtype);
+  overwrite(rank_, input_.data(), own_offset());
+  overwrite(rank_, input_.data() + end, elements(shape()) * bytes_of(param_.dtype) - end);
+}
+
 shunt_status ScatterTrial::try_queue() const {
-  const auto args = sized<shunt_reduce_scatter_args>({.input = input_.data(),
-                                                      .output = output_.data(),
-                                                      .shape = param_.call_shapes.empty() ? nullptr : shape().data()});
+  uint8_t* output = param_.in_place ? input_.data() + own_offset() : output_.data();
+  if (param_.is_all_reduce) {
+    const auto args =
+        sized<shunt_all_reduce_args>({.num_elements = elements(shape()), .input = input_.data(), .output = output});
+    return shunt_all_reduce_execute(plan_.get(), &args, rank_.stream());
+  }
+  const auto args = sized<shunt_reduce_scatter_args>(
+      {.input = input_.data(), .output = output, .shape = param_.call_shapes.empty() ? nullptr : shape().data()});
   return shunt_reduce_scatter_execute(plan_.get(), &args, rank_.stream());
 }
 
 void ScatterTrial::check() const {
   const Bytes sum = expected(group_.own);
-  EXPECT_TRUE(is_equal(output_.read(sum.size()), sum)) << "rank " << rank_.index() << " of " << rank_.count();
+  Bytes got = output_.read(param_.in_place ? 0 : sum.size());
+  if (param_.in_place) {
+    const Bytes whole = input_.read(elements(shape()) * bytes_of(param_.dtype));
+    got.assign(whole.data() + own_offset(), whole.data() + own_offset() + sum.size());
+  }
+  EXPECT_TRUE(is_equal(got, sum)) << "rank " << rank_.index() << " of " << rank_.count();
 }
 
 }  // namespace shunt::test

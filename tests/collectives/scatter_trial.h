@@ -1,4 +1,4 @@
-// A reduce-scatter of random values, compared bit for bit with their F32 sum in rank order.
+// A reduce-scatter or an all-reduce of random values, compared bit for bit with their F32 sum in rank order.
 #pragma once
 
 #include <optional>
@@ -18,6 +18,9 @@ struct ScatterCase {
   size_t skew = 0;
   std::vector<Shape> call_shapes;  // that the rounds take in turn; none is the plan's
   std::vector<double> constants;   // in place of random values: every element of each member
+  bool is_all_reduce = false;      // then every member's part is the whole
+  bool in_place = false;
+  Where output = Where::kDevice;
   int rounds = 3;
 };
 
@@ -30,7 +33,7 @@ class ScatterTrial : public Trial {
   const Plan& plan() const override { return plan_; }
   void prepare(int round) override;
   shunt_status try_queue() const override;
-  void queue_overwrite() const override { overwrite(rank_, input_.data(), input_.capacity()); }
+  void queue_overwrite() const override;
   void check() const override;
 
   const Arena& input() const { return input_; }
@@ -41,6 +44,7 @@ class ScatterTrial : public Trial {
 
  private:
   const Shape& shape() const;
+  size_t own_offset() const;
   uint32_t code(int member, int64_t index) const;
 
   const Rank& rank_;

@@ -148,6 +148,19 @@ std::vector<TrialCase> every_path() {
       trial(ScatterCase{.name = "reduce_scatter_staged", .shape = {2, 30000}, .dim = 0}),
       trial(
           ScatterCase{.name = "reduce_scatter_from_a_buffer", .shape = {1, 80000}, .dim = 0, .where = Where::kBuffer}),
+      trial(ScatterCase{
+          .name = "reduce_scatter_in_place", .shape = {1, 80000}, .dim = 0, .where = Where::kBuffer, .in_place = true}),
+      trial(ScatterCase{.name = "all_reduce_low_latency", .shape = {4099}, .is_all_reduce = true}),
+      trial(ScatterCase{.name = "all_reduce_in_one_hop", .shape = {12000}, .is_all_reduce = true, .in_place = true}),
+      trial(
+          ScatterCase{.name = "all_reduce_staged", .shape = {131075}, .dtype = SHUNT_DTYPE_F32, .is_all_reduce = true}),
+      trial(ScatterCase{.name = "all_reduce_in_place_in_a_buffer",
+                        .shape = {131075},
+                        .dtype = SHUNT_DTYPE_F32,
+                        .where = Where::kBuffer,
+                        .is_all_reduce = true,
+                        .in_place = true}),
+      trial(GatherCase{.name = "all_gather_in_place", .shape = {20000}, .output = Where::kBuffer, .in_place = true}),
       trial(GatherCase{.name = "all_gather_low_latency", .shape = {2001}}),
       trial(FusedCase{.name = "gemm_reduce_scatter", .rows = {31}, .n = 64, .k = 64}),
       trial(FusedCase{

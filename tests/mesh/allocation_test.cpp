@@ -34,11 +34,13 @@ BACKEND_TEST(MeshAllocations, MayFailAnywhere) {
   const auto mesh_desc = sized<shunt_mesh_desc>({.num_ranks = 2});
   const auto scatter = sized<shunt_reduce_scatter_desc>({.shape = shape, .num_dims = 2});
   const auto gather = sized<shunt_all_gather_desc>({.shape = shape, .num_dims = 2, .element_bytes = 2});
+  const auto reduce = sized<shunt_all_reduce_desc>({.max_elements = 128});
   const auto fused = sized<shunt_gemm_reduce_scatter_desc>({.max_rows = 8, .n = 16, .k = 16});
   survives(shunt_mesh_destroy, shunt_mesh_create, context, &mesh_desc);
   survives(shunt_buffer_destroy, shunt_buffer_create, mesh, size_t{64});
   survives(shunt_plan_destroy, shunt_reduce_scatter_plan, context, mesh, &scatter);
   survives(shunt_plan_destroy, shunt_all_gather_plan, context, mesh, &gather);
+  survives(shunt_plan_destroy, shunt_all_reduce_plan, context, mesh, &reduce);
   survives(shunt_plan_destroy, shunt_gemm_reduce_scatter_plan, context, mesh, &fused);
 
   // A connect that has failed can be tried again with the same tickets.

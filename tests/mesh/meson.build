@@ -13,6 +13,7 @@ test_sources += files(
   'processes.cpp',
   'round_trip.cpp',
   'sizes_test.cpp',
+  'token_limit_test.cpp',
   'workloads.cpp',
 )
 

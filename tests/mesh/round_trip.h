@@ -21,6 +21,7 @@ class RoundTrip : public Trial {
   void queue_overwrite() const override;
   void check() const override;
 
+  const Plan& combine_plan() const { return combine_; }
   shunt_status try_dispatch() const;
   shunt_status try_combine() const;
 

@@ -14,12 +14,14 @@ struct MoeCase {
   std::string name;
   shunt_combine_mode combine;
   shunt_token_mode token_mode;
+  int64_t max_tokens;
   int rounds = 3;
 };
 
 Model model_of(const MoeCase& param) {
   Model model = fixture_model({}, {.combine = param.combine});
   model.desc.token_mode = param.token_mode;
+  if (param.max_tokens > 0) model.desc.max_tokens = param.max_tokens;
   return model;
 }
 
@@ -71,9 +73,9 @@ class MoeTrial : public Trial {
 
 }  // namespace
 
-TrialCase moe_trial(shunt_combine_mode combine, shunt_token_mode token_mode) {
+TrialCase moe_trial(shunt_combine_mode combine, shunt_token_mode token_mode, int64_t max_tokens) {
   const std::string name = "moe, combine " + std::to_string(combine) + ", token mode " + std::to_string(token_mode);
-  return trial_of<MoeTrial>(MoeCase{name, combine, token_mode});
+  return trial_of<MoeTrial>(MoeCase{name, combine, token_mode, max_tokens});
 }
 
 std::vector<TrialCase> every_operation(int num_ranks) {
@@ -100,6 +102,15 @@ std::vector<TrialCase> every_operation(int num_ranks) {
       trial(ScatterCase{.name = "streamed", .shape = {4'500'001}, .dtype = SHUNT_DTYPE_F32, .rounds = 1}),
       trial(ScatterCase{
           .name = "along columns", .shape = {15, 128}, .dim = 0, .cluster_axis = SHUNT_CLUSTER_AXIS_0, .rounds = 1}),
+      trial(ScatterCase{.name = "reduce-scatter in place", .shape = {40003}, .in_place = true, .rounds = 1}),
+      trial(ScatterCase{.name = "all-reduce in place",
+                        .shape = {262147},
+                        .dtype = SHUNT_DTYPE_F32,
+                        .call_shapes = {{262147}, {999}},
+                        .is_all_reduce = true,
+                        .in_place = true,
+                        .rounds = 2}),
+      trial(GatherCase{.name = "all-gather in place", .shape = {20001}, .in_place = true, .rounds = 1}),
       trial(GatherCase{.name = "payload as flag",
                        .shape = {1024},
                        .element_bytes = 4,

@@ -4,6 +4,7 @@ test_sources += files(
   'conversion_test.cpp',
   'properties_test.cpp',
   'stream_test.cpp',
+  'transpose_test.cpp',
   'walk.cpp',
 )
 test_dependencies += [

@@ -16,6 +16,7 @@ import java.util.concurrent.Exchanger;
 import java.util.function.Consumer;
 import org.junit.Test;
 import shunt.AllGather;
+import shunt.AllReduce;
 import shunt.Backend;
 import shunt.Buffer;
 import shunt.Combine;
@@ -26,6 +27,7 @@ import shunt.Format;
 import shunt.Gemm;
 import shunt.GemmReduceScatter;
 import shunt.HostTensor;
+import shunt.Memory;
 import shunt.Mesh;
 import shunt.Moe;
 import shunt.Partition;
@@ -67,6 +69,37 @@ public final class OperationsTest extends Fixture {
     });
     for (int i = 0; i < 70; ++i)
       assertEquals(integers(35, 0)[i % 35] + integers(35, 1)[i % 35], gathered.getFloat(), 0);
+  }
+
+  @Test
+  public void collectivesWorkInPlace() {
+    ByteBuffer sums = onTwoRanks(rank -> {
+      AllReduce.Desc desc = new AllReduce.Desc().maxElements(99).dtype(DType.F32);
+      AllReduce reduce = keep(new AllReduce(rank.context(), rank.mesh(), desc));
+      ReduceScatter scatter =
+          keep(new ReduceScatter(rank.context(), rank.mesh(), new ReduceScatter.Desc(40).dtype(DType.F32)));
+      AllGather gather = keep(new AllGather(rank.context(), rank.mesh(), new AllGather.Desc(20).elementBytes(4)));
+      assertThrows(IllegalArgumentException.class, () -> reduce.limitTokens(1));
+      Buffer x = keep(rank.context().upload(integers(40, rank.index())));
+      Memory part = x.slice(80L * rank.index(), 80);
+      return new Job(() -> {
+        reduce.execute(40, x, x, rank.stream());
+        scatter.execute(x, part, rank.stream());
+        gather.execute(part, x, rank.stream());
+      }, x);
+    });
+    for (int i = 0; i < 80; ++i)
+      assertEquals(2 * (integers(40, 0)[i % 40] + integers(40, 1)[i % 40]), sums.getFloat(), 0);
+  }
+
+  @Test
+  public void transposesWeights() {
+    Buffer stored = keep(context.upload(1f, 2f, 9f, 3f, 4f, 9f, 5f, 6f));
+    Buffer turned = keep(context.allocate(6 * 4));
+    Weights.transpose(stored.withRowStride(3), turned, 1, 3, 2, 32, stream);
+    stream.synchronize();
+    assertArrayEquals(new float[] {1, 3, 5, 2, 4, 6}, turned.readFloats(), 0);
+    assertThrows(IllegalArgumentException.class, () -> Weights.transpose(stored, turned, 2, 2, 2, 32, stream));
   }
 
   @Test

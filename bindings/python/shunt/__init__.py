@@ -4,10 +4,11 @@ from ._views import Tensor
 from .arrays import Array
 from .blocks import EpilogueInfo, Partition, RoleSplit, RoleSplitInfo, Scheduler, WorkItem, epilogue_info, partition
 from .checkpoint import Checkpoint, CheckpointInfo, Layer, read_ids, read_tensor, write_tensor
-from .collectives import AllGather, AllGatherSchedule, GemmReduceScatter, ReduceScatter
+from .collectives import AllGather, AllGatherSchedule, AllReduce, GemmReduceScatter, ReduceScatter
 from .context import Context, ContextInfo, device_count, version
 from .descs import (
     AllGatherDesc,
+    AllReduceDesc,
     CombineDesc,
     DispatchDesc,
     GemmConfig,
@@ -50,6 +51,7 @@ from .operands import Router, Rows, Weights, convert_weights
 from .plan import Plan, Sizes
 from .steps import Combine, Dispatch, Ledger, Quantize, Route
 from .streams import AnyStream, Event, Graph, Stream
+from .transpose import transpose_weights
 
 __version__ = f"{version() // 10000}.{version() // 100 % 100}.{version() % 100}"
 
@@ -58,6 +60,8 @@ __all__ = [
     "AllGather",
     "AllGatherDesc",
     "AllGatherSchedule",
+    "AllReduce",
+    "AllReduceDesc",
     "AnyStream",
     "Array",
     "Backend",
@@ -135,6 +139,7 @@ __all__ = [
     "partition",
     "read_ids",
     "read_tensor",
+    "transpose_weights",
     "version",
     "write_tensor",
 ]

@@ -1,4 +1,4 @@
-"""Reduce-scatter, all-gather and the fused GEMM + reduce-scatter."""
+"""Reduce-scatter, all-reduce, all-gather and the fused GEMM + reduce-scatter."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ._launch import Launch
 from ._native import Record, host_array, struct
 from ._views import FLOATS, Tensor
 from .blocks import partition
-from .descs import AllGatherDesc, GemmReduceScatterDesc, MeshDesc, ReduceScatterDesc
+from .descs import AllGatherDesc, AllReduceDesc, GemmReduceScatterDesc, MeshDesc, ReduceScatterDesc
 from .enums import Topology
 from .errors import require
 from .operands import Rows, Weights, activation_format
@@ -47,7 +47,7 @@ class ReduceScatter(MeshPlan[ReduceScatterDesc]):
         return _with_extent(shape, desc.dim, partition(shape[desc.dim] // unit, *group).rank_units * unit)
 
     def __call__(self, input: Tensor, out: Tensor, *, stream: AnyStream | None = None) -> None:
-        """The input may be smaller than planned, if it has one shape on all ranks."""
+        """The input may be smaller than planned, if it has one shape on all ranks. `out` may be its part of it."""
         kinds = FLOATS[self.desc.dtype]
         launch = Launch(self.context, stream, input)
         source = launch.view("input", input).dense()
@@ -58,6 +58,27 @@ class ReduceScatter(MeshPlan[ReduceScatterDesc]):
             shape=host_array(source.shape, launch.keep),
         )
         self._run(launch, _capi.shunt_reduce_scatter_execute, args)
+
+
+class AllReduce(MeshPlan[AllReduceDesc]):
+    """Sums the group's tensors in F32, in rank order, and gives every rank the same bits."""
+
+    _desc_type = AllReduceDesc
+    _create = _capi.shunt_all_reduce_plan
+    _query_sizes = _capi.shunt_all_reduce_query_sizes
+
+    def __call__(self, input: Tensor, out: Tensor, *, stream: AnyStream | None = None) -> None:
+        """The input has the same number of elements in the whole group. `out` may be the input itself."""
+        kinds = FLOATS[self.desc.dtype]
+        launch = Launch(self.context, stream, input)
+        source = launch.view("input", input).dense()
+        args = struct(
+            "all_reduce_args",
+            num_elements=math.prod(source.shape),
+            input=source.fits(kinds, source.shape).address,
+            output=launch.view("out", out, written=True).fits(kinds, source.shape).dense().address,
+        )
+        self._run(launch, _capi.shunt_all_reduce_execute, args)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +124,10 @@ class AllGather(MeshPlan[AllGatherDesc]):
         shard_lengths: Sequence[int] | None = None,
         stream: AnyStream | None = None,
     ) -> None:
-        """`shard_lengths` are this call's: the same in the whole group, and none larger than planned."""
+        """`shard_lengths` are this call's: the same in the whole group, and none larger than planned.
+
+        `input` may be this rank's part of `out`.
+        """
         desc = self.desc
         launch = Launch(self.context, stream, input)
         lengths = self._lengths(shard_lengths)

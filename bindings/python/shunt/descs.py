@@ -209,6 +209,14 @@ class ReduceScatterDesc(_Collective):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AllReduceDesc(Record):
+    _struct = "all_reduce_desc"
+    max_elements: int
+    dtype: DType = DType.BF16
+    cluster_axis: ClusterAxis = ClusterAxis.NONE
+
+
+@dataclass(frozen=True, kw_only=True)
 class MemoryConfig(Record):
     """Where an all-gather's output lies. With no strides it is dense."""
 

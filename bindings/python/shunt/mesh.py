@@ -22,6 +22,7 @@ class PeerInfo(Record):
     _struct = "peer_info"
     transport: Transport  # never AUTO
     fallback_reason: str  # why AUTO took NCCL, or else empty
+    nccl_bytes_sent: int  # of data, by all the calls queued so far; a captured call counts once
 
 
 class _PeerBuffer(Handle):

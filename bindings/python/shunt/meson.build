@@ -23,6 +23,7 @@ package_files = files(
   'py.typed',
   'steps.py',
   'streams.py',
+  'transpose.py',
 )
 python.install_sources(package_files, subdir: 'shunt')
 python_package = []

@@ -118,6 +118,14 @@ class MeshPlan(Plan[DescT]):
         keep: list[object] = []
         return Sizes._query(cls._query_sizes, cls._native_desc(desc, mesh, keep), mesh._native(keep))
 
+    def limit_tokens(self, tokens: int) -> None:
+        """Promises that no rank has more tokens in the coming calls of a Moe, Dispatch or Combine; 0 lifts the promise.
+
+        Over NCCL the messages shrink to match. Every rank gives the same number, between the same two calls.
+        """
+        with self._turn:
+            _capi.shunt_plan_limit_tokens(self._handle, tokens)
+
     @property
     def _placement(self) -> MeshDesc:
         """The ranks among which experts and tokens are divided."""

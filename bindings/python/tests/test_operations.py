@@ -39,6 +39,48 @@ def test_reduce_scatter(backend: shunt.Backend, dim: int | None) -> None:
     assert_array_equal(np.concatenate(parts, dim or 0), total.ravel() if dim is None else total)
 
 
+def test_collectives_in_place(backend: shunt.Backend) -> None:
+    def prepare(rank: Rank) -> Job:
+        context, stream = rank.context, rank.stream
+        reduce = shunt.AllReduce(context, shunt.AllReduceDesc(max_elements=99, dtype=DType.F32), rank.mesh)
+        scatter = shunt.ReduceScatter(context, shunt.ReduceScatterDesc(shape=(6, 7), dim=0, dtype=DType.F32), rank.mesh)
+        gather = shunt.AllGather(context, shunt.AllGatherDesc(shape=(3, 7), element_bytes=4), rank.mesh)
+        x = context.upload(integers(6, 7, seed=rank.index))
+        part = x[3 * rank.index : 3 * rank.index + 3]
+        return job(
+            x,
+            lambda: reduce(x, x, stream=stream),
+            lambda: scatter(x, part, stream=stream),
+            lambda: gather(part, x, stream=stream),
+        )
+
+    for result in run_together(make_ranks(backend), prepare):
+        assert_array_equal(result, 2 * (integers(6, 7, seed=0) + integers(6, 7, seed=1)))
+
+
+def test_transpose_weights(backend: shunt.Backend) -> None:
+    context = shunt.Context(backend)
+    stored = integers(6 * 70, 10, seed=1).reshape(6, 70, 10)
+    out = context.empty((6, 10, 70), DType.F32)
+    shunt.transpose_weights(context, context.upload(stored), out)
+    assert_array_equal(out.numpy(), stored.transpose(0, 2, 1))
+
+    codes = context.upload(np.array([[0x21, 0x43], [0x65, 0x87]], np.uint8))
+    turned = context.empty((4, 1), "uint8")
+    shunt.transpose_weights(context, codes, turned, four_bit=True)
+    assert turned.numpy().ravel().tolist() == [0x51, 0x62, 0x73, 0x84]
+    with pytest.raises(ValueError, match="out"):
+        shunt.transpose_weights(context, codes, turned)
+
+
+def test_limit_tokens(backend: shunt.Backend) -> None:
+    context = shunt.Context(backend)
+    plan = shunt.Dispatch(context, shunt.DispatchDesc(max_tokens=4, hidden=16, num_experts=2, top_k=1))
+    plan.limit_tokens(4)
+    with pytest.raises(ValueError, match="the plan was made for no more"):
+        plan.limit_tokens(5)
+
+
 def test_all_gather_of_uneven_shards_in_each_column(backend: shunt.Backend) -> None:
     shards = [integers(3, 2 + index // 2, seed=index) for index in range(4)]
 
@@ -158,7 +200,9 @@ def test_connecting_by_tickets_and_by_a_callback(backend: shunt.Backend) -> None
     for rank in ranks:
         rank.mesh.connect(tickets)
         assert rank.mesh.desc.transport == shunt.Transport.PEER
-        assert rank.mesh.peer(1 - rank.index) == shunt.PeerInfo(transport=shunt.Transport.PEER, fallback_reason="")
+        assert rank.mesh.peer(1 - rank.index) == shunt.PeerInfo(
+            transport=shunt.Transport.PEER, fallback_reason="", nccl_bytes_sent=0
+        )
         with pytest.raises(shunt.InvalidArgumentError, match="rank"):
             rank.mesh.peer(2)
 

@@ -2,6 +2,7 @@
 
 #include "api/execute.h"
 #include "ops/collectives/all_gather.h"
+#include "ops/collectives/all_reduce.h"
 #include "ops/collectives/gemm_reduce_scatter.h"
 #include "ops/collectives/reduce_scatter.h"
 
@@ -41,6 +42,20 @@ shunt_status shunt_reduce_scatter_plan(shunt_context* context, shunt_mesh* mesh,
 
 shunt_status shunt_reduce_scatter_execute(shunt_plan* plan, const shunt_reduce_scatter_args* args, void* stream) {
   return execute<ReduceScatterPlan>(plan, args, stream);
+}
+
+shunt_status shunt_all_reduce_query_sizes(const shunt_all_reduce_desc* desc, const shunt_mesh_desc* mesh,
+                                          shunt_sizes* sizes) {
+  return query_sizes<AllReducePlan>(desc, mesh, sizes);
+}
+
+shunt_status shunt_all_reduce_plan(shunt_context* context, shunt_mesh* mesh, const shunt_all_reduce_desc* desc,
+                                   shunt_plan** plan) {
+  return make_plan<AllReducePlan>(context, mesh, desc, plan);
+}
+
+shunt_status shunt_all_reduce_execute(shunt_plan* plan, const shunt_all_reduce_args* args, void* stream) {
+  return execute<AllReducePlan>(plan, args, stream);
 }
 
 shunt_status shunt_all_gather_query_sizes(const shunt_all_gather_desc* desc, const shunt_mesh_desc* mesh,

@@ -1,8 +1,10 @@
 #include <array>
 
 #include "api/guard.h"
+#include "api/handles.h"
 #include "core/formats/encoding.h"
 #include "core/formats/weight_conversion.h"
+#include "ops/weights/transpose.h"
 
 using namespace shunt;
 using namespace shunt::api;
@@ -68,4 +70,8 @@ shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_
         convert_weights(read_row, n, k, target, static_cast<std::byte*>(data), static_cast<std::byte*>(scales));
     if (target.has_tensor_scale()) *tensor_scale = scale;
   });
+}
+
+shunt_status shunt_weights_transpose(shunt_context* context, const shunt_transpose_args* args, void* stream) {
+  return guarded([&] { transpose_weights(*device_of(context), read_struct(args, "args"), stream); });
 }

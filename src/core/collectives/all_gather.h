@@ -47,6 +47,7 @@ struct AllGatherParams {
   int64_t chunks = 0;  // staged: slots that a channel's piece fills
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
+  bool is_in_place = false;  // the input is this rank's shard of the output, which then needs no copy
   SymmetricTensor shared;
   const std::byte* receive_buffer = nullptr;
   int64_t message_stride = 0;
@@ -85,7 +86,7 @@ struct AllGatherParams {
   template <class Team, class PieceOf, class Target>
   SHUNT_HD void send(int step, const Team& team, const PieceOf& piece_of, const Target& target) const {
     const int count = windows.schedule.num_edges();
-    team.copy(count + (step == 0 ? 1 : 0), [&](int edge) -> Transfer {
+    team.copy(count + (step == 0 && !is_in_place ? 1 : 0), [&](int edge) -> Transfer {
       const int origin = edge < count ? windows.schedule.sent_origin(step, edge) : own();
       if (origin == kNobody) return {};
       const Piece piece = piece_of(origin);
@@ -143,7 +144,7 @@ struct AllGatherParams {
     team.copy(shards.count, [&](int i) -> Transfer {
       const int origin = shards.first + i;
       const Piece piece = division.piece(index, shards.bytes(origin));
-      if (piece.bytes == 0) return {};
+      if (piece.bytes == 0 || (is_in_place && origin == own())) return {};
       return {View::flat(address_of(origin, piece.first)), placed(output, origin, piece), piece.bytes};
     });
   }

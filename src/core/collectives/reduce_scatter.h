@@ -18,9 +18,11 @@ struct Parts {
   Partition partition;
   int64_t rows = 1;
   shunt_dtype dtype = SHUNT_DTYPE_BF16;
+  bool is_whole = false;  // the partition has one part, and every member gets it: an all-reduce in one hop
 
-  SHUNT_HD int64_t start(int member) const { return partition.rank_start(member) * bytes_of(dtype); }
-  SHUNT_HD int64_t length(int member) const { return partition.rank_num_elements(member) * bytes_of(dtype); }
+  SHUNT_HD int index(int member) const { return is_whole ? 0 : member; }
+  SHUNT_HD int64_t start(int member) const { return partition.rank_start(index(member)) * bytes_of(dtype); }
+  SHUNT_HD int64_t length(int member) const { return partition.rank_num_elements(index(member)) * bytes_of(dtype); }
   SHUNT_HD int64_t bytes(int member) const { return rows * length(member); }
 
   // The low ranks take the remainder, and the last the tail.
@@ -35,6 +37,8 @@ SHUNT_HD constexpr Partition team_partition(shunt_dtype dtype) {
 }
 
 // Parts move unsummed and their owner adds them, so the order and the one rounding are the same on every path.
+// The output may be this member's part of the input: no peer reads that part in place, and each byte of it is read
+// before it is written, by the same thread or behind a barrier.
 // Besides what AllGatherParams needs, a Team has add(sum, base), where base(i) stands in for sum.from.base in term i;
 // and word_sum(), which can add(word) four bytes of elements at a time, and give them rounded().
 struct ReduceScatterParams {

@@ -10,6 +10,10 @@
 
 namespace shunt {
 
+// Queues an all-gather of checked tensors.
+void queue_all_gather(const Links& links, const Placement& placement, const void* input, void* output, bool is_in_place,
+                      Stream stream);
+
 class AllGatherPlan : public Plan {
  public:
   static constexpr const char* kOperation = "all_gather";
@@ -23,11 +27,8 @@ class AllGatherPlan : public Plan {
   void execute(const shunt_all_gather_args& args, Stream stream) const;
 
  private:
-  void check_tensors(const shunt_all_gather_args& args, const Placement& placement) const;
-  void choose_path(AllGatherParams& params, const Placement& placement) const;
-  void queue_over_nccl(AllGatherParams params, const Placement& placement, Stream stream) const;
-  void queue_by_shards(AllGatherParams params, const Placement& placement, Stream stream) const;
-  void list_step(nccl::Messages& messages, const AllGatherParams& params, const Placement& placement, int step) const;
+  // Returns whether the input lies in its place in the output.
+  bool check_tensors(const shunt_all_gather_args& args, const Placement& placement) const;
   int64_t bytes_on_first_link(int64_t shard_bytes) const;
 
   AllGatherGeometry geometry_;

@@ -16,6 +16,11 @@ constexpr const char* kStridesName = "desc.memory_config.strides";
 
 }  // namespace
 
+std::optional<int64_t> Placement::offset(int member) const {
+  if (walk.num_dims > 1) return std::nullopt;
+  return std::accumulate(lengths.begin(), lengths.begin() + member, int64_t{0}) * bytes_per_length;
+}
+
 Shards Placement::shards(int first) const {
   const int left = static_cast<int>(lengths.size()) - first;
   Shards shards{.first = first, .count = left, .bytes_per_index = bytes_per_length / axis_unit};

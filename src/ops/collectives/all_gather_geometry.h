@@ -25,6 +25,8 @@ struct Placement {
   int64_t output_bytes = 0;  // from the output's first byte to its last
 
   int64_t bytes(int member) const { return lengths[member] * bytes_per_length; }
+  // Where a member's shard starts in the output, if the shards are contiguous there.
+  std::optional<int64_t> offset(int member) const;
   int64_t longest_bytes() const { return longest * bytes_per_length; }
   // Lists the shards from member `first` on, as many as a Shards holds.
   Shards shards(int first) const;

@@ -61,7 +61,8 @@ void queue_reduce_scatter(const Links& links, const Parts& parts, const void* in
     params.division = params.packets.divide(longest);
     return queue.push(params);
   }
-  if (owner == InputOwner::kCaller && !is_alone && !links.is_small(longest)) {
+  // Peers must not read a whole input in place, since its owner may be overwriting it with the sum.
+  if (owner == InputOwner::kCaller && !is_alone && !parts.is_whole && !links.is_small(longest)) {
     params.shared = links.mesh().find_shared(input, parts.rows * parts.row_bytes());
   }
   params.path = is_alone || params.shared.exists() ? Path::kPull : Path::kStaged;
@@ -128,12 +129,13 @@ void ReduceScatterPlan::execute(const shunt_reduce_scatter_args& args, Stream st
             shape.extents[dim], problem_.shape.extents[dim]);
   }
   const Parts parts = problem_.parts(shape, "args.shape");
+  const int own = links_.geometry().group().own;
   const Region input{"args.input", args.input, parts.rows * parts.row_bytes()};
-  const Region output{"args.output", args.output, parts.bytes(links_.geometry().group().own)};
+  const Region output{"args.output", args.output, parts.bytes(own)};
   for (const Region& region : {input, output}) {
     if (region.row_bytes > 0) check_pointer(region.data, element_bytes, region.name);
   }
-  check_apart(input, output);
+  check_apart_or_in_place(input, output, parts.rows == 1 ? std::optional(parts.start(own)) : std::nullopt);
   queue_reduce_scatter(links_, parts, args.input, owner, args.output, stream);
 }
 

@@ -2,13 +2,23 @@
 
 #include <algorithm>
 
-#include "core/base/arguments.h"
-
 namespace shunt {
 
 int64_t bounded_product(int64_t a, int64_t b, std::string_view name) {
   require(b == 0 || a <= kMaxTensorBytes / b, "{} makes a tensor of more than {} bytes", name, kMaxTensorBytes);
   return a * b;
+}
+
+bool check_apart_or_in_place(const Region& whole, const Region& part, std::optional<int64_t> offset) {
+  const auto distance =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(part.data) - reinterpret_cast<uintptr_t>(whole.data));
+  if (offset == distance) return true;
+  if (whole.row_bytes == 0 || part.row_bytes == 0 || distance >= whole.row_bytes || distance <= -part.row_bytes) {
+    return false;
+  }
+  fail(SHUNT_ERROR_INVALID_ARGUMENT, "{} at {} overlaps {} at {}; {}", part.name, part.data, whole.name, whole.data,
+       offset ? text("in place, it must start {} bytes into it", *offset)
+              : text("it cannot be in place, because its place there is not contiguous"));
 }
 
 Shape Shape::read(const int64_t* extents, int32_t num_dims, int64_t element_bytes, std::string_view name) {

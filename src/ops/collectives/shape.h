@@ -3,10 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "capi.h"
+#include "core/base/arguments.h"
 #include "transport/connect/plan_settings.h"
 
 namespace shunt {
@@ -16,6 +18,10 @@ constexpr int64_t kMaxTensorBytes = int64_t{1} << 47;
 
 // `a * b`, refused if it is above kMaxTensorBytes. Neither is negative.
 int64_t bounded_product(int64_t a, int64_t b, std::string_view name);
+
+// Returns whether `part` lies in its place, `offset` bytes into `whole`, and refuses any other overlap. There is no
+// offset where that place is not contiguous.
+bool check_apart_or_in_place(const Region& whole, const Region& part, std::optional<int64_t> offset);
 
 struct Shape {
   int num_dims = 0;

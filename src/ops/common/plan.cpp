@@ -15,6 +15,11 @@ Plan::Plan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh)
   check_mesh_alive();
 }
 
+void Plan::limit_tokens(int64_t /*tokens*/) {
+  fail(SHUNT_ERROR_INVALID_ARGUMENT,
+       "plan was made by none of shunt_moe_plan, shunt_dispatch_plan and shunt_combine_plan");
+}
+
 void Plan::poll() const {
   check_mesh_alive();
   const Fault bad_input = faults().bad_input.take();

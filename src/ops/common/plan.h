@@ -19,6 +19,9 @@ class Plan {
 
   virtual shunt_sizes sizes() const = 0;
 
+  // Only plans that exchange tokens take a limit.
+  virtual void limit_tokens(int64_t tokens);
+
   // Throws, and forgets, what queued work has reported; or why the mesh is finished.
   void poll() const;
 

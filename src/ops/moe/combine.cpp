@@ -62,6 +62,7 @@ CombinePlan::CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> m
 void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
   check_mesh_alive();
   check_planned(args.num_tokens, desc_.max_tokens, "num_tokens");
+  limit_.check(args.num_tokens);
   const int64_t choices = args.num_tokens * desc_.top_k;
   const int64_t local_slots = Partition(desc_.num_slots, ranks().num_ranks).rank_units(ranks().rank);
   const int64_t most_rows = buffer_ ? capacity_ : std::min<int64_t>(capacity_, choices);

@@ -5,6 +5,7 @@
 
 #include "ops/common/phases.h"
 #include "ops/common/plan.h"
+#include "ops/common/token_limit.h"
 #include "ops/moe/combiner.h"
 
 namespace shunt {
@@ -18,6 +19,7 @@ class CombinePlan : public Plan {
   CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_combine_desc& desc);
 
   shunt_sizes sizes() const override { return query_sizes(desc_, ranks()); }
+  void limit_tokens(int64_t tokens) override { limit_.set(tokens, desc_.max_tokens, {buffer_.get()}); }
   void execute(const shunt_combine_args& args, Stream stream);
 
  private:
@@ -26,6 +28,7 @@ class CombinePlan : public Plan {
   Combiner combiner_;
   std::unique_ptr<AllToAllBuffer> buffer_;  // null on one rank
   Phases phases_;
+  TokenLimit limit_;
 };
 
 }  // namespace shunt

@@ -26,7 +26,8 @@ Combiner::Combiner(const Shape& shape, WorkspaceLayout& layout)
 AllToAllSpec Combiner::buffer_spec(bool double_buffered) const {
   return {.segment_bytes = round_up(shape_.max_tokens * token_bytes(), DispatchBufferLayout::kAlignment),
           .shared_segment = true,
-          .double_buffered = double_buffered};
+          .double_buffered = double_buffered,
+          .sections = {{{.bytes_per_token = token_bytes()}}}};
 }
 
 shunt_dtype Combiner::row_dtype(int32_t split_k) const {

@@ -29,6 +29,7 @@ DispatchPlan::DispatchPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh>
 void DispatchPlan::execute(const shunt_dispatch_args& args, const Workspace& workspace, Stream stream) {
   check_mesh_alive();
   check_planned(args.num_tokens, desc_.max_tokens, "num_tokens");
+  limit_.check(args.num_tokens);
   OverlapCheck overlaps(workspace.checked(layout_.bytes()));
   const int64_t choices = args.num_tokens * desc_.top_k;
   const int64_t num_offsets = dispatcher_.local_slots() + 1;

@@ -5,6 +5,7 @@
 
 #include "ops/common/phases.h"
 #include "ops/common/plan.h"
+#include "ops/common/token_limit.h"
 #include "ops/moe/dispatcher.h"
 
 namespace shunt {
@@ -19,6 +20,7 @@ class DispatchPlan : public Plan {
 
   shunt_sizes sizes() const override { return query_sizes(desc_, ranks()); }
   const RoleSplit& roles() const { return dispatcher_.roles(); }
+  void limit_tokens(int64_t tokens) override { limit_.set(tokens, desc_.max_tokens, {buffer_.get()}); }
   void execute(const shunt_dispatch_args& args, const Workspace& workspace, Stream stream);
 
  private:
@@ -27,6 +29,7 @@ class DispatchPlan : public Plan {
   Dispatcher dispatcher_;
   std::unique_ptr<AllToAllBuffer> buffer_;  // null on one rank
   Phases phases_;
+  TokenLimit limit_;
 };
 
 }  // namespace shunt

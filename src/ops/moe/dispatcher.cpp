@@ -51,6 +51,15 @@ Dispatcher::Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& r
   choice_rows_ = layout.add<int32_t>(num_sources_ * choices);
 }
 
+AllToAllSpec Dispatcher::buffer_spec(bool double_buffered) const {
+  const int64_t table_row_bytes = int64_t{4} * desc_.top_k;
+  return {.segment_bytes = buffer_layout_.bytes(),
+          .double_buffered = double_buffered,
+          .sections = {{{0, DispatchBufferLayout::routes_offset(), table_row_bytes},
+                        {buffer_layout_.weights_offset(), 0, table_row_bytes},
+                        {buffer_layout_.messages_offset(), 0, buffer_layout_.message_bytes()}}}};
+}
+
 std::vector<Setting> Dispatcher::settings() const {
   return {{"max_tokens", desc_.max_tokens}, {"hidden", desc_.hidden},
           {"top_k", desc_.top_k},           {"num_experts", desc_.num_experts},

@@ -31,7 +31,7 @@ class Dispatcher {
   Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& ranks, bool replicated, WorkspaceLayout& layout);
 
   bool exchanges() const { return num_sources_ > 1; }
-  AllToAllSpec buffer_spec(bool double_buffered) const { return {buffer_layout_.bytes(), false, double_buffered}; }
+  AllToAllSpec buffer_spec(bool double_buffered) const;
   std::vector<Setting> settings() const;
 
   const RoleSplit& roles() const { return roles_; }

@@ -65,6 +65,7 @@ void MoePlan::scatter_sums(const MoeCall& call, std::byte* destination, Stream s
 void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream) {
   check_mesh_alive();
   const MoeCall call = checked_moe_call(layout_, args, workspace, token_buffer_.get(), faults());
+  limit_.check(call.num_tokens);
   if (agreement_) agreement_->all_to_all();  // throws unless the ranks have connected
   if (call.num_tokens == 0 && !token_buffer_) return;
 

@@ -5,6 +5,7 @@
 
 #include "ops/collectives/reduce_scatter.h"
 #include "ops/common/plan.h"
+#include "ops/common/token_limit.h"
 #include "ops/moe/decoder.h"
 #include "ops/moe/moe_layout.h"
 
@@ -21,6 +22,9 @@ class MoePlan : public Plan {
   MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_moe_desc& desc);
 
   shunt_sizes sizes() const override { return layout_.sizes(ranks()); }
+  void limit_tokens(int64_t tokens) override {
+    limit_.set(tokens, layout_.desc.max_tokens, {token_buffer_.get(), result_buffer_.get()});
+  }
   const RoleSplit& roles() const { return layout_.dispatcher.roles(); }
   Experts::Configs configs(int64_t num_tokens) const;
   void execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream);
@@ -36,6 +40,7 @@ class MoePlan : public Plan {
   std::unique_ptr<AllToAllBuffer> result_buffer_;
   std::unique_ptr<AllToAllBuffer> agreement_;
   std::unique_ptr<ReduceScatterPlan> scatter_;
+  TokenLimit limit_;
 };
 
 }  // namespace shunt

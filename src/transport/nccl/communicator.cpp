@@ -31,6 +31,7 @@ void check_matches_mesh(Comm comm, const Endpoint& endpoint) {
 
 void Messages::send(int rank, const void* data, size_t bytes) {
   directions_[rank] |= kSends;
+  if (!bytes_sent_.empty()) bytes_sent_[rank].fetch_add(static_cast<int64_t>(bytes), std::memory_order_relaxed);
   if (bytes > 0) check(library().send(data, bytes, kBytes, rank, comm_, stream_), "ncclSend");
 }
 
@@ -40,6 +41,7 @@ void Messages::receive(int rank, void* data, size_t bytes) {
 }
 
 void Messages::add_trailers(FaultSlot fault, ProgressFlags& progress) {
+  stop_counting();
   for (int rank = 0; rank < std::ssize(directions_); ++rank) {
     if ((directions_[rank] & kSends) != 0) send(rank, fault.word, sizeof *fault.word);
     if ((directions_[rank] & kReceives) != 0) receive(rank, progress.expect(rank), sizeof *fault.word);
@@ -139,6 +141,7 @@ void Communicator::gather_in_place(std::span<std::byte> parts, size_t bytes) {
     };
     const std::unique_ptr<void, decltype(drain)> stream(device.create_stream(), drain);
     exchange.queue(stream.get(), [&](Messages& messages) {
+      messages.stop_counting();
       for (int rank = 0; rank < num_ranks; ++rank) {
         if (rank == own) continue;
         messages.send(rank, part(own), bytes);
@@ -164,7 +167,7 @@ void Exchange::queue(Stream stream, const std::function<void(Messages&)>& list) 
   const FaultSlot fault = communicator_.endpoint_.health->slot();
   const auto launch = [&](Comm comm) {
     std::ranges::fill(directions_, 0);
-    Messages messages(comm, stream, directions_);
+    Messages messages(comm, stream, directions_, communicator_.bytes_sent_);
     check(library().group_start(), "ncclGroupStart");
     try {
       list(messages);

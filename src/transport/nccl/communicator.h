@@ -1,6 +1,7 @@
 // A mesh's private NCCL communicator, reduced to one operation: a set of sends and receives that run together.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <functional>
@@ -32,19 +33,22 @@ class Messages {
  public:
   void send(int rank, const void* data, size_t bytes);
   void receive(int rank, void* data, size_t bytes);
+  // The messages that follow are no plan's data.
+  void stop_counting() { bytes_sent_ = {}; }
 
  private:
   friend class Exchange;
   enum Direction : uint8_t { kSends = 1, kReceives = 2 };
 
-  Messages(Comm comm, Stream stream, std::span<uint8_t> directions)
-      : comm_(comm), stream_(stream), directions_(directions) {}
+  Messages(Comm comm, Stream stream, std::span<uint8_t> directions, std::span<std::atomic<int64_t>> bytes_sent)
+      : comm_(comm), stream_(stream), directions_(directions), bytes_sent_(bytes_sent) {}
   // Ends each direction that is in use with a trailer: see core/peer/trailers.h.
   void add_trailers(FaultSlot fault, ProgressFlags& progress);
 
   Comm comm_;
   Stream stream_;
-  std::span<uint8_t> directions_;  // [num_ranks]
+  std::span<uint8_t> directions_;               // [num_ranks]
+  std::span<std::atomic<int64_t>> bytes_sent_;  // [num_ranks], or empty if these messages do not count
 };
 
 // It is shared with the threads of bounded calls, which may outlive the mesh.
@@ -59,10 +63,13 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // of the whole process: two in a row would deadlock ranks that are threads.
   void all_gather(const void* mine, void* all, size_t bytes);
 
+  // Of the plans' data, without trailers and tickets. Any thread may ask.
+  int64_t bytes_sent(int rank) const { return bytes_sent_[rank].load(std::memory_order_relaxed); }
+
  private:
   friend class Exchange;
 
-  explicit Communicator(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+  explicit Communicator(Endpoint endpoint) : endpoint_(std::move(endpoint)), bytes_sent_(endpoint_.desc.num_ranks) {}
 
   std::chrono::milliseconds host_limit() const;
   // Runs a job that waits for the peers on the host, through bounded_call. If it stays blocked, the mesh is finished.
@@ -73,6 +80,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void complete(Comm comm, Result result, const char* call) const;
 
   Endpoint endpoint_;
+  std::vector<std::atomic<int64_t>> bytes_sent_;  // [num_ranks]
   std::unique_ptr<Watchdog> watchdog_;
 };
 

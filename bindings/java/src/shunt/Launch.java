@@ -62,6 +62,13 @@ final class Launch implements AutoCloseable {
     return extent(name, memory, written, format.info().codeBits, experts, rows, width);
   }
 
+  /** Like {@link #stack}, for elements of any type that is {@code bits} wide. Untyped memory may hold any. */
+  long elements(String name, Memory memory, boolean written, int bits, long experts, long rows, long width) {
+    ElementType type = memory == null ? ElementType.BYTE : memory.elementType();
+    Call.require(type == ElementType.BYTE || 8 * type.bytes() == bits, "%s holds %s, not %d bits", name, type, bits);
+    return extent(name, memory, written, bits, experts, rows, width);
+  }
+
   /** Checks dense memory that may hold any type. */
   long bytes(String name, Memory memory, boolean written, long bytes) {
     Call.require(rowStride(memory) == 0 && expertStride(memory) == 0, "%s takes no stride", name);

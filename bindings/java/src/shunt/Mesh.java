@@ -58,10 +58,13 @@ public final class Mesh extends Handle {
     public final Transport transport;
     /** Why AUTO took NCCL. It is empty otherwise. */
     public final String fallbackReason;
+    /** The data sent over NCCL by all the calls queued so far. A captured call counts once. */
+    public final long ncclBytesSent;
 
     private Peer(shunt_peer_info struct) {
       transport = Transport.values()[struct.getTransport()];
       fallbackReason = Call.string(struct.getFallbackReason());
+      ncclBytesSent = struct.getNcclBytesSent();
     }
   }
 

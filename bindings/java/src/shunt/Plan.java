@@ -52,6 +52,14 @@ public abstract class Plan<D extends Fields> extends Handle {
     Call.with(this, Capi::shunt_plan_poll);
   }
 
+  /**
+   * Promises that no rank has more tokens in the coming calls of a Moe, Dispatch or Combine; 0 lifts the promise. Over
+   * NCCL the messages shrink to match. Every rank gives the same number, between the same two calls.
+   */
+  public final void limitTokens(long tokens) {
+    Call.with(this, plan -> Capi.shunt_plan_limit_tokens(plan, tokens));
+  }
+
   static Mesh.Desc ranksOf(Mesh mesh) {
     return mesh == null ? new Mesh.Desc(0, 1) : mesh.desc();
   }

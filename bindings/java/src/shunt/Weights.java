@@ -3,6 +3,7 @@ package shunt;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import shunt.capi.Capi;
+import shunt.capi.shunt_transpose_args;
 import shunt.capi.shunt_weights;
 
 /** One matrix [n, k] per expert. Two of these may be slices of one fused or row-interleaved buffer. */
@@ -53,6 +54,27 @@ public final class Weights {
       }
     }
     return new Converted(parts[0], parts[1], parts[2]);
+  }
+
+  /**
+   * Queues the copy of matrices [experts, k, n], which may have strides, into dense ones [experts, n, k]. It serves
+   * codes and scales of 4, 8, 16 or 32 bits.
+   */
+  public static void transpose(
+      Memory input, Memory output, int experts, long k, long n, int elementBits, Stream stream) {
+    try (Launch launch = new Launch(stream.context, stream)) {
+      Call.require(Launch.rowStride(output) == 0 && Launch.expertStride(output) == 0, "output takes no stride");
+      shunt_transpose_args struct = launch.call.own(new shunt_transpose_args());
+      struct.setInput(launch.elements("input", input, false, elementBits, experts, k, n));
+      struct.setRowStride(Launch.rowStride(input));
+      struct.setExpertStride(Launch.expertStride(input));
+      struct.setOutput(launch.elements("output", output, true, elementBits, experts, n, k));
+      struct.setK(k);
+      struct.setN(n);
+      struct.setNumExperts(experts);
+      struct.setElementBits(elementBits);
+      launch.run(raw -> Capi.shunt_weights_transpose(stream.context.lifetime.address, struct, raw));
+    }
   }
 
   static shunt_weights toStruct(Launch launch, String name, Weights weights, long experts, long n, long k) {

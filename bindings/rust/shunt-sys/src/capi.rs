@@ -250,6 +250,35 @@ extern "C" {
         stream: *mut ::std::os::raw::c_void,
     ) -> shunt_status;
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct shunt_transpose_args {
+    pub struct_size: usize,
+    pub input: *const ::std::os::raw::c_void,
+    pub row_stride: i64,
+    pub expert_stride: i64,
+    pub output: *mut ::std::os::raw::c_void,
+    pub k: i64,
+    pub n: i64,
+    pub num_experts: i32,
+    pub element_bits: i32,
+}
+impl Default for shunt_transpose_args {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+extern "C" {
+    pub fn shunt_weights_transpose(
+        context: *mut shunt_context,
+        args: *const shunt_transpose_args,
+        stream: *mut ::std::os::raw::c_void,
+    ) -> shunt_status;
+}
 pub type shunt_host_function = ::std::option::Option<unsafe extern "C" fn(user_data: *mut ::std::os::raw::c_void)>;
 extern "C" {
     pub fn shunt_stream_create(context: *mut shunt_context, stream: *mut *mut ::std::os::raw::c_void) -> shunt_status;
@@ -381,6 +410,7 @@ pub struct shunt_peer_info {
     pub fallback_reason: *const ::std::os::raw::c_char,
     pub transport: shunt_transport,
     pub reserved: i32,
+    pub nccl_bytes_sent: i64,
 }
 impl Default for shunt_peer_info {
     fn default() -> Self {
@@ -437,6 +467,9 @@ extern "C" {
 }
 extern "C" {
     pub fn shunt_plan_poll(plan: *mut shunt_plan) -> shunt_status;
+}
+extern "C" {
+    pub fn shunt_plan_limit_tokens(plan: *mut shunt_plan, tokens: i64) -> shunt_status;
 }
 extern "C" {
     pub fn shunt_plan_destroy(plan: *mut shunt_plan);
@@ -1195,6 +1228,53 @@ extern "C" {
     pub fn shunt_reduce_scatter_execute(
         plan: *mut shunt_plan,
         args: *const shunt_reduce_scatter_args,
+        stream: *mut ::std::os::raw::c_void,
+    ) -> shunt_status;
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct shunt_all_reduce_desc {
+    pub struct_size: usize,
+    pub max_elements: i64,
+    pub dtype: shunt_dtype,
+    pub cluster_axis: shunt_cluster_axis,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct shunt_all_reduce_args {
+    pub struct_size: usize,
+    pub num_elements: i64,
+    pub input: *const ::std::os::raw::c_void,
+    pub output: *mut ::std::os::raw::c_void,
+}
+impl Default for shunt_all_reduce_args {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+extern "C" {
+    pub fn shunt_all_reduce_query_sizes(
+        desc: *const shunt_all_reduce_desc,
+        mesh: *const shunt_mesh_desc,
+        sizes: *mut shunt_sizes,
+    ) -> shunt_status;
+}
+extern "C" {
+    pub fn shunt_all_reduce_plan(
+        context: *mut shunt_context,
+        mesh: *mut shunt_mesh,
+        desc: *const shunt_all_reduce_desc,
+        plan: *mut *mut shunt_plan,
+    ) -> shunt_status;
+}
+extern "C" {
+    pub fn shunt_all_reduce_execute(
+        plan: *mut shunt_plan,
+        args: *const shunt_all_reduce_args,
         stream: *mut ::std::os::raw::c_void,
     ) -> shunt_status;
 }

@@ -1,4 +1,4 @@
-//! Reduce-scatter, all-gather and the fused GEMM + reduce-scatter.
+//! Reduce-scatter, all-reduce, all-gather and the fused GEMM + reduce-scatter.
 
 use crate::error::{check, require};
 use crate::native::{raw_counts, Arena, Describe, Field};
@@ -71,7 +71,8 @@ impl ReduceScatter<'_> {
         Ok(vec![flat.query_rank(own)?.rank_num_elements])
     }
 
-    /// Collective. `shape` is this call's: the same on all ranks, and no larger than planned.
+    /// Collective. `shape` is this call's: the same on all ranks, and no larger than planned. The output may be this
+    /// rank's part of the input.
     pub fn execute<'s>(
         &'s self,
         queue: &Queue<'s, '_>,
@@ -86,6 +87,39 @@ impl ReduceScatter<'_> {
             shape: raw_shape.as_ptr()
         });
         check(unsafe { sys::shunt_reduce_scatter_execute(self.as_raw(), &raw, self.stream(queue)?) })
+    }
+}
+
+record! {
+    AllReduceDesc = shunt_all_reduce_desc {
+        max_elements: usize,
+        dtype: DType,
+        cluster_axis: ClusterAxis,
+    }
+}
+describe!(AllReduceDesc = shunt_all_reduce_desc);
+
+/// Sums the group's tensors in F32, in rank order, and gives every rank the same bits.
+pub type AllReduce<'c> = Plan<'c, AllReduceDesc>;
+
+impl AllReduce<'_> {
+    mesh_plan!(AllReduceDesc, shunt_all_reduce_plan, shunt_all_reduce_query_sizes);
+
+    /// Collective. `num_elements` is the same in the whole group. The input may be `output.view()`.
+    pub fn execute<'s>(
+        &'s self,
+        queue: &Queue<'s, '_>,
+        num_elements: usize,
+        input: View<'s>,
+        output: ViewMut<'s>,
+    ) -> Result<()> {
+        let (dtype, place) = (self.desc.dtype, self.place());
+        let raw = raw!(shunt_all_reduce_args {
+            num_elements: num_elements.to_raw(),
+            input: place.dense("input", input, dtype, [1, num_elements])?,
+            output: place.dense("output", output, dtype, [1, num_elements])?
+        });
+        check(unsafe { sys::shunt_all_reduce_execute(self.as_raw(), &raw, self.stream(queue)?) })
     }
 }
 
@@ -161,7 +195,7 @@ impl AllGather<'_> {
         AllGatherSchedule::query(|schedule| unsafe { sys::shunt_all_gather_get_schedule(self.as_raw(), schedule) })
     }
 
-    /// Collective.
+    /// Collective. The input may be this rank's part of the output.
     pub fn execute<'s>(&'s self, queue: &Queue<'s, '_>, input: View<'s>, output: ViewMut<'s>) -> Result<()> {
         let desc = &self.desc;
         let equal = vec![desc.shape[axis(desc.dim, &desc.shape)]; self.ranks.group(desc.cluster_axis).1];

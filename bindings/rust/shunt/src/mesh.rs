@@ -44,6 +44,8 @@ record! {
     PeerInfo = shunt_peer_info {
         /// The transport in use, which is never `Auto`.
         transport: Transport,
+        /// The data sent over NCCL by all the calls queued so far. A captured call counts once.
+        nccl_bytes_sent: usize,
     } and {
         /// Why `Transport::Auto` took NCCL. It is empty otherwise.
         fallback_reason: String,

@@ -20,6 +20,7 @@
 //! ```
 
 pub type AllGather = crate::AllGather<'static>;
+pub type AllReduce = crate::AllReduce<'static>;
 pub type Buffer<T> = crate::Buffer<'static, T>;
 pub type Combine = crate::Combine<'static>;
 pub type Dispatch = crate::Dispatch<'static>;

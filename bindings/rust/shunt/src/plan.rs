@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 
 use crate::context::SharedContext;
 use crate::error::{check, require};
-use crate::native::{Arena, Describe, Handle};
+use crate::native::{Arena, Describe, Field, Handle};
 use crate::view::Place;
 use crate::{sys, Buffer, Context, Mesh, MeshDesc, MoeOptions, PartitionDesc, Queue, Result, ViewMut};
 
@@ -137,6 +137,13 @@ impl<'c, D: Clone> Plan<'c, D> {
     /// Returns, and forgets, the first fault that queued work has met. A scope does this as it ends.
     pub fn poll(&self) -> Result<()> {
         self.state.poll()
+    }
+
+    /// Promises that no rank has more than `tokens` in the coming calls of a `Moe`, `Dispatch` or `Combine`; 0 lifts the
+    /// promise. Over NCCL the messages shrink to match. Every rank gives the same number, between the same two calls.
+    pub fn limit_tokens<'s>(&'s self, queue: &Queue<'s, '_>, tokens: usize) -> Result<()> {
+        self.stream(queue)?;
+        check(unsafe { sys::shunt_plan_limit_tokens(self.as_raw(), tokens.to_raw()) })
     }
 
     pub(crate) fn place(&self) -> Place {

@@ -9,8 +9,9 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use crate::context::SharedContext;
+use crate::element::kind::Kind;
 use crate::error::{check, require};
-use crate::native::{filled, Handle};
+use crate::native::{filled, Field, Handle};
 use crate::plan::PlanState;
 use crate::{sys, Context, Element, Result, View, ViewMut};
 
@@ -125,6 +126,39 @@ pub struct Queue<'s, 'env: 's> {
 impl<'s, 'env> Queue<'s, 'env> {
     fn new(stream: &'env Stream<'env>) -> Self {
         Self { stream, claims: Claims::default(), is_capturing: Cell::new(false), scope: PhantomData }
+    }
+
+    /// Copies matrices of `[experts, k, n]`, which may have strides, into dense ones of `[experts, n, k]`. It serves
+    /// codes and scales of any element type.
+    pub fn transpose(&self, output: ViewMut<'s>, input: View<'s>, shape: [usize; 3]) -> Result<()> {
+        self.transpose_as(input.kind(), output, input, shape)
+    }
+
+    /// The same for four-bit codes, which `u8` views hold two to a byte.
+    pub fn transpose_four_bit(&self, output: ViewMut<'s>, input: View<'s>, shape: [usize; 3]) -> Result<()> {
+        self.transpose_as(Kind::Nibble, output, input, shape)
+    }
+
+    fn transpose_as(
+        &self,
+        kind: Kind,
+        output: ViewMut<'s>,
+        input: View<'s>,
+        [experts, k, n]: [usize; 3],
+    ) -> Result<()> {
+        let context = &self.stream.context;
+        let source = context.place().stack("input", input, kind, [experts, k, n])?;
+        let raw = raw!(shunt_transpose_args {
+            input: source.pointer,
+            row_stride: source.row_stride,
+            expert_stride: source.expert_stride,
+            output: context.place().dense("output", output, kind, [experts.saturating_mul(n), k])?,
+            k: k.to_raw(),
+            n: n.to_raw(),
+            num_experts: experts.to_raw(),
+            element_bits: kind.bits().to_raw()
+        });
+        check(unsafe { sys::shunt_weights_transpose(context.as_raw(), &raw, self.stream.raw) })
     }
 
     /// Copies all of `source` to the start of `destination`. Either may be in host memory.

@@ -120,6 +120,10 @@ impl<'s> View<'s> {
         self.bytes
     }
 
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
     pub(crate) fn is_given(&self) -> bool {
         self.place.is_some()
     }

@@ -31,6 +31,31 @@ fn reduce_scatter_then_all_gather_is_the_sum() -> Result<()> {
 }
 
 #[test]
+fn collectives_work_in_place() -> Result<()> {
+    let sums = on_two_ranks(|rank| {
+        let (context, mesh, dtype) = (rank.context, Some(rank.mesh), DType::F32);
+        let reduce = AllReduce::new(context, mesh, &AllReduceDesc { max_elements: 99, dtype, ..Default::default() })?;
+        let scatter =
+            ReduceScatter::new(context, mesh, &ReduceScatterDesc { shape: vec![40], dtype, ..Default::default() })?;
+        let gather =
+            AllGather::new(context, mesh, &AllGatherDesc { shape: vec![20], element_bytes: 4, ..Default::default() })?;
+        let mut x = context.upload(&integers(40, rank.index))?;
+        rank.connect()?.scope(|queue| {
+            let whole = x.view_mut();
+            let part = whole.skip(20 * rank.index);
+            assert!(reduce.limit_tokens(queue, 1).is_err());
+            reduce.execute(queue, 40, whole.view(), whole)?;
+            scatter.execute(queue, &[40], whole.view(), part)?;
+            gather.execute(queue, part.view(), whole)
+        })?;
+        x.to_vec()
+    })?;
+    let once = sum(&integers(40, 0), &integers(40, 1));
+    assert_eq!(sums, sum(&once, &once).repeat(2));
+    Ok(())
+}
+
+#[test]
 fn gemm_reduce_scatter() -> Result<()> {
     let operands = |rank: usize| (integers(5 * 32, rank), integers(16 * 32, rank + 2));
     let rows = on_two_ranks(|rank| {

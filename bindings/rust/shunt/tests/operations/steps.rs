@@ -121,3 +121,21 @@ fn tensor_file_round_trip() -> Result<()> {
     assert_eq!(as_other_type.unwrap_err().message(), "x holds F32, not Bf16");
     Ok(())
 }
+
+#[test]
+fn transposes_weights() -> Result<()> {
+    with_context(|context, stream| {
+        let (stored, mut turned) =
+            (context.upload(&[1.0f32, 2.0, 9.0, 3.0, 4.0, 9.0, 5.0, 6.0])?, context.zeros::<f32>(6)?);
+        let (codes, mut turned_codes) = (context.upload(&[0x21u8, 0x43, 0x65, 0x87])?, context.zeros::<u8>(4)?);
+        stream.scope(|queue| {
+            let output = turned.view_mut();
+            assert!(queue.transpose(output, stored.view(), [2, 2, 2]).is_err());
+            queue.transpose(output, stored.view().with_row_stride(3), [1, 3, 2])?;
+            queue.transpose_four_bit(turned_codes.view_mut(), codes.view(), [1, 2, 4])
+        })?;
+        assert_eq!(turned.to_vec()?, [1.0, 3.0, 5.0, 2.0, 4.0, 6.0]);
+        assert_eq!(turned_codes.to_vec()?, [0x51, 0x62, 0x73, 0x84]);
+        Ok(())
+    })
+}

@@ -1,0 +1,11 @@
+// The CUDA backend's launcher for the transposition of weights.
+#pragma once
+
+#include "core/device/device.h"
+#include "core/formats/transpose.h"
+
+namespace shunt::cuda {
+
+void launch(Device& device, Stream stream, const TransposeParams& params);
+
+}  // namespace shunt::cuda
