@@ -260,6 +260,18 @@ void define_all_gather(CLI::App& app, Options& options) {
   add_choice(app, "--memory", collective.memory, kMemoryNames, "Where the output lives");
 }
 
+void define_all_reduce(CLI::App& app, Options& options) {
+  add_collective_options(app, options);
+  add_shape(app, options, 1, SHUNT_MAX_DIMS, "AxBxC", "Each rank's input");
+  add_choice(app, "--dtype", options.dtype, kDtypeNames, "Of the tensors (bf16)");
+}
+
+void define_check(CLI::App& app, Options& options) {
+  add_json(app, options);
+  add_team_options(app, options);
+  add_transport(app, options);
+}
+
 [[noreturn]] void refuse_unknown_word(const CLI::App& app) {
   const std::string word = app.remaining(true).at(0);
   const CLI::App* command = &app;
@@ -284,6 +296,7 @@ Command parse_command_line(int argc, char** argv, Options& options) {
   app.require_subcommand(0, 1);
   define_run(add_command(app, "run", run, "Run one MoE layer, from a checkpoint or random"), options);
   define_info(add_command(app, "info", info, "Say what this machine can run, or what a model needs"), options);
+  define_check(add_command(app, "check", check_machine, "Check and time every operation among the ranks"), options);
 
   CLI::App& bench = *app.add_subcommand("bench", "Check an operation's result, then time it")->require_subcommand(0, 1);
   const auto add_bench = [&](const char* name, Command command, const char* help) -> CLI::App& {
@@ -300,6 +313,7 @@ Command parse_command_line(int argc, char** argv, Options& options) {
   add_tensor_options(add_bench("reduce-scatter", bench_reduce_scatter, "Reduce-scatter, beside a plain copy"), options,
                      "Along which to scatter; may be negative (flat)");
   define_all_gather(add_bench("all-gather", bench_all_gather, "All-gather, beside a plain copy"), options);
+  define_all_reduce(add_bench("all-reduce", bench_all_reduce, "All-reduce, beside a plain copy"), options);
   CLI::App& fused =
       add_bench("gemm-reduce-scatter", bench_gemm_reduce_scatter, "The two fused, beside the two in turn");
   add_collective_options(fused, options);

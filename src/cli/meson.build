@@ -16,12 +16,17 @@ command_line = static_library(
 )
 
 tool_sources = files(
+  'check/collectives.cpp',
+  'check/layer.cpp',
+  'check/nccl.cpp',
+  'check/topology.cpp',
   'commands/bench.cpp',
   'commands/bench_collectives.cpp',
   'commands/bench_dispatch.cpp',
   'commands/bench_gemm.cpp',
   'commands/bench_gemm_reduce_scatter.cpp',
   'commands/bench_moe.cpp',
+  'commands/check.cpp',
   'commands/info.cpp',
   'commands/model_info.cpp',
   'commands/run.cpp',
@@ -53,6 +58,7 @@ tool_dependencies = [
   fmt_headers,
   dependency('RapidJSON', include_type: 'system'),
   dependency('threads'),
+  dependency('dl'),
 ]
 
 # Most of each file's compile time goes to the same standard headers, so one translation unit takes a third as long.

@@ -48,6 +48,8 @@ std::vector<Bench> benches() {
       {"all_gather_columns", "all-gather --shape 4x256 --mesh 2x3 --cluster-axis 0 --dtype f32 --memory pinned-host", 1,
        R"("mesh": "2x3")"},
       {"all_gather_alone", "all-gather --shape 100 --ranks 1", 1, R"("bytes_per_rank": 200)"},
+      {"all_reduce", "all-reduce --shape 9x913 --mesh 2x3 --cluster-axis 1 --dtype f16 --staged", 1,
+       R"("benchmark": "all-reduce")"},
       {"fused", "gemm-reduce-scatter --shape 70x136x256 --ranks 3", 1, R"("unfused_us": )"},
       {"fused_rows",
        "gemm-reduce-scatter --shape 1x64x64 --mesh 2x2 --cluster-axis 1 --format bf16 --dtype f32 --staged", 1,
@@ -83,7 +85,8 @@ BACKEND_TEST(Tool, BenchmarksACheckpointsLayer) {
 EXEMPT_TEST(Tool, BenchmarksNoticeWrongResults, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, BenchmarksNoticeWrongResults) {
   SKIP_WITHOUT_PRELOADS();
-  for (const char* name : {"moe", "gemm", "dispatch", "reduce-scatter", "all-gather", "gemm-reduce-scatter"}) {
+  for (const char* name :
+       {"moe", "gemm", "dispatch", "reduce-scatter", "all-gather", "all-reduce", "gemm-reduce-scatter"}) {
     const Words arguments = words("bench", {name, "--ranks=2", "--backend=cpu"});
     EXPECT_TRUE(failed(run_tool(arguments, preloading("idle")), 1, "wrong result")) << name;
   }

@@ -26,11 +26,12 @@ struct Launcher {
 };
 
 std::vector<Launcher> launchers() {
-  return {
-      {"torchrun", "RANK=<rank> WORLD_SIZE=<size> LOCAL_RANK=<rank> MASTER_PORT=<job> SLURM_PROCID=0 SLURM_NTASKS=1"},
-      {"open_mpi", "OMPI_COMM_WORLD_RANK=<rank> OMPI_COMM_WORLD_SIZE=<size> PMIX_NAMESPACE=<job>"},
-      {"mpich", "PMI_RANK=<rank> PMI_SIZE=<size> MPI_LOCALRANKID=<rank> MPI_LOCALNRANKS=<size>"},
-      {"srun", "SLURM_PROCID=<rank> SLURM_NTASKS=<size> SLURM_JOB_ID=<job> SLURM_STEP_ID=0 ENVIRONMENT=BATCH"}};
+  return {{"torchrun",
+           "RANK=<rank> WORLD_SIZE=<size> LOCAL_RANK=<rank> MASTER_PORT=<job> TORCHELASTIC_RESTART_COUNT=<rank> "
+           "SLURM_PROCID=0 SLURM_NTASKS=1"},
+          {"open_mpi", "OMPI_COMM_WORLD_RANK=<rank> OMPI_COMM_WORLD_SIZE=<size> PMIX_NAMESPACE=<job>"},
+          {"mpich", "PMI_RANK=<rank> PMI_SIZE=<size> MPI_LOCALRANKID=<rank> MPI_LOCALNRANKS=<size>"},
+          {"srun", "SLURM_PROCID=<rank> SLURM_NTASKS=<size> SLURM_JOB_ID=<job> SLURM_STEP_ID=0 ENVIRONMENT=BATCH"}};
 }
 
 Words torchrun(int rank, int size, const Folder& meeting, const std::string& job = "7") {
@@ -63,6 +64,14 @@ BACKEND_CASES(ToolProcesses, RunACheckpoint, launchers()) {
   ASSERT_TRUE(succeeded(run_job(param, 3, arguments, meeting), "3 ranks, one process each"));
   expect_result(folder.path("y"), "deepseek_v3");
   EXPECT_EQ(meeting.list(), Words{});
+}
+
+EXEMPT_TEST(ToolProcesses, CheckEveryOperation, kEverySanitizer);  // it repeats each operation many times
+TEST(ToolProcesses, CheckEveryOperation) {
+  const Folder meeting;
+  const Outcome outcome = run_job(launchers()[0], 2, on(SHUNT_BACKEND_CPU, words("check")), meeting);
+  EXPECT_TRUE(succeeded(outcome, "to rank 0: peer"));
+  EXPECT_TRUE(succeeded(outcome, "every operation is right"));
 }
 
 TEST(ToolProcesses, RunEveryBenchmark) {

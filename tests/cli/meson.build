@@ -27,4 +27,4 @@ test_dependencies += declare_dependency(
     override_options: ['optimization=0'],
   ),
 )
-test_sources += files('bench_test.cpp', 'info_test.cpp', 'launcher_test.cpp', 'run_test.cpp')
+test_sources += files('bench_test.cpp', 'check_test.cpp', 'info_test.cpp', 'launcher_test.cpp', 'run_test.cpp')

@@ -37,4 +37,14 @@ shunt_cluster_axis cluster_axis_of(const CollectiveOptions& options);
 Array allocate_tensor(const Rank& rank, const CollectiveOptions& options, int64_t bytes);
 Fields mesh_fields(const Team& team, const Options& options, const std::vector<int64_t>& shape);
 
+struct FusedTimes {
+  double fused = 0;  // in microseconds
+  double unfused = 0;
+  double error = 0;
+  int checked_calls = 0;  // of the fused plan
+};
+
+// Collective. Plans, connects, checks and times GEMM + reduce-scatter, and the two in turn.
+FusedTimes measure_gemm_reduce_scatter(Team& team, const Options& options, const std::vector<int64_t>& mnk);
+
 }  // namespace shunt::cli

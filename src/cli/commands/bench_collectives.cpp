@@ -1,4 +1,4 @@
-// Reduce-scatter and all-gather. Every element of every rank's result is compared, bit for bit.
+// Reduce-scatter, all-reduce and all-gather. Every element of every rank's result is compared, bit for bit.
 #include <algorithm>
 #include <functional>
 #include <numeric>
@@ -155,13 +155,8 @@ void bench_reduce_scatter(const Options& options) {
     const Group group(team, collective, rank.index());
     const Range own = own_part(group);
     for (int64_t run = 0; run < input.outer; ++run) {
-      comparison.next({run * input.length * input.inner + own.first, own.count}, [&](Range range) {
-        Table sum(1, range.count, -0.0);  // summed in F32 and in rank order, as the library must
-        for (const int source : group.ranks) {
-          std::ranges::transform(sum.values, input.values.row(source, range).values, sum[0], std::plus<float>());
-        }
-        return to_bytes(sum, input.dtype);
-      });
+      comparison.next({run * input.length * input.inner + own.first, own.count},
+                      [&](Range range) { return input.values.sum(group.ranks, range); });
     }
   };
 
@@ -171,6 +166,37 @@ void bench_reduce_scatter(const Options& options) {
   const double traffic =
       static_cast<double>(input.bytes()) * team.size() * (1 + 1.0 / Group(team, collective, 0).size());
   report.add_row(measure(team, parts, input, traffic, queue, compare));
+  report.save();
+}
+
+void bench_all_reduce(const Options& options) {
+  Team team(options.team, 8);
+  const CollectiveOptions& collective = options.collective;
+  const Input input(team, options, std::nullopt);
+  const auto desc = sized<shunt_all_reduce_desc>(
+      {.max_elements = input.elements, .dtype = input.dtype, .cluster_axis = cluster_axis_of(collective)});
+
+  PerRank<Part> parts(team.size());
+  team.each([&](const Rank& rank) {
+    parts[rank.index()] = {Plan(shunt_all_reduce_plan, rank.context(), rank.mesh(), &desc),
+                           allocate_tensor(rank, collective, input.bytes()),
+                           allocate_tensor(rank, collective, input.bytes())};
+  });
+  team.connect();
+
+  const auto queue = [&](const Rank& rank) {
+    const Part& part = parts[rank.index()];
+    const auto args = sized<shunt_all_reduce_args>(
+        {.num_elements = input.elements, .input = part.input.data(), .output = part.output.data()});
+    check(shunt_all_reduce_execute(part.plan.get(), &args, rank.stream()));
+  };
+  const auto compare = [&](const Rank& rank, Comparison& comparison) {
+    const Group group(team, collective, rank.index());
+    comparison.next({0, input.elements}, [&](Range range) { return input.values.sum(group.ranks, range); });
+  };
+
+  Report report = start_report(team, options, "all-reduce", mesh_fields(team, options, input.shape));
+  report.add_row(measure(team, parts, input, 2.0 * static_cast<double>(input.bytes()) * team.size(), queue, compare));
   report.save();
 }
 

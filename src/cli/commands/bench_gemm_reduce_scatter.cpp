@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kRowsPerRank = 3;  // that are checked
 constexpr int kRounds = 3;
+constexpr shunt_format kFusedFormat = SHUNT_FORMAT_FP8;
 
 struct FusedProblem {
   int64_t m;
@@ -97,11 +98,8 @@ PerRank<Table> expected_rows(Team& team, const PerRank<std::optional<FusedPart>>
 
 }  // namespace
 
-void bench_gemm_reduce_scatter(const Options& options) {
-  Team team(options.team, 8);
-  std::vector<int64_t> mnk = options.shape;
-  if (mnk.empty()) mnk = team.on_gpu() ? std::vector<int64_t>{8192, 7168, 2048} : std::vector<int64_t>{256, 512, 256};
-  const FusedProblem problem{mnk[0], mnk[1], mnk[2], options.format.value_or(SHUNT_FORMAT_FP8),
+FusedTimes measure_gemm_reduce_scatter(Team& team, const Options& options, const std::vector<int64_t>& mnk) {
+  const FusedProblem problem{mnk[0], mnk[1], mnk[2], options.format.value_or(kFusedFormat),
                              options.dtype.value_or(SHUNT_DTYPE_BF16)};
   const int group_size = Group(team, options.collective, 0).size();
   const RandomWeights weights(problem.format, problem.n, problem.k, derive(options.seed, 0));
@@ -151,9 +149,6 @@ void bench_gemm_reduce_scatter(const Options& options) {
     return microseconds;
   };
 
-  Fields settings = mesh_fields(team, options, mnk);
-  settings.emplace_back("format", Format(problem.format).name);
-  Report report = start_report(team, options, "gemm-reduce-scatter", settings);
   // The two take turns, since the card's clock falls as it warms up.
   std::vector<double> fused_times(kRounds);
   std::vector<double> unfused_times(kRounds);
@@ -161,15 +156,24 @@ void bench_gemm_reduce_scatter(const Options& options) {
     fused_times[round] = measure(fused);
     unfused_times[round] = measure(unfused);
   }
-  const double fused_microseconds = median_of(fused_times);
-  const double unfused_microseconds = median_of(unfused_times);
-  const double operations =
-      2.0 * team.size() * static_cast<double>(problem.m) * static_cast<double>(problem.n * problem.k);
-  report.add_row({{"us", fused_microseconds, 1},
-                  {"tflops", operations / fused_microseconds / 1e6, 3},
-                  {"unfused_us", unfused_microseconds, 1},
-                  {"speedup", unfused_microseconds / fused_microseconds, 3},
-                  {"error", error, 4}});
+  return {median_of(fused_times), median_of(unfused_times), error, 2 * kRounds};
+}
+
+void bench_gemm_reduce_scatter(const Options& options) {
+  Team team(options.team, 8);
+  std::vector<int64_t> mnk = options.shape;
+  if (mnk.empty()) mnk = team.on_gpu() ? std::vector<int64_t>{8192, 7168, 2048} : std::vector<int64_t>{256, 512, 256};
+  const FusedTimes times = measure_gemm_reduce_scatter(team, options, mnk);
+
+  Fields settings = mesh_fields(team, options, mnk);
+  settings.emplace_back("format", Format(options.format.value_or(kFusedFormat)).name);
+  Report report = start_report(team, options, "gemm-reduce-scatter", settings);
+  const double operations = 2.0 * team.size() * static_cast<double>(mnk[0]) * static_cast<double>(mnk[1] * mnk[2]);
+  report.add_row({{"us", times.fused, 1},
+                  {"tflops", operations / times.fused / 1e6, 3},
+                  {"unfused_us", times.unfused, 1},
+                  {"speedup", times.unfused / times.fused, 3},
+                  {"error", times.error, 4}});
   report.save();
 }
 

@@ -10,11 +10,14 @@ void info(const Options& options);
 // info() calls this if it is given a folder.
 void model_info(const Options& options);
 
+void check_machine(const Options& options);
+
 void bench_moe(const Options& options);
 void bench_gemm(const Options& options);
 void bench_dispatch(const Options& options);
 void bench_reduce_scatter(const Options& options);
 void bench_all_gather(const Options& options);
+void bench_all_reduce(const Options& options);
 void bench_gemm_reduce_scatter(const Options& options);
 
 }  // namespace shunt::cli

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <random>
 
 namespace shunt::cli {
@@ -133,6 +134,12 @@ Bytes RandomValues::bytes(int id, Range range) const {
   Bytes slice(range.count * bytes_of(dtype_));
   read_pool(pool_, first_byte(id, range.first), slice);
   return slice;
+}
+
+Bytes RandomValues::sum(std::span<const int> ids, Range range) const {
+  Table total(1, range.count, -0.0);
+  for (const int id : ids) std::ranges::transform(total.values, row(id, range).values, total[0], std::plus<float>());
+  return to_bytes(total, dtype_);
 }
 
 RandomActivations::RandomActivations(const Rank& rank, shunt_format weight_format, int64_t rows, int64_t k,

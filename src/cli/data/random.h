@@ -51,6 +51,8 @@ class RandomValues {
 
   void fill(const Rank& rank, const Array& array, int id, int64_t first = 0) const;
   Bytes bytes(int id, Range range) const;
+  // Adds the sequences `ids` in F32 and in that order, and rounds once, as the collectives must.
+  Bytes sum(std::span<const int> ids, Range range) const;
   Table row(int id, Range range) const { return decode(bytes(id, range), range.count, dtype_); }
 
  private:

@@ -18,15 +18,13 @@ struct Launcher {
   const char* rank;
   const char* size;
   std::array<const char*, 2> local_rank;
-  std::array<const char*, 4> job;
+  std::array<const char*, 3> job;
 };
 
 // The innermost launcher comes first: srun may start mpirun's daemons, and either may start torchrun.
 constexpr std::array<Launcher, 5> kLaunchers = {{
-    {"RANK",
-     "WORLD_SIZE",
-     {"LOCAL_RANK"},
-     {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}},
+    // Each host counts torchrun's restarts for itself, so that count cannot be part of the job's name.
+    {"RANK", "WORLD_SIZE", {"LOCAL_RANK"}, {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"}},
     {"OMPI_COMM_WORLD_RANK",
      "OMPI_COMM_WORLD_SIZE",
      {"OMPI_COMM_WORLD_LOCAL_RANK"},

@@ -1,6 +1,7 @@
 #include "ranks/team.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <exception>
 #include <latch>
@@ -59,6 +60,11 @@ Team::Team(const TeamOptions& options, int default_ranks, const std::optional<La
   }
 }
 
+bool Team::shares_a_gpu(const Rank& rank) const {
+  const auto is_there = [&](const Rank& other) { return other.info().device == rank.info().device; };
+  return on_gpu() && std::ranges::count_if(ranks_, is_there) > 1;
+}
+
 std::string Team::describe() const {
   const shunt_context_info info = ranks_[0].info();
   std::string words = text("{} ({}{}), {} rank{}", kBackendNames[info.backend], info.name,
@@ -104,6 +110,7 @@ void Team::each(const std::function<void(const Rank&)>& body) {
   const auto work = [&](const Rank& rank) {
     started.wait();
     try {
+      pause(rank);
       body(rank);
       rank.synchronize();
       // Work that timed out has only drained. Going on would wait for the lost rank a second time.
@@ -125,6 +132,19 @@ void Team::each(const std::function<void(const Rank&)>& body) {
   if (!failure) return;
   if (rendezvous_ && shunt_mesh_poll(ranks_[0].mesh()) == SHUNT_ERROR_TIMEOUT) rendezvous_->give_up(shunt_last_error());
   std::rethrow_exception(failure);
+}
+
+void Team::start_pausing(uint64_t seed) {
+  for (int rank = 0; rank < size_; ++rank) pauses_.emplace_back(seed * SHUNT_MAX_RANKS + rank);
+}
+
+// Half of the pauses are none, and the others spread evenly over the powers of two up to 2 ms. So a rank comes with its
+// peers, a little behind them, or whole calls behind.
+void Team::pause(const Rank& rank) {
+  constexpr uint64_t kPowers = 12;
+  if (pauses_.empty()) return;
+  const uint64_t power = pauses_[rank.index()]() % (2 * kPowers);
+  if (power < kPowers) std::this_thread::sleep_for(std::chrono::microseconds(1 << power));
 }
 
 void Team::connect() {

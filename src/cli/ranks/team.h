@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Team {
   // The process that holds rank 0 prints, and writes files.
   bool is_root() const { return ranks_[0].index() == 0; }
   bool on_gpu() const { return ranks_[0].info().backend == SHUNT_BACKEND_CUDA; }
+  // Whether another rank of this process is on the same GPU.
+  bool shares_a_gpu(const Rank& rank) const;
   // Gives the backend, the device and the ranks in words.
   std::string describe() const;
   // Says why AUTO took the CPU, or is empty.
@@ -43,6 +46,11 @@ class Team {
   // Runs `body` for each local rank on a thread of its own, and waits for all their streams. If one throws, the meshes
   // are aborted so that no other waits for it.
   void each(const std::function<void(const Rank&)>& body);
+
+  // From now on, each() starts every rank after a random pause.
+  void start_pausing(uint64_t seed);
+  // Sleeps for a random time, if pausing has started. Only the rank's own thread may call it.
+  void pause(const Rank& rank);
 
   // The rest are collective.
   void connect();
@@ -71,6 +79,7 @@ class Team {
   bool is_connected_ = false;
   std::optional<Rendezvous> rendezvous_;
   std::deque<Rank> ranks_;
+  PerRank<std::mt19937_64> pauses_;
 };
 
 }  // namespace shunt::cli
