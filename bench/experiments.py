@@ -89,8 +89,8 @@ class ModelBench:
     @cached_property
     def _peers(self) -> dict[str, peers.Peer]:
         prepared = {}
-        for name, kind in peers.installed().items():
-            if self._experts.format in kind.formats and name not in self._arguments.without:
+        for name, kind in peers.installed(self._arguments.without).items():
+            if self._experts.format in kind.formats:
                 with noting_failure(name, self._unprepared):
                     prepared[name] = kind(self._model, self._experts)
         return prepared
@@ -143,7 +143,7 @@ def grouped_gemm(shape: str, ceilings: Ceilings, arguments: Namespace) -> Row:
     expected = [torch.stack(wanted)] * repeats
     contest = Contest(sample, TOLERANCE["bf16"], arguments.without)  # only the result is rounded
     contest.enter("shunt", lambda: [[gemm_step(a, b)] * repeats], expected)
-    if "deepgemm" in peers.installed():
+    if "deepgemm" in peers.installed(arguments.without):
         from peers.deepgemm import gemm_alone
 
         def lanes(masked: bool) -> Lanes:

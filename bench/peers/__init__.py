@@ -33,14 +33,18 @@ class Peer(ABC):
 
 
 @functools.cache
-def installed() -> dict[str, type[Peer]]:
-    found = {}
-    for name in MODULES:
-        try:
-            found[name] = importlib.import_module(f"{__name__}.{name}").PEER
-        except Exception as error:  # A library that was built for another PyTorch may raise anything.
-            print(f"going on without {name}: {error!r}", file=sys.stderr)
-    return found
+def _load(name: str) -> type[Peer] | None:
+    try:
+        peer: type[Peer] = importlib.import_module(f"{__name__}.{name}").PEER
+    except Exception as error:  # A library that was built for another PyTorch may raise anything.
+        print(f"going on without {name}: {error!r}", file=sys.stderr)
+        return None
+    return peer
+
+
+def installed(left_out: Sequence[str]) -> dict[str, type[Peer]]:
+    """Those that are left out are not imported, which can be slow or fatal."""
+    return {name: peer for name in MODULES if name not in left_out and (peer := _load(name))}
 
 
 def interleaved(gate_up: torch.Tensor, run: int) -> torch.Tensor:
