@@ -19,7 +19,7 @@ struct EncodedRow {
 
 void copy_row(const EncodedRow& from, const EncodedRow& to, int32_t width) {
   const Format format = from.rows.format;
-  if (to.rows.data != nullptr) std::memcpy(to.rows.row(to.index), from.rows.row(from.index), format.code_bytes(width));
+  std::memcpy(to.rows.row(to.index), from.rows.row(from.index), format.code_bytes(width));
   for (int64_t block = 0; block < format.blocks(width); ++block) {
     std::memcpy(to.rows.scale(to.index, block), from.rows.scale(from.index, block), format.scale_bytes());
   }

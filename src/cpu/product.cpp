@@ -28,8 +28,8 @@ static_assert(std::ranges::all_of(kFormatTable, [](const FormatTraits& weights) 
 }));
 
 void load_a(const EncodedRows& a, const int32_t* sources, int64_t row, Span k, Run& run) {
-  load_codes(a.row(sources != nullptr ? sources[row] : row) + a.format.code_bytes(k.first), a.format,
-             std::span(run.values).first(k.count));
+  if (sources != nullptr) row = sources[row];
+  load_codes(a.row(row) + a.format.code_bytes(k.first), a.format, std::span(run.values).first(k.count));
   run.scale = a.format.has_scales() ? load_scale(a.scale(row, k.first / a.format.block()), a.format) : 1.0F;
 }
 

@@ -31,7 +31,7 @@ class Task {
   void operator()(ThreadPool& pool) const { call_(closure_.data(), pool); }
 
  private:
-  static constexpr size_t kCapacity = 1280;
+  static constexpr size_t kCapacity = 1536;
 
   alignas(std::max_align_t) std::array<std::byte, kCapacity> closure_{};
   std::shared_ptr<const void> owner_;

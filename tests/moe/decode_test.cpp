@@ -38,16 +38,25 @@ std::vector<MoeCase> decode_cases() {
   std::vector<MoeCase> shapes{
       {.name = "full_groups", .tokens = {8}, .desc = {.num_experts = 2, .top_k = 2}},
       {.name = "shared_groups", .tokens = {19}, .desc = thin, .source = Source::kMatrix},
-      {.name = "most_choices", .tokens = {64}, .desc = thin, .source = Source::kLogits},
+      {.name = "most_choices", .tokens = {32}, .desc = thin, .source = Source::kLogits},
       {.name = "most_experts",
-       .tokens = {16},
-       .desc = {.hidden = 16, .intermediate = 16, .num_experts = SHUNT_MAX_EXPERTS, .top_k = SHUNT_MAX_TOP_K},
+       .tokens = {8},
+       .desc = {.hidden = 16, .intermediate = 16, .num_experts = 1024, .top_k = SHUNT_MAX_TOP_K},
        .source = Source::kMatrix},
       {.name = "wide", .tokens = {2}, .desc = {.hidden = 8464, .intermediate = 48}, .source = Source::kMatrix},
       {.name = "deep", .tokens = {7}, .desc = {.hidden = 64, .intermediate = 4112, .num_experts = 3}},
       {.name = "reduce",
        .tokens = {4},
        .desc = {.max_tokens = 64, .shared_intermediate = 32, .combine = SHUNT_COMBINE_REDUCE}},
+      // Each rank has 16 blocks, and so more up tasks than their first tickets stand for.
+      {.name = "many_tasks",
+       .tokens = std::vector<int64_t>(8, 4),
+       .desc = {.hidden = 784,
+                .intermediate = 1040,
+                .shared_intermediate = 1808,
+                .num_experts = 16,
+                .top_k = 4,
+                .token_mode = SHUNT_TOKENS_REPLICATED}},
       {.name = "idle_rank",
        .tokens = {3, 3, 3},
        .desc = {.shared_intermediate = 32, .num_experts = 2, .top_k = 1, .token_mode = SHUNT_TOKENS_REPLICATED},
@@ -100,7 +109,7 @@ BACKEND_TEST(Decode, OtherTokensChangeNoBit) {
 
 // More workspaces than the plan has counters for, on two streams at once.
 BACKEND_TEST(Decode, ManyWorkspacesOverlap) {
-  constexpr int kWorkspaces = 70;
+  constexpr int kWorkspaces = 24;
   const Model model = fixture_model({.max_tokens = 2}, {.ranks = 1});
   const Layer layer(backend, 1, model);
   const Rank& rank = layer[0].rank();

@@ -127,7 +127,7 @@ struct ActivatedOutput {
 // wide a tile is (`config.tile_n`) are independent. Only an activation with a gate has a second matrix.
 struct GemmOperands {
   EncodedRows a;
-  // [rows], if the launch gathers: the codes of row r are a.row(a_sources[r]). Its scales are row r's all the same.
+  // [rows], if the launch gathers: row r is row a_sources[r] of `a`, and each row's scales are dense.
   const int32_t* a_sources = nullptr;
   Weights b;
   Weights up;  // has B's shape and format, and multiplies the same A; B is then the gate

@@ -8,6 +8,8 @@
 
 namespace shunt {
 
+constexpr int kCacheLineBytes = 128;
+
 // Copies each row to where its origin says. A row whose origin is out of range is reported and skipped.
 struct ReturnParams {
   Matrix rows;
@@ -67,6 +69,8 @@ struct SumParams {
   Matrix extra;                             // may be null
   Matrix output;
   bool early_terms = false;  // picks and weights were complete before the previous launch began
+  // Nothing reads the rows or `extra` again, and they are whole cache lines, so a GPU may drop them from L2 unwritten.
+  bool discards_rows = false;
 
   SHUNT_HD int num_terms() const { return source == Source::kAccumulated ? parts : top_k * parts; }
   SHUNT_HD float identity_weight(int32_t token) const {

@@ -90,8 +90,9 @@ struct EncodeParams {
   RoleSplit roles;                       // also holds the width
   const int32_t* choice_rows = nullptr;  // [num_tokens, top_k]; null writes token t to row t
   int32_t top_k = 1;
-  EncodedRows rows;    // with no data, only the scales are written: a GEMM gathers the codes from `tokens`
-  EncodedRows tokens;  // if it has data, token t also goes to its row t
+  EncodedRows rows;
+  EncodedRows tokens;           // if it has data, token t also goes to its row t
+  bool is_independent = false;  // of the previous launch, which a GPU then runs it beside
 };
 
 // Zeroes the rows that a reducing GEMM then adds to.
@@ -137,7 +138,7 @@ struct SpreadParams {
   const int32_t* choice_rows = nullptr;
   int32_t capacity = 0;
   int32_t expected_tokens = 0;
-  EncodedRows rows;  // with no data, only the scales are copied: a GEMM gathers the codes from the messages
+  EncodedRows rows;
 };
 
 }  // namespace shunt

@@ -14,6 +14,13 @@ SHUNT_DEVICE void multiply_fragments(float* d, const uint4& a, const uint2& b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
+SHUNT_DEVICE void multiply_f16_fragments(float* d, const uint4& a, const uint2& b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+      " {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
 SHUNT_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
   uint32_t product;
   asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
@@ -33,17 +40,28 @@ SHUNT_DEVICE uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
   return sum;
 }
 
-// Half `index` of a word, in both halves. ptxas makes it a swizzle of the next instruction's operand.
-SHUNT_DEVICE uint32_t repeat_half(uint32_t word, int index) {
+// ptxas makes this and the next a swizzle of the following instruction's operand.
+SHUNT_DEVICE uint16_t half_of(uint32_t word, int index) {
   uint16_t halves[2];
-  uint32_t pair;
   asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
-  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[index]));
+  return halves[index];
+}
+
+SHUNT_DEVICE uint32_t repeat_half(uint32_t word, int index) {
+  uint32_t pair;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half_of(word, index)));
   return pair;
 }
 
+SHUNT_DEVICE uint32_t e4m3_pair_to_f16(uint16_t codes) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+  return pair;
+}
+
+// Four instructions, where F16 takes one.
 SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint16_t codes) {
-  const float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
+  const float2 pair = unpack_pair<SHUNT_DTYPE_F16>(e4m3_pair_to_f16(codes));
   return pack_pair<SHUNT_DTYPE_BF16>(pair.x, pair.y);
 }
 
@@ -123,7 +141,7 @@ struct CodeVector {
     if constexpr (kTraits.code == CodeType::kBf16) {
       return words[2 * step + index];
     } else if constexpr (kTraits.code == CodeType::kE4m3) {
-      const uint32_t values = e4m3_pair_to_bf16(words[step] >> 16 * index);
+      const uint32_t values = e4m3_pair_to_bf16(half_of(words[step], index));
       static_assert(kTraits.scale == ScaleType::kF32 || kTraits.scale == ScaleType::kE8m0);
       return kScales == 0 ? values : multiply_pairs(values, max(scales[0] * kExponentsOne, kTwoToMinus127));
     } else if constexpr (kIsInt4) {

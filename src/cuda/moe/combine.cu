@@ -1,6 +1,7 @@
 // The kernels that move results: back to their tokens' ranks, and into the output.
 #include "cuda/launch.h"
 #include "cuda/launchers.h"
+#include "cuda/ptx/global.cuh"
 #include "cuda/ptx/numbers.cuh"
 
 namespace shunt::cuda {
@@ -38,6 +39,16 @@ SHUNT_DEVICE SumParams::Term look_up(const SumParams& params, int token, int bas
   return token < params.num_tokens && index < params.num_terms() ? params.term(token, index) : SumParams::Term{};
 }
 
+// Each lane names a row, or none, of which the warp has read 32 items.
+SHUNT_DEVICE void discard_items(const std::byte* row, shunt_dtype dtype, int first_item, int hidden) {
+  const int end = smaller((first_item + kWarpSize) * kItemElements, hidden) * bytes_of(dtype);
+  __syncwarp();
+  if (row == nullptr) return;
+#pragma unroll 1
+  for (int byte = first_item * kItemElements * bytes_of(dtype); byte < end; byte += kCacheLineBytes)
+    discard_line(row + byte);
+}
+
 // Each lane sums its own item of all terms. `mine` is the first look-up.
 template <shunt_dtype kRowDtype>
 SHUNT_DEVICE Item sum_terms(const SumParams& params, int token, int item, SumParams::Term mine) {
@@ -63,6 +74,7 @@ SHUNT_DEVICE Item sum_terms(const SumParams& params, int token, int item, SumPar
         for (int j = 0; j < kItemElements; ++j) sum.values[j] = fmaf(weight, term.values[j], sum.values[j]);
       }
     }
+    if (params.discards_rows) discard_items(mine.row, kRowDtype, uniform(item), params.hidden);
   }
   return sum;
 }
@@ -94,6 +106,10 @@ __global__ void __launch_bounds__(kWideBlock) sum_rows(const __grid_constant__ S
       }
       if (params.extra.data != nullptr) add(1.0F, params.extra);
       store_item(params.output.row(token), item, params.output.dtype, sum);
+    }
+    if (params.discards_rows && params.extra.data != nullptr) {
+      discard_items(lane_index() == 0 ? params.extra.row(token) : nullptr, params.extra.dtype, piece * kWarpSize,
+                    params.hidden);
     }
     piece += grid_warps();
     token += piece / per_token;

@@ -27,7 +27,12 @@ struct EncodeJob {
     return Target::of(params.rows, rows != nullptr ? rows[token * params.top_k + lane_index()] : token);
   }
 
-  SHUNT_DEVICE void finish() const {}
+  SHUNT_DEVICE void begin() const { params.is_independent ? wait_unless(true) : follow_previous_kernel(); }
+
+  // The kernel ends after the previous one in any case, since the next relies on both.
+  SHUNT_DEVICE void finish() const {
+    if (params.is_independent) follow_previous_kernel();
+  }
 };
 
 struct SendJob {
@@ -57,6 +62,8 @@ struct SendJob {
     std::byte* message = params.all_to_all.to(peer) + params.layout.messages_offset() + token * message_bytes;
     return {message, message + code_bytes};
   }
+
+  SHUNT_DEVICE static void begin() { follow_previous_kernel(); }
 
   // Every thread's writes reach the peer's acquire by one chain: the block barrier, the counter (release and acquire
   // at device scope), then the last block's system-scope release, which is cumulative over all of them. Publishers have
@@ -104,7 +111,7 @@ struct SendJob {
 
 template <shunt_format kFormat, bool kSplit, class Job>
 __global__ void __launch_bounds__(kWideBlock) encode(const __grid_constant__ Job job) {
-  follow_previous_kernel();
+  job.begin();
   if constexpr (kSplit) {
     encode_by_roles<kFormat>(job);
   } else {
@@ -142,12 +149,9 @@ struct EncodeKernels {
 const EncodeKernels<EncodeJob> kEncodeKernels;
 const EncodeKernels<SendJob> kSendKernels;
 
-SHUNT_HD int copied_vectors(const SpreadParams& params, Format format) {
-  return params.rows.data != nullptr ? static_cast<int>(format.code_bytes(params.choices.layout.hidden) / kVectorBytes)
-                                     : 0;
+SHUNT_HD int vectors_per_message(const DispatchBufferLayout& layout) {
+  return static_cast<int>(layout.format.code_bytes(layout.hidden) / kVectorBytes);
 }
-
-SHUNT_HD int tasks_per_message(int vectors) { return larger(ceil_div(vectors, kItemsPerTask), 1); }
 
 // A warp takes 2 KiB of one message's codes; the first also takes its scales.
 template <shunt_format kFormat>
@@ -156,8 +160,8 @@ __global__ void __launch_bounds__(kWideBlock) spread(const __grid_constant__ Spr
   const Choices& choices = params.choices;
   DispatchBufferLayout layout = choices.layout;
   layout.format = {kFormat};  // as a constant
-  const int vectors = copied_vectors(params, {kFormat});
-  const int tasks_per_token = tasks_per_message(vectors);
+  const int vectors = vectors_per_message(layout);
+  const int tasks_per_token = ceil_div(vectors, kItemsPerTask);
   const int longest = longest_source(choices);
   const int64_t tasks = int64_t{choices.num_sources()} * longest * tasks_per_token;
   for (int64_t task = grid_warp_index(); task < tasks; task += grid_warps()) {
@@ -207,7 +211,7 @@ void launch(Device& device, Stream stream, const SendParams& params) {
 
 void launch(Device& device, Stream stream, const SpreadParams& params) {
   const int64_t messages = int64_t{params.choices.num_sources()} * params.expected_tokens;
-  const int64_t tasks = messages * tasks_per_message(copied_vectors(params, params.choices.layout.format));
+  const int64_t tasks = messages * ceil_div(vectors_per_message(params.choices.layout), kItemsPerTask);
   launch_on(device, stream, kSpread[params.choices.layout.format], warp_per_task(device, tasks), params);
 }
 

@@ -18,10 +18,10 @@ constexpr int kItemsPerTask = kItemsInFlight * kWarpSize;
 
 // One row of an EncodedRows.
 struct Target {
-  std::byte* codes = nullptr;  // null if only the scales go there
+  std::byte* codes = nullptr;  // null if there is none
   std::byte* scales = nullptr;
 
-  SHUNT_DEVICE bool exists() const { return codes != nullptr || scales != nullptr; }
+  SHUNT_DEVICE bool exists() const { return codes != nullptr; }
 
   SHUNT_DEVICE static Target of(const EncodedRows& rows, int32_t row) {
     return row >= 0 ? Target{rows.row(row), rows.scale(row, 0)} : Target{};
@@ -82,7 +82,7 @@ class EncodedItems {
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
       if (item(i) >= n_items_) break;
-      if (target.codes != nullptr) reinterpret_cast<Codes*>(target.codes)[item(i)] = codes_[i];
+      reinterpret_cast<Codes*>(target.codes)[item(i)] = codes_[i];
       if constexpr (Format{kFormat}.has_scales()) {
         if (lane_index() % kItemsPerBlock == 0) {
           *reinterpret_cast<Scale*>(target.scales + item(i) / kItemsPerBlock * scale_block_bytes) = scales_[i];

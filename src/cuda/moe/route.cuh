@@ -2,59 +2,91 @@
 #pragma once
 
 #include "core/moe/route.h"
+#include "cuda/moe/top_k.cuh"
 #include "cuda/ptx/numbers.cuh"
 
 namespace shunt::cuda {
 
 class TokenRouter {
  public:
-  SHUNT_HD static int shared_words(const RoutingRule& rule) { return rule.num_experts + rule.num_groups; }
-
-  // `keys` is the warp's own shared memory.
-  SHUNT_DEVICE TokenRouter(const RouteParams& params, int token, uint32_t* keys)
-      : params_(params), rule_(params.rule), token_(token), keys_(keys) {}
-
+  // A lane's choice.
   struct Choice {
-    int32_t route;
-    float weight;  // 0 where there are neither logits nor given weights
+    int32_t id;
+    int32_t route;  // -1 if `params` has no place for routes
   };
 
-  // Gives lane j the token's choice j. The outputs in `params` are written only if it `records`.
-  SHUNT_DEVICE Choice run(bool records) {
-    const int choice = token_ * rule_.top_k + lane_index();
-    const bool has_choice = lane_index() < rule_.top_k;
-    const bool chooses = params_.given_ids == nullptr;
+  // TopK's scratch, a key for each expert, and one for each group.
+  SHUNT_HD static constexpr int shared_words(const RoutingRule& rule) {
+    return kScratchWords + count_keys(rule) + round_up(rule.num_groups, 4);
+  }
+
+  // `words` is the warp's own shared memory, aligned to a vector.
+  SHUNT_DEVICE TokenRouter(const RouteParams& params, int token, uint32_t* words)
+      : params_(params), rule_(params.rule), token_(token), words_(words), keys_(words + kScratchWords) {}
+
+  // Gives lane j the token's choice j.
+  SHUNT_DEVICE Choice choose() {
     int32_t id = -1;
-    float weight = 0.0F;
-    if (!chooses && has_choice) {
-      weight = params_.given_weight(token_, lane_index());
-      id = params_.given_id(token_, lane_index());
-    }
-    if (params_.logits.data != nullptr) {
-      // A softmax needs the sum over all experts, which ranking finds.
-      if (chooses || rule_.scoring == SHUNT_SCORING_SOFTMAX) rank_experts();
-      if (chooses) {
-        if (rule_.top_groups < rule_.num_groups) drop_groups();
-        id = choose();
+    if (params_.given_ids != nullptr) {
+      if (has_choice()) id = params_.given_id(token_, lane_index());
+      if (params_.logits.data != nullptr && rule_.scoring == SHUNT_SCORING_SOFTMAX) {
+        load_logits();
+        sum_softmax();
       }
-      weight = weigh(id);
+    } else if (params_.logits.data != nullptr) {
+      rank_experts();
+      if (rule_.top_groups < rule_.num_groups) drop_groups();
+      id = TopK(keys_, count_keys(rule_), rule_.top_k, *reinterpret_cast<TopK::Scratch*>(words_)).run();
     }
-    if (records && has_choice && params_.ids != nullptr) params_.ids[choice] = id;
-    if (records && has_choice && params_.weights != nullptr) params_.weights[choice] = weight;
-    if (records && params_.identity_weights != nullptr) [[unlikely]] {
-      const float sum = sum_over_choices(params_.map.is_identity(id) ? weight : 0.0F);
+    return {id, params_.routes != nullptr ? params_.map.route(id, params_.first_turn + token_) : -1};
+  }
+
+  // It is 0 where there are neither logits nor given weights.
+  SHUNT_DEVICE float weigh(const Choice& choice) const {
+    if (params_.logits.data == nullptr) return has_choice() ? params_.given_weight(token_, lane_index()) : 0.0F;
+    const int32_t id = choice.id;
+    float own = 0.0F;
+    float scale = 1.0F;
+    if (params_.has_score(id)) {
+      if (params_.expert_scales != nullptr) scale = params_.expert_scales[id];
+      own = rule_.scoring == SHUNT_SCORING_SQRT_SOFTPLUS ? sqrt_softplus(logit(id)) : probability(logit(id));
+    }
+    const float chosen_sum = sum_over_choices(own);
+    return params_.has_score(id) ? rule_.weight(own, chosen_sum) * scale : 0.0F;
+  }
+
+  // Writes the outputs that `params` has.
+  SHUNT_DEVICE void record(const Choice& choice, float weight) const {
+    if (params_.identity_weights != nullptr) [[unlikely]] {
+      const float sum = sum_over_choices(params_.map.is_identity(choice.id) ? weight : 0.0F);
       if (lane_index() == 0) params_.identity_weights[token_] = sum;
     }
-    if (params_.routes == nullptr) return {-1, weight};
-    const int32_t route = params_.map.route(id, params_.first_turn + token_);
-    if (records && has_choice) params_.routes[choice] = route;
-    if (records && params_.expert_load != nullptr && params_.map.is_expert(id)) {
-      atomicAdd(reinterpret_cast<unsigned long long*>(params_.expert_load + id), 1ULL);
+    if (!has_choice()) return;
+    const int index = token_ * rule_.top_k + lane_index();
+    if (params_.ids != nullptr) params_.ids[index] = choice.id;
+    if (params_.weights != nullptr) params_.weights[index] = weight;
+    if (params_.routes != nullptr) params_.routes[index] = choice.route;
+    if (params_.expert_load != nullptr && params_.map.is_expert(choice.id)) {
+      atomicAdd(reinterpret_cast<unsigned long long*>(params_.expert_load + choice.id), 1ULL);
     }
-    return {route, weight};
+  }
+
+  // Gives lane j the route of choice j.
+  SHUNT_DEVICE int32_t run(bool records) {
+    const Choice choice = choose();
+    if (records) record(choice, weigh(choice));
+    return choice.route;
   }
 
  private:
+  static constexpr int kScratchWords = sizeof(TopK::Scratch) / sizeof(uint32_t);
+
+  // The keys past the last expert are 0.
+  SHUNT_HD static constexpr int count_keys(const RoutingRule& rule) {
+    return round_up(rule.num_experts, TopK::kKeyMultiple);
+  }
+  SHUNT_DEVICE bool has_choice() const { return lane_index() < rule_.top_k; }
+
   // Keys are integers in the order of their floats, for redux.sync. NaN is 0, below every number: not to be chosen.
   SHUNT_DEVICE static uint32_t to_key(float value) {
     const uint32_t bits = __float_as_uint(value + 0.0F);  // -0 ties with 0
@@ -74,69 +106,79 @@ class TokenRouter {
     return params_.logit_bias.data != nullptr ? logit + logit_bias(expert) : logit;
   }
 
-  // A sigmoid or a softmax.
+  // An exact division has a branch, and a lane's scores would then be worked out one after the other.
   SHUNT_DEVICE float probability(float logit) const {
-    return rule_.scoring == SHUNT_SCORING_SIGMOID ? 1.0F / (1.0F + expf(-logit)) : expf(logit - largest_) / sum_;
+    const bool is_sigmoid = rule_.scoring == SHUNT_SCORING_SIGMOID;
+    const float power = expf(is_sigmoid ? -logit : logit - largest_);
+    return __fdividef(is_sigmoid ? 1.0F : power, is_sigmoid ? 1.0F + power : sum_);
   }
 
-  // Lane l owns the keys of experts l, l + 32 and so on.
-  template <class Visit>
-  SHUNT_DEVICE void for_own_experts(const Visit& visit) const {
-#pragma unroll 4
-    for (int expert = lane_index(); expert < rule_.num_experts; expert += kWarpSize) visit(expert);
-  }
-
-  // Calls visit(expert, logit, choice bias) for the lane's experts. The loads go in batches: each is a trip to L2.
-  template <class Visit>
-  SHUNT_DEVICE void load_own_experts(const Visit& visit) const {
-    constexpr int kBatch = 8;
+  // Sets each key to that of rank(logit, choice bias), and gives the lane's largest. Lane l has experts l, l + 32 and
+  // so on. The loads go in batches: each is a trip to L2.
+  template <class Rank>
+  SHUNT_DEVICE uint32_t set_keys(const Rank& rank) const {
+    constexpr int kBatch = 2 * TopK::kLaneBatch;
+    uint32_t largest = 0;
 #pragma unroll 1
-    for (int first = lane_index(); first < rule_.num_experts; first += kBatch * kWarpSize) {
-      const auto expert = [&](int i) { return smaller(first + i * kWarpSize, rule_.num_experts - 1); };
+    for (int first = 0; first < rule_.num_experts; first += kBatch * kWarpSize) {
+      const auto index = [&](int i) { return first + i * kWarpSize + lane_index(); };
+      const auto expert = [&](int i) { return smaller(index(i), rule_.num_experts - 1); };
       float logits[kBatch];
-      float biases[kBatch];
-      const bool has_f32_bias = params_.choice_bias != nullptr && params_.choice_bias_dtype == SHUNT_DTYPE_F32;
+      float biases[kBatch] = {};
+      if (params_.choice_bias != nullptr) {
+        with_dtype(params_.choice_bias_dtype, [&]<shunt_dtype kDtype> {
+          const auto* row = reinterpret_cast<const std::byte*>(params_.choice_bias);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) biases[i] = has_f32_bias ? params_.choice_bias[expert(i)] : 0.0F;
+          for (int i = 0; i < kBatch; ++i) biases[i] = load_element(row, expert(i), kDtype);
+        });
+      }
       with_dtype(params_.logits.dtype, [&]<shunt_dtype kDtype> {
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) logits[i] = load_element(params_.logits.row(token_), expert(i), kDtype);
       });
-      if (params_.choice_bias != nullptr && !has_f32_bias) [[unlikely]] {
-#pragma unroll
-        for (int i = 0; i < kBatch; ++i)
-          biases[i] = load_narrow_real(params_.choice_bias, params_.choice_bias_dtype, expert(i));
-      }
       if (params_.logit_bias.data != nullptr) [[unlikely]] {
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) logits[i] += logit_bias(expert(i));
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (first + i * kWarpSize < rule_.num_experts) visit(first + i * kWarpSize, logits[i], biases[i]);
+        if (i == TopK::kLaneBatch && first + TopK::kKeyMultiple >= rule_.num_experts) break;
+        const uint32_t key = to_key(rank(logits[i], biases[i])) & (index(i) < rule_.num_experts ? UINT32_MAX : 0);
+        keys_[index(i)] = key;
+        largest = max(largest, key);
       }
     }
+    return largest;
+  }
+
+  // The logits become the keys.
+  SHUNT_DEVICE void load_logits() {
+    largest_ = from_key(__reduce_max_sync(kAllLanes, set_keys([](float logit, float /*bias*/) { return logit; })));
+  }
+
+  SHUNT_DEVICE void sum_softmax() {
+    float sum = 0.0F;
+#pragma unroll 4
+    for (int i = 0; i < count_keys(rule_) / kWarpSize; ++i) {
+      const uint32_t key = keys_[i * kWarpSize + lane_index()];
+      const float power = expf(from_key(key) - largest_);
+      sum += key != 0 ? power : 0.0F;
+    }
+    sum_ = sum_over_warp(sum);
   }
 
   SHUNT_DEVICE void rank_experts() {
+    const bool is_softmax = rule_.scoring == SHUNT_SCORING_SOFTMAX;
     bool by_logits = params_.choice_bias == nullptr && rule_.num_groups == 1;
-    if (by_logits || rule_.scoring == SHUNT_SCORING_SOFTMAX) {
-      uint32_t best = 0;
-      load_own_experts([&](int expert, float logit, float) { best = max(best, keys_[expert] = to_key(logit)); });
-      if (rule_.scoring == SHUNT_SCORING_SOFTMAX) {
-        largest_ = from_key(__reduce_max_sync(kAllLanes, best));
-        for_own_experts(
-            [&](int expert) { sum_ += keys_[expert] != 0 ? expf(from_key(keys_[expert]) - largest_) : 0.0F; });
-        sum_ = sum_over_warp(sum_);
-        by_logits = by_logits && isfinite(largest_);
-      }
-    }
+    if (by_logits || is_softmax) load_logits();
+    by_logits = by_logits && (!is_softmax || isfinite(largest_));
+    // Renormalising cancels the softmax's sum, and the best score is too large for its 1e-20 to count.
+    if (is_softmax && !(by_logits && rule_.renormalize)) sum_softmax();
     if (by_logits) return;
     if (rule_.scoring == SHUNT_SCORING_SQRT_SOFTPLUS) [[unlikely]] {
-      load_own_experts(
-          [&](int expert, float logit, float bias) { keys_[expert] = to_key(sqrt_softplus(logit) + bias); });
+      set_keys([&](float logit, float bias) { return sqrt_softplus(logit) + bias; });
     } else {
-      load_own_experts([&](int expert, float logit, float bias) { keys_[expert] = to_key(probability(logit) + bias); });
+      set_keys([&](float logit, float bias) { return probability(logit) + bias; });
     }
   }
 
@@ -145,10 +187,14 @@ class TokenRouter {
     const int size = rule_.num_experts / rule_.num_groups;
     const int shift = larger(__clz(rule_.num_groups - 1) - __clz(kWarpSize - 1), 0);
     const int lanes = 1 << shift;
-    uint32_t* group_keys = keys_ + rule_.num_experts;
+    uint32_t* group_keys = keys_ + count_keys(rule_);
+    const bool turns = size % kWarpSize == 0;  // or all groups would start in one bank
     const auto for_own_members = [&](int group, const auto& visit) {
 #pragma unroll 4
-      for (int i = lane_index() & (lanes - 1); i < size; i += lanes) visit(keys_[group * size + i]);
+      for (int i = lane_index() & (lanes - 1); i < size; i += lanes) {
+        const int turned = i + (turns ? group * lanes % kWarpSize : 0);
+        visit(keys_[group * size + (turned < size ? turned : turned - size)]);
+      }
     };
     __syncwarp();
 #pragma unroll 1
@@ -185,55 +231,6 @@ class TokenRouter {
     __syncwarp();
   }
 
-  // A lane's best experts, in order. Few lanes hold more of a token's choices, so one look at the keys mostly serves.
-  struct Shortlist {
-    static constexpr int kLength = 3;
-
-    uint32_t keys[kLength] = {};
-    int32_t experts[kLength] = {};
-    int taken = 0;
-
-    // Among equal keys, the one offered first stays ahead.
-    SHUNT_DEVICE void offer(uint32_t key, int32_t expert) {
-#pragma unroll
-      for (int i = kLength - 1; i >= 0; --i) {
-        const bool displaces = i > 0 && key > keys[larger(i - 1, 0)];
-        experts[i] = displaces ? experts[larger(i - 1, 0)] : key > keys[i] ? expert : experts[i];
-        keys[i] = displaces ? keys[larger(i - 1, 0)] : max(key, keys[i]);
-      }
-    }
-
-    SHUNT_DEVICE void take_first() {
-#pragma unroll
-      for (int i = 0; i + 1 < kLength; ++i) {
-        keys[i] = keys[i + 1];
-        experts[i] = experts[i + 1];
-      }
-      ++taken;
-    }
-  };
-
-  SHUNT_DEVICE int32_t choose() const {
-    int32_t mine = -1;
-    Shortlist list{.taken = Shortlist::kLength};
-#pragma unroll 1
-    for (int choice = 0; choice < rule_.top_k; ++choice) {
-      if (list.taken == Shortlist::kLength) {
-        list = {};
-        for_own_experts([&](int expert) { list.offer(keys_[expert], expert); });
-      }
-      const uint32_t top = __reduce_max_sync(kAllLanes, list.keys[0]);
-      if (top == 0) break;
-      const int32_t winner = __reduce_min_sync(kAllLanes, list.keys[0] == top ? list.experts[0] : rule_.num_experts);
-      if (winner % kWarpSize == lane_index()) {
-        keys_[winner] = 0;
-        list.take_first();
-      }
-      if (choice == lane_index()) mine = winner;
-    }
-    return mine;
-  }
-
   // In the order of the choices.
   SHUNT_DEVICE float sum_over_choices(float mine) const {
     float sum = 0.0F;
@@ -242,24 +239,13 @@ class TokenRouter {
     return sum;
   }
 
-  SHUNT_DEVICE float weigh(int32_t id) const {
-    float score = 0.0F;
-    float scale = 1.0F;
-    if (params_.has_score(id)) {
-      if (params_.expert_scales != nullptr) scale = params_.expert_scales[id];
-      const float own = logit(id);
-      score = rule_.scoring == SHUNT_SCORING_SQRT_SOFTPLUS ? sqrt_softplus(own) : probability(own);
-    }
-    const float chosen_sum = sum_over_choices(score);
-    return params_.has_score(id) ? rule_.weight(score, chosen_sum) * scale : 0.0F;
-  }
-
   const RouteParams& params_;
   const RoutingRule& rule_;
   int token_;
-  uint32_t* keys_;  // [experts], then [groups]
+  uint32_t* words_;
+  uint32_t* keys_;
   float largest_ = 0.0F;
-  float sum_ = 0.0F;
+  float sum_ = 1.0F;
 };
 
 }  // namespace shunt::cuda

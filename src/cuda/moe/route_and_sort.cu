@@ -28,8 +28,9 @@ __global__ void __launch_bounds__(kWideBlock) route(const __grid_constant__ Rout
 }
 
 __global__ void __launch_bounds__(kWideBlock) sort(const __grid_constant__ SortParameters parameters) {
+  ChoiceSorter sorter(parameters.params, parameters.placers, reinterpret_cast<int32_t*>(shared_words));
   follow_previous_kernel();
-  ChoiceSorter(parameters.params, parameters.placers, reinterpret_cast<int32_t*>(shared_words)).run();
+  sorter.run();
 }
 
 const KernelEntry kRoute(route, kMaxSharedBytes);

@@ -38,7 +38,7 @@ struct ChoiceKeys {
 
 template <shunt_format kFormat>
 __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_constant__ SmallDispatchParams params) {
-  extern __shared__ uint32_t router_words[];
+  extern __shared__ __align__(kVectorBytes) uint32_t router_words[];
   __shared__ ChoiceKeys sorted;
   const EncodeParams& encode = params.encode;
   const int top_k = encode.top_k;
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
   if (first < n_items) items = encode_from(first);
   if (warp < encode.num_tokens) {
     uint32_t* words = router_words + warp * TokenRouter::shared_words(params.route.rule);
-    const int32_t route = TokenRouter(params.route, warp, words).run(records).route;
+    const int32_t route = TokenRouter(params.route, warp, words).run(records);
     const int choice = warp * top_k + lane_index();
     if (lane_index() < top_k) sorted.keys[choice] = ChoiceKeys::key(params.sort.local_slot(route), choice);
   }

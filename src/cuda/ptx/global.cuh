@@ -1,4 +1,4 @@
-// Loads from global memory with cache hints, and prefetches.
+// Loads from global memory, and hints for the caches.
 #pragma once
 
 #include <cstddef>
@@ -17,19 +17,17 @@ SHUNT_DEVICE uint4 load_vector(const std::byte* source) {
   return value;
 }
 
-// For data that this SM reads once. It bypasses L1, and L2 fetches the 256 bytes around it.
-SHUNT_DEVICE uint4 stream_vector(const std::byte* source, L2Policy policy) {
-  uint4 value;
-  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
-               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-               : "l"(source), "l"(policy.bits));
-  return value;
-}
+SHUNT_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Any run of bytes, widened to the aligned vectors that cover it.
 SHUNT_DEVICE void prefetch_range(const void* first, int bytes) {
   const auto before = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kVectorBytes);
   if (bytes > 0) prefetch_bytes(static_cast<const std::byte*>(first) - before, round_up(before + bytes, kVectorBytes));
+}
+
+// Counts as a write of arbitrary bytes to the line, which L2 then need not write back.
+SHUNT_DEVICE void discard_line(const void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
 }
 
 SHUNT_DEVICE void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }

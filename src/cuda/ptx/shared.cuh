@@ -163,13 +163,11 @@ SHUNT_DEVICE void copy_vector(SharedAddress destination, const void* source, int
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
 }
 
-// The same from `column` of a row. The address is formed here, or the compiler would keep it for every row, in 64 bits.
-SHUNT_DEVICE void copy_vector_of_row(SharedAddress destination, const void* column, uint32_t row, uint32_t stride,
-                                     int bytes) {
+// With `zeroes`, the source is not read.
+SHUNT_DEVICE void copy_vector_or_zeros(SharedAddress destination, const void* source, bool zeroes) {
   asm volatile(
-      "{ .reg .b64 source; mad.wide.u32 source, %2, %3, %1; cp.async.cg.shared.global [%0], [source], 16, %4; }" ::"r"(
-          destination),
-      "l"(column), "r"(row), "r"(stride), "r"(bytes)
+      "{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(destination),
+      "l"(source), "r"(static_cast<uint32_t>(zeroes))
       : "memory");
 }
 

@@ -81,14 +81,17 @@ SHUNT_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier
 // Programmatic dependent launch: returns once the previous kernel has ended and its writes are visible.
 SHUNT_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// Waits likewise, and then lets the next kernel start. That kernel needs only an acquire fence to read what the kernels
-// before this one wrote. This holds on Hopper, where those kernels have ended; PTX promises it only to a kernel that
-// waits. One thread gives the signal for its block: the last, which has the least other work.
+// It must follow that wait. The next kernel then needs only an acquire fence to read what the kernels before this one
+// wrote. This holds on Hopper, where those kernels have ended; PTX promises it only to a kernel that waits. One thread
+// gives the signal for its block.
+SHUNT_DEVICE void let_next_kernel_start() {
+  asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+// Does both. The last thread signals, since it has the least other work.
 SHUNT_DEVICE void follow_previous_kernel() {
   wait_for_previous_kernel();
-  if (thread_index() == block_threads() - 1) {
-    asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
-  }
+  if (thread_index() == block_threads() - 1) let_next_kernel_start();
   __syncwarp();
 }
 

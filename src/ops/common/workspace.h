@@ -57,21 +57,20 @@ struct PackedRows {
   int64_t code_bytes() const { return round_up(rows * format.code_bytes(width), kWorkspaceAlignment); }
   int64_t bytes() const { return code_bytes() + rows * format.blocks(width) * format.scale_bytes(); }
 
-  int64_t scale_bytes() const { return bytes() - code_bytes(); }
-
-  // Rows that have scales and no codes.
-  EncodedRows scales_at(std::byte* scales) const {
-    if (!format.has_scales()) return {.format = format};
-    return {.scales = scales,
+  EncodedRows at(std::byte* data) const {
+    return {.data = data,
+            .stride_bytes = format.code_bytes(width),
+            .scales = format.has_scales() ? data + code_bytes() : nullptr,
             .scale_row_bytes = format.scale_bytes(),
             .scale_block_bytes = rows * format.scale_bytes(),
             .format = format};
   }
 
-  EncodedRows at(std::byte* data) const {
-    EncodedRows encoded = scales_at(data + code_bytes());
-    encoded.data = data;
-    encoded.stride_bytes = format.code_bytes(width);
+  // With each row's scales together instead, for a GEMM that gathers.
+  EncodedRows by_row_at(std::byte* data) const {
+    EncodedRows encoded = at(data);
+    encoded.scale_row_bytes = format.blocks(width) * format.scale_bytes();
+    encoded.scale_block_bytes = format.scale_bytes();
     return encoded;
   }
 };

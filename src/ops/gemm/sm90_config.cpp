@@ -100,8 +100,19 @@ int32_t choose_tile_m(const GemmShape& shape) {
 bool should_evict_weights_first(const GemmShape& shape, const Workload& work, const shunt_context_info& device) {
   constexpr int64_t kRoomPerSm = 96 << 10;  // about a quarter of L2
   if (shape.format.code_bits() == 4) return work.tiles <= device.sm_budget;
-  const int64_t row_bytes = shape.format.activations().code_bytes(shape.k) + shape.n * bytes_of(SHUNT_DTYPE_BF16);
+  const Format rows = shape.format.activations();
+  // With two matrices, C is encoded, and A is mostly gathered from far fewer tokens.
+  const int64_t row_bytes = shape.num_matrices == 2 ? rows.code_bytes(shape.n)
+                                                    : rows.code_bytes(shape.k) + shape.n * bytes_of(SHUNT_DTYPE_BF16);
   return shape.expected_rows * row_bytes <= kRoomPerSm * device.sm_budget;
+}
+
+// Only tall groups have tiles of unequal cost, and several tiles that read the same weights. But a pair's claim takes
+// as long as a few stages of full tiles, which a short K cannot hide.
+bool should_claim_tiles(const GemmShape& shape, const Workload& work, const GemmConfig& config) {
+  constexpr int kFewStages = 12;
+  const bool is_hurried = config.cta_group == 2 && work.m_tiles > 1 && shape.k <= kFewStages * config.tile_k;
+  return config.tile_m == kMaxTileM && !is_hurried;
 }
 
 int32_t or_else(int32_t given, int32_t chosen) { return given != 0 ? given : chosen; }
@@ -124,8 +135,7 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
   config.band = or_else(override.band, choose_band(shape));
   config.grid = std::max(blocks / config.cta_group, 1) * config.cta_group;
   config.evicts_weights_first = should_evict_weights_first(shape, work, device);
-  // Only tall groups have tiles of unequal cost, and several tiles that read the same weights.
-  config.claims_tiles = config.tile_m == kMaxTileM;
+  config.claims_tiles = should_claim_tiles(shape, work, config);
   return config;
 }
 

@@ -55,7 +55,6 @@ Experts::Input Chain::place_rows() {
 
   WorkspaceLayout gathering;
   const auto sources = gathering.add<int32_t>(rows_);
-  const auto scales = gathering.add<std::byte>(rows.scale_bytes());
   const bool needs_tokens = !dispatcher.exchanges() && !reads_input && !shares_tokens();
   const auto own_tokens = gathering.add<std::byte>(needs_tokens ? tokens.bytes() : 0);
   const bool gathers = layout_.desc.intermediate <= kWidestGathering && dispatcher.can_gather(dispatch_) &&
@@ -65,11 +64,12 @@ Experts::Input Chain::place_rows() {
   if (reads_input) {
     tokens_ = {.data = dispatch_.input.data, .stride_bytes = dispatch_.input.stride_bytes};
   } else if (shares_tokens()) {
-    tokens_ = dispatch_.tokens = tokens.at(layout_.shared.input_room(workspace));
+    std::byte* data = layout_.shared.input_room(workspace);
+    tokens_ = dispatch_.tokens = gathers ? tokens.by_row_at(data) : tokens.at(data);
   } else if (gathers && needs_tokens) {
-    tokens_ = dispatch_.tokens = tokens.at(own_tokens.in(room));
+    tokens_ = dispatch_.tokens = tokens.by_row_at(own_tokens.in(room));
   }
-  dispatch_.rows = gathers ? rows.scales_at(scales.in(room)) : rows.at(layout_.rows.in(workspace));
+  if (!gathers) dispatch_.rows = rows.at(layout_.rows.in(workspace));
   dispatch_.sort.offsets = layout_.offsets.in(workspace);
   dispatch_.sort.tile_counters = layout_.tile_counters.in(workspace);
   return {.groups = {.layout = GroupLayout::kRagged,
@@ -98,7 +98,11 @@ void Chain::add_shared(const shunt_context_info& device) {
   const bool fills_gpu =
       ceil_div(call_.num_tokens, alone.tile_m) * int64_t{ceil_div(layout_.shared.shape().intermediate, alone.tile_n)} >=
       alone.grid;
-  const bool can_join = layout_.can_join_shared() && rows_ > 0 && routed_.down.config.split_k == 1 &&
+  // A gathering GEMM takes only rows whose scales are dense.
+  const EncodedRows& rows = shared.input.rows;
+  const bool can_gather = rows.scale_block_bytes == rows.format.scale_bytes();
+  const bool can_join = layout_.can_join_shared() && (can_gather || !routed_.gate_up.gathers()) && rows_ > 0 &&
+                        routed_.down.config.split_k == 1 &&
                         combine_.shared_output.c.dtype == routed_.down.linear.c.dtype;
   shared_runs_alone_ = !can_join || (exchanges && fills_gpu);
   if (!shared_runs_alone_) routed_.absorb(shared.gemms);

@@ -8,6 +8,16 @@ namespace {
 // Room for the F32 parts of a split K. Splitting pays only while tiles are few, and then the parts fit.
 constexpr int64_t kSplitBytes = int64_t{64} << 20;
 
+// Dirty lines that the next layer's weights push out of L2 one by one cost HBM several times their share of its time.
+// Larger batches have written theirs back before the sum.
+bool should_discard(const SumParams& sum) {
+  constexpr int64_t kMostBytes = int64_t{48} << 20;
+  const auto is_whole_lines = [](const Matrix& rows) {
+    return (reinterpret_cast<uintptr_t>(rows.data) | rows.stride_bytes) % kCacheLineBytes == 0;
+  };
+  return is_whole_lines(sum.rows) && is_whole_lines(sum.extra) && sum.part_rows * sum.rows.stride_bytes <= kMostBytes;
+}
+
 Combiner::Mode mode_of(const Combiner::Shape& shape) {
   using enum Combiner::Mode;
   if (shape.exchanges) return shape.reduces ? kRemoteReduce : kRemoteSum;
@@ -77,6 +87,7 @@ Combiner::Step Combiner::prepare(const Arguments& arguments) const {
       sum.part_rows = sum.pick_limit = arguments.num_rows;
       sum.picks = arguments.choice_rows;
       sum.early_terms = shape_.gemm_rows > 0 && arguments.num_rows > 0;  // the GEMMs run between the sort and the sum
+      sum.discards_rows = should_discard(sum);
       break;
     case Mode::kLocalReduce:
       sum.num_tokens = 0;

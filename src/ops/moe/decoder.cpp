@@ -2,23 +2,62 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 namespace shunt {
 namespace {
 
+// For any batch up to this size.
+int64_t signal_bytes(const MoeLayout& layout, int64_t num_tokens) {
+  const int64_t words =
+      DecodeLimits::most_logit_parts(layout.desc.hidden, 1) * num_tokens * layout.router.rule().num_experts;
+  return round_up(int64_t{sizeof(DecodeSignals)} + std::min<int64_t>(words, DecodeLimits::kMaxLogitWords) * 4,
+                  kWorkspaceAlignment);
+}
+
 // The launch's scratch memory, which takes the place of the layer's rows.
 struct Scratch {
   WorkspaceLayout layout;
-  Place<DecodeCounters> counters = layout.add<DecodeCounters>(1);
-  Place<uint16_t> tokens;
+  Place<std::byte> signals;
+  Place<uint16_t> routed_tokens;
   Place<uint16_t> routed_activations;
+  Place<uint16_t> shared_tokens;
   Place<uint16_t> shared_activations;
 
-  Scratch(const shunt_moe_desc& desc, int64_t num_tokens)
-      : tokens(layout.add<uint16_t>(num_tokens * desc.hidden)),
-        routed_activations(layout.add<uint16_t>(num_tokens * desc.top_k * desc.intermediate)),
-        shared_activations(layout.add<uint16_t>(num_tokens * desc.shared_intermediate)) {}
+  Scratch(const MoeLayout& layer, int64_t num_tokens)
+      : signals(layout.add<std::byte>(signal_bytes(layer, num_tokens))),
+        routed_tokens(layout.add<uint16_t>(num_tokens * routed_width(layer.desc))),
+        routed_activations(layout.add<uint16_t>(num_tokens * layer.desc.top_k * layer.desc.intermediate)),
+        shared_tokens(layout.add<uint16_t>(layer.sums_shared() ? num_tokens * layer.desc.hidden : 0)),
+        shared_activations(
+            layout.add<uint16_t>(layer.sums_shared() ? num_tokens * layer.desc.shared_intermediate : 0)) {}
 };
+
+// They take no more room than rows of BF16.
+EncodedRows encoded_tokens(Format format, int64_t width, uint16_t* room) {
+  auto* data = reinterpret_cast<std::byte*>(room);
+  const int64_t stride = width * bytes_of(SHUNT_DTYPE_BF16);
+  return {.data = data,
+          .stride_bytes = stride,
+          .scales = data + format.code_bytes(width),
+          .scale_row_bytes = stride,
+          .scale_block_bytes = format.scale_bytes(),
+          .format = format};
+}
+
+DecodeExperts describe(const Experts::Shape& shape, const Experts::Matrices& matrices, const Matrix& input,
+                       uint16_t* tokens, uint16_t* activations) {
+  const bool reads_input = serves_as(input, shape.format.activations());
+  return {.matrices = {matrices.gate, matrices.up, matrices.down},
+          .activation = shape.activation,
+          .count = shape.count,
+          .intermediate = shape.intermediate,
+          .input = input,
+          .tokens = reads_input ? EncodedRows{.data = input.data, .stride_bytes = input.stride_bytes}
+                                : encoded_tokens(shape.format.activations(), shape.hidden, tokens),
+          .writes_tokens = !reads_input,
+          .activations = dense_matrix(activations, shape.intermediate, SHUNT_DTYPE_BF16)};
+}
 
 bool is_configured(const shunt_gemm_config& config) {
   return (config.tile_m | config.cta_group | config.pipeline_stages | config.split_k | config.band | config.grid) != 0;
@@ -28,18 +67,29 @@ int32_t choose_max_tokens(const MoeLayout& layout) {
   // The launch passes over an expert's weights once for every 8 rows. With more rows than this on average, the GEMMs
   // are quicker.
   constexpr int64_t kMostRowsPerSlot = 2;
+  // It dequantises four-bit weights more slowly than the GEMMs do. Over this many bytes that costs what it saves.
+  constexpr int64_t kMostFourBitBytes = int64_t{256} << 20;
   const shunt_moe_desc& desc = layout.desc;
   const Dispatcher& dispatcher = layout.dispatcher;
   const Experts::Shape& shape = layout.routed.shape();
-  if (!can_decode(shape.format) || dispatcher.exchanges() || shape.is_batch_invariant ||
-      is_configured(shape.gate_up_override) || is_configured(shape.down_override) ||
+  const int32_t router_rows = layout.router.rule().num_experts;
+  if (shape.count == 0 || router_rows > DecodeLimits::kMaxRouterRows || dispatcher.exchanges() ||
+      shape.is_batch_invariant || is_configured(shape.gate_up_override) || is_configured(shape.down_override) ||
       (desc.role_split | desc.block_size | desc.n_trips) != 0) {
     return 0;
   }
-  const int64_t choices = std::min<int64_t>(DecodeParams::kMaxChoices, dispatcher.capacity());
+  const int64_t choices = std::min<int64_t>(DecodeLimits::kMaxChoices, dispatcher.capacity());
   const int64_t thin = std::max<int64_t>(kMostRowsPerSlot * dispatcher.slots().axis_size() / desc.top_k, 8);
-  int64_t tokens = std::min({int64_t{DecodeParams::kMaxTokens}, choices / desc.top_k, thin});
-  while (tokens > 0 && std::cmp_greater(Scratch(desc, tokens).layout.bytes(), layout.rows_bytes)) --tokens;
+  int64_t tokens = std::min({int64_t{DecodeLimits::kMaxTokens}, choices / desc.top_k,
+                             int64_t{DecodeLimits::kMaxLogitWords} / router_rows, thin});
+  if (shape.format.code_bits() == 4) {
+    const int64_t expert_bytes = shape.format.code_bytes(int64_t{3} * shape.hidden * shape.intermediate);
+    if (expert_bytes * shape.count > kMostFourBitBytes) {
+      tokens = std::min(tokens,
+                        kMostFourBitBytes * dispatcher.slots().axis_size() / (expert_bytes * shape.count * desc.top_k));
+    }
+  }
+  while (tokens > 0 && std::cmp_greater(Scratch(layout, tokens).layout.bytes(), layout.rows_bytes)) --tokens;
   return static_cast<int32_t>(tokens);
 }
 
@@ -48,50 +98,54 @@ int32_t choose_max_tokens(const MoeLayout& layout) {
 Decoder::Decoder(const MoeLayout& layout, const std::shared_ptr<Device>& device)
     : layout_(layout), max_tokens_(choose_max_tokens(layout)) {
   if (max_tokens_ == 0) return;
-  static constexpr std::array<DecodeCounters, kMaxWorkspaces> kZeros{};
-  counters_ = Allocation(device, SHUNT_MEMORY_DEVICE, sizeof kZeros);
-  device->upload(counters_.get(), kZeros.data(), sizeof kZeros);
+  const std::vector<std::byte> zeros(kMaxWorkspaces * signal_bytes(layout, max_tokens_));
+  signals_ = Allocation(device, SHUNT_MEMORY_DEVICE, zeros.size());
+  device->upload(signals_.get(), zeros.data(), zeros.size());
 }
 
-// Once the plan's counters have all been given out, a further workspace holds its own, at the cost of a fill.
-DecodeCounters* Decoder::zeroed_counters(const Queue& queue, const Workspace& workspace, DecodeCounters* spare) {
+// Null once the plan's signals have all been given out.
+DecodeSignals* Decoder::signals_for(const Workspace& workspace) {
   for (size_t index = 0; index < workspaces_.size(); ++index) {
     if (workspaces_[index] == nullptr) workspaces_[index] = workspace.data;
-    if (workspaces_[index] == workspace.data) return counters_.get<DecodeCounters>() + index;
+    if (workspaces_[index] != workspace.data) continue;
+    return reinterpret_cast<DecodeSignals*>(signals_.get<std::byte>() + index * signal_bytes(layout_, max_tokens_));
   }
-  queue.fill(spare, 0, sizeof *spare);
-  return spare;
+  return nullptr;
 }
 
 void Decoder::run(const Queue& queue, const MoeCall& call) {
-  const shunt_moe_desc& desc = layout_.desc;
-  const Scratch scratch(desc, call.num_tokens);
+  const Scratch scratch(layout_, call.num_tokens);
   const Workspace rows{layout_.rows.in(call.workspace), scratch.layout.bytes()};
-  const bool reads_input = call.input_serves_as(Format{desc.format}.activations());
-  const Matrix tokens =
-      reads_input ? call.dispatch.input : dense_matrix(scratch.tokens.in(rows), desc.hidden, SHUNT_DTYPE_BF16);
-  const auto describe = [&](const Experts& experts, const Experts::Matrices& matrices, Place<uint16_t> activations) {
-    const Experts::Shape& shape = experts.shape();
-    return DecodeExperts{.gate = matrices.gate,
-                         .up = matrices.up,
-                         .down = matrices.down,
-                         .activation = shape.activation,
-                         .intermediate = shape.intermediate,
-                         .tokens = tokens,
-                         .activations = dense_matrix(activations.in(rows), shape.intermediate, SHUNT_DTYPE_BF16)};
-  };
-  DecodeParams params{.input = call.dispatch.input,
-                      .output = call.output,
-                      .hidden = static_cast<int32_t>(desc.hidden),
+  DecodeParams params{.output = call.output,
+                      .hidden = routed_width(layout_.desc),
                       .logits = call.logits,
                       .route = call.dispatch.route,
                       .route_weights = call.route_weights,
+                      .weighs_inputs = layout_.desc.weighting == SHUNT_WEIGHTING_INPUT,
                       .first_slot = call.dispatch.sort.first_slot(),
-                      .local_slots = call.dispatch.sort.local_slots(),
-                      .experts = {describe(layout_.routed, call.routed, scratch.routed_activations),
-                                  describe(layout_.shared, call.shared, scratch.shared_activations)},
-                      .counters = zeroed_counters(queue, call.workspace, scratch.counters.in(rows))};
-  params.experts[DecodeParams::kRouted].writes_tokens = !reads_input;
+                      .signals = signals_for(call.workspace)};
+  if (params.route.weights == nullptr) {
+    params.route.given_weights =
+        dense_matrix(const_cast<float*>(call.route_weights), layout_.desc.top_k, SHUNT_DTYPE_F32);
+  }
+  auto& [routed, shared] = params.experts;
+  routed = describe(layout_.routed.shape(), call.routed, call.dispatch.input, scratch.routed_tokens.in(rows),
+                    scratch.routed_activations.in(rows));
+  if (layout_.sums_shared()) {
+    shared = describe(layout_.shared.shape(), call.shared, call.shared_input, scratch.shared_tokens.in(rows),
+                      scratch.shared_activations.in(rows));
+    params.shared_score = call.shared_score;
+    if (call.shares_input() && shared.format().activations().id == routed.format().activations().id) {
+      shared.tokens = routed.tokens;
+      shared.writes_tokens = false;
+    }
+  }
+  if (call.router_norm.num_rows > 0) queue.push(call.router_norm);
+  if (params.signals == nullptr) {
+    params.signals = reinterpret_cast<DecodeSignals*>(scratch.signals.in(rows));
+    params.follows_fill = true;
+    queue.fill(params.signals, 0, signal_bytes(layout_, call.num_tokens));
+  }
   queue.push(params);
 }
 

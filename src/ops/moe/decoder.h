@@ -20,15 +20,15 @@ class Decoder {
   void run(const Queue& queue, const MoeCall& call);
 
  private:
-  static constexpr int kMaxWorkspaces = 64;
+  static constexpr int kMaxWorkspaces = 16;
 
-  DecodeCounters* zeroed_counters(const Queue& queue, const Workspace& workspace, DecodeCounters* spare);
+  DecodeSignals* signals_for(const Workspace& workspace);
 
   const MoeLayout& layout_;
   int32_t max_tokens_;
-  // A workspace may be dirty, so the counters are the plan's. Executions that overlap have different workspaces, so
-  // each workspace's address gets counters of its own.
-  Allocation counters_;
+  // A workspace may be dirty, so the signals are the plan's. Executions that overlap have different workspaces, so
+  // each workspace's address gets signals of its own.
+  Allocation signals_;
   std::array<const void*, kMaxWorkspaces> workspaces_{};
 };
 

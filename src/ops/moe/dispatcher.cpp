@@ -15,7 +15,16 @@ constexpr int32_t kLeastExpectedTokens = 64;
 // A gathering GEMM counts a message's place in the buffer in these.
 constexpr int64_t kMessageAlignment = 2 * kVectorBytes;
 
-bool writes_rows(const Dispatcher::Step& step) { return step.rows.data != nullptr || step.rows.scales != nullptr; }
+bool writes_rows(const Dispatcher::Step& step) { return step.rows.data != nullptr; }
+
+// It follows the sort or the sending, and needs neither.
+EncodeParams encode_tokens(const Dispatcher::Step& step, int32_t hidden) {
+  return {.input = step.input,
+          .num_tokens = step.route.num_tokens,
+          .roles = unsplit_roles(hidden),
+          .rows = step.tokens,
+          .is_independent = true};
+}
 
 }  // namespace
 
@@ -115,17 +124,13 @@ bool Dispatcher::can_gather(const Step& step) const {
 // The layer's buffer has one phase, so the host knows where the messages are.
 EncodedRows Dispatcher::gather(Step& step, const EncodedRows& tokens, int32_t* sources) const {
   step.sort.row_sources = sources;
-  EncodedRows gathered = step.rows;
-  gathered.data = tokens.data;
-  gathered.stride_bytes = tokens.stride_bytes;
-  if (exchanges()) {
-    const AllToAll& all_to_all = step.sort.choices.all_to_all;
-    gathered.data = all_to_all.incoming + buffer_layout_.messages_offset();
-    gathered.stride_bytes = kMessageAlignment;
-    step.sort.source_step = static_cast<int32_t>(all_to_all.source_stride / kMessageAlignment);
-    step.sort.token_step = static_cast<int32_t>(buffer_layout_.message_bytes() / kMessageAlignment);
-  }
-  return gathered;
+  if (!exchanges()) return tokens;
+  const AllToAll& all_to_all = step.sort.choices.all_to_all;
+  EncodedRows messages = buffer_layout_.messages(all_to_all.incoming + buffer_layout_.messages_offset());
+  messages.stride_bytes = messages.scale_row_bytes = kMessageAlignment;
+  step.sort.source_step = static_cast<int32_t>(all_to_all.source_stride / kMessageAlignment);
+  step.sort.token_step = static_cast<int32_t>(buffer_layout_.message_bytes() / kMessageAlignment);
+  return messages;
 }
 
 void Dispatcher::send(const Queue& queue, const Step& step) const {
@@ -139,10 +144,7 @@ void Dispatcher::send(const Queue& queue, const Step& step) const {
                           .tensor_scale = step.rows.tensor_scale,
                           .slots = slots_,
                           .all_to_all = step.sort.choices.all_to_all});
-    if (num_tokens > 0 && step.tokens.data != nullptr) {
-      queue.push(EncodeParams{
-          .input = step.input, .num_tokens = num_tokens, .roles = unsplit_roles(roles_.hidden), .rows = step.tokens});
-    }
+    if (num_tokens > 0 && step.tokens.data != nullptr) queue.push(encode_tokens(step, roles_.hidden));
     return;
   }
   const SmallDispatchParams launches = local_launches(step);
@@ -150,7 +152,8 @@ void Dispatcher::send(const Queue& queue, const Step& step) const {
   if (launches.clear.num_rows > 0) queue.push(launches.clear);
   if (num_tokens > 0) queue.push(launches.route);
   queue.push(launches.sort);
-  if (num_tokens > 0 && local_slots() > 0 && sorts_early(step)) queue.push(launches.encode);
+  if (num_tokens == 0 || local_slots() == 0 || !sorts_early(step)) return;
+  queue.push(writes_rows(step) ? launches.encode : encode_tokens(step, roles_.hidden));
 }
 
 SmallDispatchParams Dispatcher::local_launches(const Step& step) const {

@@ -22,7 +22,7 @@ class Dispatcher {
     RouteParams route;
     const float* weights = nullptr;  // if the sort is to record them
     SortParams sort;
-    EncodedRows rows;    // with no data, they get only their scales
+    EncodedRows rows;    // have no data if a GEMM gathers them
     EncodedRows tokens;  // if it has data, each of this rank's tokens is also encoded into its own row there
     ClearParams clear;   // sums to be zeroed on the way, a row for each token; only without an exchange
   };

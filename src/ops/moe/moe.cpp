@@ -31,28 +31,8 @@ Experts::Configs MoePlan::configs(int64_t num_tokens) const {
   return layout_.routed_configs(num_tokens, device().info());
 }
 
-// A call that uses anything which the one-launch kernel lacks goes to the chain.
-bool MoePlan::decoder_serves(const MoeCall& call) const {
-  if (call.num_tokens == 0 || call.num_tokens > decoder_.max_tokens()) return false;
-  const shunt_moe_desc& desc = layout_.desc;
-  const RouteParams& route = call.dispatch.route;
-  const auto has_f32_biases = [](const Experts::Matrices& matrices) {
-    return matrices.gate.bias_dtype == SHUNT_DTYPE_F32 && matrices.up.bias_dtype == SHUNT_DTYPE_F32 &&
-           matrices.down.bias_dtype == SHUNT_DTYPE_F32;
-  };
-  const bool has_plain_experts = layout_.routed.shape().activation.has_gate() &&
-                                 desc.weighting == SHUNT_WEIGHTING_OUTPUT && desc.num_identity_experts == 0 &&
-                                 !layout_.has_latent() && has_f32_biases(call.routed);
-  const bool has_plain_shared = desc.shared_format == desc.format && desc.has_shared_score == 0 &&
-                                call.shares_input() && has_f32_biases(call.shared);
-  const bool scores_the_input = call.logits.num_tokens == 0 || call.logits.input.data == call.input.data;
-  const bool weighs_given_ids = route.given_ids != nullptr && route.weights != nullptr;
-  const bool has_plain_routing = scores_the_input && !weighs_given_ids && route.choice_bias_dtype == SHUNT_DTYPE_F32;
-  return has_plain_experts && has_plain_shared && has_plain_routing && !call.overwrites_input;
-}
-
 void MoePlan::run_experts(const Queue& queue, const MoeCall& call) {
-  if (decoder_serves(call)) return decoder_.run(queue, call);
+  if (call.num_tokens > 0 && call.num_tokens <= decoder_.max_tokens()) return decoder_.run(queue, call);
   Chain(layout_, call, {token_buffer_.get(), result_buffer_.get()}, device().info()).run(queue);
 }
 

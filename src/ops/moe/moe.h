@@ -30,7 +30,6 @@ class MoePlan : public Plan {
   void execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream);
 
  private:
-  bool decoder_serves(const MoeCall& call) const;
   void run_experts(const Queue& queue, const MoeCall& call);
   void scatter_sums(const MoeCall& call, std::byte* destination, Stream stream) const;
 

@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
     } else if (warp == kWeightWarp) {
       load_weights<kFormat>(parameters);
     } else if (!Epilogue::kHasSender && parameters.gemm.gathers()) {
-      gather_tokens<kFormat>(parameters, warp - kTokenWarp);
+      gather_tokens<kFormat>(parameters, thread_index() % kGatheringThreads);
     } else if (warp == kTokenWarp) {
       load_tokens<kFormat>(parameters);
     } else if (warp == kSenderWarp) {

@@ -1,17 +1,16 @@
 // The two loader warps. They are independent, so B can stream in while the kernel that writes A still runs.
 #pragma once
 
+#include "cuda/gemm/sm90/gather.cuh"
 #include "cuda/gemm/sm90/scale_panels.cuh"
 #include "cuda/ptx/tma.cuh"
 
 namespace shunt::cuda::sm90 {
 
-constexpr int kGatheringWarps = 2;
-
 // For each operand, the lane that issues its TMA and each lane that copies its scales; or each lane that gathers.
 template <shunt_format kFormat>
 SHUNT_DEVICE int count_full_arrivals(bool gathers) {
-  return 1 + WeightScales<kFormat>::kLanes + (gathers ? kGatheringWarps * kWarpSize : 1 + TokenScales<kFormat>::kLanes);
+  return 1 + WeightScales<kFormat>::kLanes + (gathers ? kGatheringThreads : 1 + TokenScales<kFormat>::kLanes);
 }
 
 template <shunt_format kFormat>
@@ -99,49 +98,6 @@ SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
       __syncwarp();
     }
     if (job.borrows_stage) pipeline.lend(1 + scales.kLanes);
-  });
-}
-
-// TMA cannot gather rows on Hopper, so two warps copy them with cp.async, eight lanes to a row, into the layout that
-// TMA would give. Two warps have the registers to keep a tile's sources, and so spare shared memory the look-ups.
-template <shunt_format kFormat>
-SHUNT_DEVICE void gather_tokens(const Parameters& parameters, int share) {
-  constexpr int kSpans = Pipeline<kFormat>::kRing.a_spans();
-  constexpr int kRowLanes = kSwizzleBytes / kVectorBytes;
-  constexpr int kPassRows = kGatheringWarps * kWarpSize / kRowLanes;  // one period of the swizzle
-  constexpr int kPasses = kMaxTileM / kPassRows;
-  const int own_row = share * (kWarpSize / kRowLanes) + lane_index() / kRowLanes;
-  const int own_vector = lane_index() % kRowLanes;
-  const int own_offset = own_row * kSwizzleBytes + (own_vector ^ own_row) * kVectorBytes;
-  Pipeline<kFormat> pipeline(parameters);
-  for_each_job([&](const Job& job) {
-    const GemmOperands& operands = job.operands(parameters);
-    const int rows = uniform(job.rows);
-    uint32_t sources[kPasses];
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      sources[pass] = operands.a_source(job.first_row + smaller(pass * kPassRows + own_row, rows - 1));
-    }
-    const auto stride = uniform(static_cast<uint32_t>(operands.a.stride_bytes));
-    const std::byte* column = operands.a.data + own_vector * kVectorBytes;
-    int bytes_left = static_cast<int>(Format{kFormat}.activations().code_bytes(job.k)) - own_vector * kVectorBytes;
-#pragma unroll 1
-    for (int k_tile = 0; k_tile < uniform(job.k_tiles.count); ++k_tile, pipeline.advance()) {
-      pipeline.wait_until_empty();
-#pragma unroll
-      for (int span = 0; span < kSpans; ++span, column += kSwizzleBytes, bytes_left -= kSwizzleBytes) {
-        const SharedAddress first = pipeline.a_span(span) + own_offset;
-#pragma unroll
-        for (int pass = 0; pass < kPasses; ++pass) {
-          if (pass % (kRowQuantum / kPassRows) == 0 && pass * kPassRows >= rows) break;
-          copy_vector_of_row(first + pass * kPassRows * kSwizzleBytes, column, sources[pass], stride,
-                             bytes_left > 0 ? kVectorBytes : 0);
-        }
-      }
-      TokenScales<kFormat>::copy_share(pipeline, operands.a, job, k_tile, share * kWarpSize + lane_index(),
-                                       kGatheringWarps * kWarpSize);
-      pipeline.full().arrive_after_copies();
-    }
   });
 }
 

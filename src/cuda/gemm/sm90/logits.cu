@@ -1,16 +1,16 @@
 // The router's product on the tensor cores. It has few columns, so a cluster of blocks divides each tile's K and adds
 // the parts through distributed shared memory.
-//
-// An F16 is the exact sum of two BF16 terms, and an F32 of three. Operands of those types are split into planes of such
-// terms, and every product of planes that can reach an F32's last place is taken.
+// Operands in F16 or F32 are split into planes of BF16 terms.
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <limits>
 
+#include "cuda/gemm/bf16_terms.cuh"
 #include "cuda/gemm/sm90/tensor_map.h"
 #include "cuda/launch.h"
 #include "cuda/launchers.h"
+#include "cuda/ptx/global.cuh"
 #include "cuda/ptx/numbers.cuh"
 #include "cuda/ptx/tma.cuh"
 #include "cuda/ptx/wgmma.cuh"
@@ -25,7 +25,7 @@ constexpr int kPlaneRowBytes = kStepElements * bytes_of(SHUNT_DTYPE_BF16);
 constexpr int kMaxStages = 8;
 constexpr int kMaxParts = 8;  // of K; the largest portable cluster
 constexpr int kBufferBytes = 226 * 1024;
-constexpr int kSharedBytes = kBufferBytes + kMaxStages * sizeof(Barrier);
+constexpr int kSharedBytes = kBufferBytes + 2 * kMaxStages * sizeof(Barrier);
 
 // The tokens or the matrix, in shared memory. BF16 is multiplied where TMA puts it.
 struct Operand {
@@ -36,7 +36,7 @@ struct Operand {
   int32_t planes_offset = 0;
 
   SHUNT_HD bool is_split() const { return dtype != SHUNT_DTYPE_BF16; }
-  SHUNT_HD int terms() const { return dtype == SHUNT_DTYPE_F32 ? 3 : is_split() ? 2 : 1; }
+  SHUNT_HD int terms() const { return count_bf16_terms(dtype); }
   SHUNT_HD int row_bytes() const { return kStepElements * bytes_of(dtype); }
   SHUNT_HD int plane_bytes() const { return tile_rows * kPlaneRowBytes; }
   SHUNT_HD int planes_bytes() const { return is_split() ? terms() * plane_bytes() : 0; }
@@ -83,8 +83,9 @@ SHUNT_DEVICE std::byte* buffer() {
 }
 
 SHUNT_DEVICE Barrier& full(int slot) { return reinterpret_cast<Barrier*>(buffer() + kBufferBytes)[slot]; }
+SHUNT_DEVICE Barrier& empty(int slot) { return full(kMaxStages + slot); }
 
-// Each term is what is left of a value, cut off after a BF16's bits. The planes are swizzled as TMA would have them.
+// The planes are swizzled as TMA would have them.
 SHUNT_DEVICE void split(const Operand& operand, const std::byte* stage) {
   constexpr int kRowItems = kStepElements / kItemElements;
 #pragma unroll 2
@@ -93,14 +94,9 @@ SHUNT_DEVICE void split(const Operand& operand, const std::byte* stage) {
     Item rest = load_item(stage + operand.stage_offset, index, operand.dtype);
     std::byte* plane = buffer() + operand.planes_offset + (index ^ row % 8) * kVectorBytes;
 #pragma unroll
-    for (int term = 0; term < 3; ++term, plane += operand.plane_bytes()) {
+    for (int term = 0; term < kMostBf16Terms; ++term, plane += operand.plane_bytes()) {
       if (term == operand.terms()) break;
-      const auto pair = [&](int i) {
-        return __byte_perm(__float_as_uint(rest.values[i]), __float_as_uint(rest.values[i + 1]), 0x7632);
-      };
-      *reinterpret_cast<uint4*>(plane) = {pair(0), pair(2), pair(4), pair(6)};
-#pragma unroll
-      for (float& value : rest.values) value -= __uint_as_float(__float_as_uint(value) & 0xFFFF0000);
+      *reinterpret_cast<uint4*>(plane) = take_bf16_term(rest);
     }
   }
 }
@@ -113,30 +109,39 @@ class TileProduct {
   static constexpr int kRowFloats = kColumns + 8;  // the padding spreads a warp's rows over the banks
 
   // The tensor cores truncate as they add. So each stage is summed alone, smallest terms first, and then added in F32.
+  template <bool kSplits>
   SHUNT_DEVICE void add_stage(const Tiling& tiling, const std::byte* stage) {
     const auto plane = [&](const Operand& operand, int term) {
       return shared_address(operand.is_split() ? buffer() + operand.planes_offset + term * operand.plane_bytes()
                                                : stage + operand.stage_offset);
     };
     const int own_rows = warp_index() / 4 * wgmma::kM * kPlaneRowBytes;
+    const auto multiply = [&](SharedAddress tokens_plane, SharedAddress matrix_plane, bool has_sums) {
+      const wgmma::Operand tokens(tokens_plane + own_rows);
+      const wgmma::Operand matrix(matrix_plane);
+      wgmma::begin();
+#pragma unroll
+      for (int offset = 0; offset < kPlaneRowBytes; offset += wgmma::kStepBytes) {
+        wgmma::issue<typename wgmma::Instructions<kN>::Bf16>(partial_, has_sums || offset > 0,
+                                                             tokens.descriptor(offset), matrix.descriptor(offset));
+      }
+      wgmma::commit();
+    };
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
-      bool has_sums = false;
+      const int offset = half * kN * kPlaneRowBytes;
       wgmma::pin<kN / 2>(partial_);
+      if constexpr (kSplits) {
+        bool has_sums = false;
 #pragma unroll 1
-      for (int a = tiling.tokens.terms() - 1; a >= 0; --a) {
+        for (int a = tiling.tokens.terms() - 1; a >= 0; --a) {
 #pragma unroll 1
-        for (int b = smaller(tiling.matrix.terms() - 1, 2 - a); b >= 0; --b, has_sums = true) {
-          const wgmma::Operand tokens(plane(tiling.tokens, a) + own_rows);
-          const wgmma::Operand matrix(plane(tiling.matrix, b) + half * kN * kPlaneRowBytes);
-          wgmma::begin();
-#pragma unroll
-          for (int offset = 0; offset < kPlaneRowBytes; offset += wgmma::kStepBytes) {
-            wgmma::issue<typename wgmma::Instructions<kN>::Bf16>(partial_, has_sums || offset > 0,
-                                                                 tokens.descriptor(offset), matrix.descriptor(offset));
+          for (int b = last_partner(tiling.matrix.dtype, a); b >= 0; --b, has_sums = true) {
+            multiply(plane(tiling.tokens, a), plane(tiling.matrix, b) + offset, has_sums);
           }
-          wgmma::commit();
         }
+      } else {
+        multiply(shared_address(stage), shared_address(stage) + tiling.matrix.stage_offset + offset, false);
       }
       wgmma::wait<0>();
       wgmma::pin<kN / 2>(partial_);
@@ -204,17 +209,31 @@ SHUNT_DEVICE void write_logits(const LogitsParams& params, int parts, int first_
   }
 }
 
+// L2 is coherent, so this may come before the previous kernel has ended, even if that kernel writes the matrix.
+SHUNT_DEVICE void prefetch_matrix(const LogitsParams& params) {
+  if (lane_index() != 0) return;
+#pragma unroll 1
+  for (int expert = thread_index() / kWarpSize * grid_blocks() + block_index(); expert < params.num_experts;
+       expert += grid_warps()) {
+    prefetch_range(params.matrix.row(expert), params.hidden * bytes_of(params.matrix.dtype));
+  }
+}
+
 template <int kN, int kHalves>
 __global__ void __launch_bounds__(kThreads, 1) router_logits(const __grid_constant__ Parameters parameters) {
   using Product = TileProduct<kN, kHalves>;
   const Tiling& tiling = parameters.tiling;
-  if (thread_index() < tiling.stages) full(thread_index()).init(1);
+  if (thread_index() < tiling.stages) {
+    full(thread_index()).init(1);
+    empty(thread_index()).init(kThreads);
+  }
   if (thread_index() < kWarpSize) {
     Barrier::publish_inits();
   } else if (thread_index() == kWarpSize) {
     prefetch_map(parameters.tokens_map);
     prefetch_map(parameters.matrix_map);
   }
+  prefetch_matrix(parameters.logits);
   __syncthreads();
   follow_previous_kernel();
 
@@ -230,6 +249,7 @@ __global__ void __launch_bounds__(kThreads, 1) router_logits(const __grid_consta
       if (step >= end_step || warp_index() != 0) return;
       const SharedAddress stage = shared_address(buffer()) + loading.slot * tiling.stage_bytes;
       Barrier& landed = full(loading.slot);
+      empty(loading.slot).wait(loading.empty_parity());
       if (elect_one()) {
         landed.arrive_expecting(tiling.loaded_bytes());
         load_box(stage, parameters.tokens_map, step * tiling.tokens.row_bytes(), first_token, landed);
@@ -244,20 +264,31 @@ __global__ void __launch_bounds__(kThreads, 1) router_logits(const __grid_consta
 
     Product product;
     const bool has_tokens = first_token + warp_index() / 4 * wgmma::kM < parameters.logits.num_tokens;
+    const auto run_steps = [&]<bool kSplits> {
 #pragma unroll 1
-    for (int step = first_step; step < end_step; ++step, reading.advance(tiling.stages)) {
-      const std::byte* stage = buffer() + reading.slot * tiling.stage_bytes;
-      full(reading.slot).wait(reading.full_parity());
-      if (tiling.tokens.is_split() || tiling.matrix.is_split()) {
-        if (tiling.tokens.is_split()) split(tiling.tokens, stage);
-        if (tiling.matrix.is_split()) split(tiling.matrix, stage);
-        fence_shared_for_tma();
-        __syncthreads();
+      for (int step = first_step; step < end_step; ++step, reading.advance(tiling.stages)) {
+        const std::byte* stage = buffer() + reading.slot * tiling.stage_bytes;
+        full(reading.slot).wait(reading.full_parity());
+        if constexpr (kSplits) {
+          __syncthreads();  // the last step's planes have been read
+          if (tiling.tokens.is_split()) split(tiling.tokens, stage);
+          if (tiling.matrix.is_split()) split(tiling.matrix, stage);
+          fence_shared_for_tma();
+          __syncthreads();
+        }
+        if (has_tokens) product.template add_stage<kSplits>(tiling, stage);
+        empty(reading.slot).arrive();
+        // Refilling a step late lets the warpgroups drift apart, so that one multiplies while the other adds.
+        constexpr int kLag = kSplits ? 0 : 1;
+        if (step - kLag >= first_step) load(step - kLag + tiling.stages);
       }
-      if (has_tokens) product.add_stage(tiling, stage);
-      __syncthreads();
-      load(step + tiling.stages);
+    };
+    if (tiling.tokens.is_split() || tiling.matrix.is_split()) {
+      run_steps.template operator()<true>();
+    } else {
+      run_steps.template operator()<false>();
     }
+    __syncthreads();
     if (has_tokens) product.store();
     sync_cluster();
     write_logits<Product>(parameters.logits, tiling.parts, first_token, first_expert);

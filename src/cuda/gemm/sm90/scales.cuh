@@ -19,8 +19,6 @@ struct NoScales {
   SHUNT_DEVICE NoScales(const Parameters&, const Job&) {}
   template <shunt_format kFormat>
   SHUNT_DEVICE void copy(Pipeline<kFormat>&) {}
-  template <shunt_format kFormat>
-  SHUNT_DEVICE static void copy_share(const Pipeline<kFormat>&, const EncodedRows&, const Job&, int, int, int) {}
 };
 
 // One for each half, at the start of the stage's scales.
@@ -71,16 +69,6 @@ class Fp8TokenScales {
     }
     pipeline.full().arrive_after_copies();
     next_ += block_bytes_;
-  }
-
-  // For a loader with no registers to spare: rows first, first + step and so on. It does not arrive.
-  template <shunt_format kFormat>
-  SHUNT_DEVICE static void copy_share(const Pipeline<kFormat>& pipeline, const EncodedRows& a, const Job& job,
-                                      int k_tile, int first, int step) {
-#pragma unroll 1
-    for (int row = first; row < job.rows; row += step) {
-      copy_word(pipeline.scales() + offset(row), a.scale(job.first_row + row, k_tile));
-    }
   }
 
  private:

@@ -1,5 +1,7 @@
-// What the phases of the decoding kernel share: its parameters, and how its blocks claim tasks and wait for them.
+// What the warps of a decoding block share: the kernel's parameters, and how they wait for each other and for others.
 #pragma once
+
+#include <cuda.h>
 
 #include <cuda/atomic>
 
@@ -9,105 +11,118 @@
 
 namespace shunt::cuda::decode {
 
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kGroupRows = 8;  // an mma's N: the most rows that one pass over an expert's weights serves
-constexpr int kTileRows = 16;  // an mma's M, in rows of weights
-constexpr int kUpTileColumns = kTileRows / 2;  // half of a tile's rows are the gate's, and half the up's
-constexpr int kLogitTokens = 4;                // that share one pass over a row of the router's matrix
-constexpr int kScratchBytes = 64 * 1024;       // the most dynamic shared memory; L1 gets the rest, for the tokens
+constexpr int kRouted = DecodeParams::kRouted;
+constexpr int kShared = DecodeParams::kShared;
 
-// Elements of K that a warp loads at once: 4 KiB of a tile's weights, or 2 KiB in four bits.
+// The math warps come first. Of the last warpgroup, one warp loads the weights, and two apply the activation.
+constexpr int kWarps = 16;
+constexpr int kMathThreads = kWarps * kWarpSize;
+constexpr int kLoaderWarp = kWarps;
+constexpr int kActivatingWarps = 2;
+constexpr int kActivatingThreads = kActivatingWarps * kWarpSize;
+constexpr int kBlockThreads = kMathThreads + kWarpgroupSize;
+
+// The block starts with 96 registers a thread. Math warps must not spill: the ring leaves too little of L1 for that.
+constexpr int kMathRegisters = 104;
+constexpr int kOtherRegisters = 64;
+
+// An mma multiplies a tile of weights (its M) by a group of rows (its N). A tile is two halves: the same rows of the
+// gate and of the up, or neighbouring rows of one matrix.
+constexpr int kGroupRows = 8;
+constexpr int kHalfRows = 8;
+constexpr int kTileRows = 2 * kHalfRows;
+
+// A piece is as much of a tile's K as one warp multiplies in one round.
 SHUNT_HD constexpr int piece_elements(Format format) { return format.code_bits() == 16 ? 128 : 256; }
+SHUNT_HD constexpr int piece_row_bytes(Format format) { return piece_elements(format) * format.code_bits() / 8; }
+constexpr int kHalfBytes = kHalfRows * 256;
+
+// A box is at most 256 elements wide, so the weights are mapped as the widest there are.
+constexpr int kMapElementBytes = 8;
+
+struct InputTiling {
+  Divisor logit_tiles;  // of the router's rows
+  Divisor logit_parts;  // of K
+  int32_t logit_part_steps = 0;
+  // The tasks are in this order: the logits, each set's tokens, the routing.
+  int32_t logit_tasks = 0;
+  int32_t encoding_tasks[2] = {};
+  int32_t all_encoding_tasks = 0;
+  int32_t first_routing_task = 0;
+  int32_t tasks = 0;
+};
 
 // How the tasks of one set of experts are cut.
 struct SetTiling {
-  int32_t up_pieces = 0;  // along the hidden width
-  int32_t up_shift = 0;   // log2 of the warps that divide one tile's pieces
-  int32_t up_strips = 0;  // tasks for each group
+  uint8_t format = 0;  // this and the next are a Run's
+  uint8_t group_shift = 0;
+  int32_t row_bytes = 0;      // of a piece
+  int32_t scale_bytes = 0;    // of a piece, in one row
+  int32_t scale_shift = 0;    // log2 of the rows that share a scale
+  int32_t scale_rows = 0;     // of a half; 0 if the format has no scales
+  int32_t up_box_pieces = 0;  // neighbouring pieces of an up task that one copy brings
+  int32_t up_pieces = 0;      // along the hidden width
+  int32_t up_shift = 0;       // log2 of the warps that divide one tile's pieces
+  int32_t up_tile_columns = 0;
+  int32_t up_tiles = 0;   // of each group
+  int32_t up_strips = 0;  // tasks of each group
   int32_t down_pieces = 0;
-  int32_t down_span = 0;  // pieces in a part
   Divisor down_parts;
-  int32_t first_partial = 0;  // of the rows of partial sums, one for each part of each row
-
-  SHUNT_HD int up_strip_columns() const { return (kWarps >> up_shift) * kUpTileColumns; }
+  int32_t first_partial = 0;  // among the rows of partial sums, of which each part of each row has one
 };
 
 struct Parameters {
+  CUtensorMap maps[2][3];  // [experts, N, K], by set and matrix
   DecodeParams layer;
-  int32_t logit_shift = 0;  // log2 of the warps that divide one expert's row of the router's matrix
-  Divisor logit_strips;     // tasks for each kLogitTokens tokens
-  int32_t logit_tasks = 0;
-  int32_t rounding_tasks[2] = {};
-  int32_t input_tasks = 0;  // all those
-  int32_t routing_warps = 0;
+  Divisor top_k;
+  InputTiling input;
   SetTiling tilings[2];
-  Divisor down_tiles;  // in a task
+  Divisor down_tiles;     // in a task
+  int32_t down_span = 0;  // pieces in a part
   int32_t down_tasks = 0;
-  int32_t prefetch_distance = 0;      // in tasks
-  int32_t down_prefetch_bytes = 0;    // of each down task
-  int32_t shared_prefetch_bytes = 0;  // of the shared experts, for all blocks together
 };
 
-template <class Body>
-SHUNT_DEVICE void with_decoded_format(Format format, const Body& body) {
-  with_format(format, [&]<shunt_format kFormat> {
-    if constexpr (can_decode({kFormat})) body.template operator()<kFormat>();
-  });
+SHUNT_DEVICE void sync_math() { sync_threads(1, kMathThreads); }
+
+template <class Word>
+SHUNT_DEVICE auto signal(Word& word) {
+  return ::cuda::atomic_ref<Word, ::cuda::thread_scope_device>(word);
 }
 
-// Each phase uses it in turn.
-template <class T>
-SHUNT_DEVICE T* scratch() {
-  extern __shared__ uint4 decode_scratch[];
-  return reinterpret_cast<T*>(decode_scratch);
+// Every block draws until a ticket is past the last task, so the last of all draws brings the counter back to 0.
+SHUNT_DEVICE int draw_ticket(uint32_t& tickets, int tasks) {
+  return static_cast<int>(atomicInc(&tickets, tasks + grid_blocks() - 1));
 }
 
-using Counter = ::cuda::atomic_ref<uint32_t, ::cuda::thread_scope_device>;
-
-// Draws task numbers for the block. One thread asks early, and hands the answer over just before a barrier that the
-// block needs anyway, so the round trip to L2 is hidden.
-class Claims {
- public:
-  SHUNT_DEVICE void ask(uint32_t& counter) {
-    if (is_asker()) answer_ = Counter(counter).fetch_add(1, order::memory_order_relaxed);
-  }
-
-  // A block barrier.
-  SHUNT_DEVICE int sync_and_take() {
-    __shared__ uint32_t answers[2];  // alternating, since a slow warp may not yet have read the last
-    parity_ ^= 1;
-    if (is_asker()) answers[parity_] = answer_;
-    __syncthreads();
-    return static_cast<int>(answers[parity_]);
-  }
-
-  // 0 or 1, alternating with the tasks.
-  SHUNT_DEVICE int parity() const { return parity_; }
-
- private:
-  SHUNT_DEVICE static bool is_asker() { return thread_index() == kThreads - 1; }
-
-  uint32_t answer_ = 0;
-  int parity_ = 0;
-};
-
-// A block barrier must come between the tasks' stores and this. The release is cumulative over them.
-SHUNT_DEVICE void report_done(uint32_t& counter, int tasks) {
-  if (thread_index() == 0) Counter(counter).fetch_add(tasks, order::memory_order_release);
-}
-
-// Only claimed tasks are awaited, so running blocks will finish them. The bound, of some seconds, is for counters that
+// Only claimed tasks are awaited, so running blocks will finish them. The bound, of some seconds, is for signals that
 // two executions on one workspace have spoilt.
-SHUNT_DEVICE void await_done(uint32_t& counter, int tasks, const FaultSlot& fault) {
-  constexpr int kMostPolls = 1 << 25;
-  if (thread_index() == 0) {
-    int polls = 0;
-    while (Counter(counter).load(order::memory_order_acquire) < tasks && ++polls < kMostPolls) {
-    }
-    if (polls == kMostPolls) fault.report(FaultKind::kWorkspaceInUse, 0);
+template <class Condition>
+SHUNT_DEVICE void poll_until(const DecodeParams& layer, const Condition& holds) {
+  constexpr int kMostPolls = 1 << 24;
+  int polls = 0;
+  while (!holds() && ++polls < kMostPolls) {
   }
-  __syncthreads();
+  if (polls == kMostPolls) layer.route.map.fault.report(FaultKind::kWorkspaceInUse, 0);
+}
+
+// A barrier must come between the work's stores and this. The release is cumulative over them.
+SHUNT_DEVICE void report_done(uint32_t& counter, uint32_t count) {
+  signal(counter).fetch_add(count, order::memory_order_release);
+}
+
+SHUNT_DEVICE void await_done(const DecodeParams& layer, uint32_t& counter, uint32_t count) {
+  poll_until(layer, [&] { return signal(counter).load(order::memory_order_acquire) >= count; });
+}
+
+// A word that is its own flag. A float's 0 travels as -0.
+SHUNT_DEVICE void send(uint32_t& word, uint32_t bits) { signal(word).store(bits, order::memory_order_relaxed); }
+SHUNT_DEVICE void send(uint32_t& word, float value) { send(word, __float_as_uint(value == 0.0F ? -0.0F : value)); }
+SHUNT_DEVICE uint32_t peek(uint32_t& word) { return signal(word).load(order::memory_order_relaxed); }
+
+SHUNT_DEVICE uint32_t receive(const DecodeParams& layer, uint32_t& word) {
+  uint32_t bits = 0;
+  poll_until(layer, [&] { return (bits = peek(word)) != 0; });
+  return bits;
 }
 
 }  // namespace shunt::cuda::decode

@@ -2,108 +2,109 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
+#include "cuda/gemm/sm90/kernels.h"
 #include "cuda/moe/decode/input_tasks.cuh"
-#include "cuda/moe/route.cuh"
 
 namespace shunt::cuda::decode {
 
 constexpr int kMostWarpShift = 4;  // log2 of kWarps
+constexpr int kMostBoxRowBytes = 1024;
 constexpr int kPartialRowBytes = kTileRows * sizeof(float);
+static_assert((DecodeLimits::kMaxChoices + DecodeLimits::kMaxTokens) * kPartialRowBytes <= kScratchBytes);
 
-// The router's product gets the smallest tasks that still fit one wave, beside the rounding tasks.
-inline void cut_input_tasks(Parameters& parameters, int blocks) {
-  const DecodeParams& layer = parameters.layer;
+// The router's product gets the smallest tasks that still leave a block for each of the other tasks.
+inline InputTiling cut_input_tasks(const DecodeParams& layer, int blocks) {
+  InputTiling tiling;
   for (int set = 0; set < 2; ++set) {
     if (!layer.experts[set].writes_tokens) continue;
-    parameters.rounding_tasks[set] = ceil_div(layer.num_tokens() * rounding_warps_per_token(layer.hidden), kWarps);
-    parameters.input_tasks += parameters.rounding_tasks[set];
+    tiling.encoding_tasks[set] = ceil_div(layer.num_tokens() * encoding_warps_per_token(layer.hidden), kWarps);
+    tiling.all_encoding_tasks += tiling.encoding_tasks[set];
   }
-  if (layer.logits.num_tokens == 0) return;
-  const int token_groups = ceil_div(layer.num_tokens(), kLogitTokens);
-  const auto strips = [&](int shift) { return ceil_div(layer.logits.num_experts, kWarps >> shift); };
-  int shift = kMostWarpShift;
-  while (shift > 0 && token_groups * strips(shift) + parameters.input_tasks > blocks) --shift;
-  parameters.logit_shift = shift;
-  parameters.logit_strips = Divisor(strips(shift));
-  parameters.logit_tasks = token_groups * strips(shift);
-  parameters.input_tasks += parameters.logit_tasks;
-}
-
-// Small tasks balance best, but a task must give every warp a piece, or too few bytes are in flight.
-inline void cut_up_tasks(Parameters& parameters) {
-  const DecodeParams& layer = parameters.layer;
-  for (int set = 0; set < 2; ++set) {
-    const DecodeExperts& experts = layer.experts[set];
-    SetTiling& tiling = parameters.tilings[set];
-    tiling.up_pieces = ceil_div(layer.hidden, piece_elements(experts.up.format));
-    const auto is_even = [&](int parts) { return 4 * tiling.up_pieces >= 3 * round_up(tiling.up_pieces, parts); };
-    tiling.up_shift = kMostWarpShift;
-    while (tiling.up_shift > 0 &&
-           (!is_even(1 << tiling.up_shift) || ceil_div(tiling.up_pieces, 1 << tiling.up_shift) < 1))
-      --tiling.up_shift;
-    tiling.up_strips = ceil_div(experts.intermediate, tiling.up_strip_columns());
+  if (layer.logits.num_tokens > 0) {
+    tiling.logit_tiles = Divisor(ceil_div(layer.logits.num_experts, kTileRows));
+    const int tiles = tiling.logit_tiles.value() * ceil_div(layer.num_tokens(), kGroupRows);
+    const int spare_blocks = blocks - tiling.all_encoding_tasks - layer.num_tokens();
+    const int most_parts =
+        DecodeLimits::most_logit_parts(layer.logits.hidden, int64_t{layer.num_tokens()} * layer.logits.num_experts);
+    int parts = std::clamp(spare_blocks / tiles, 1, most_parts);
+    tiling.logit_parts = Divisor(parts);
+    tiling.logit_part_steps = ceil_div(layer.logits.hidden, parts * kLogitStepItems * kItemElements);
+    tiling.logit_tasks = tiles * parts;
   }
+  tiling.first_routing_task = tiling.logit_tasks + tiling.all_encoding_tasks;
+  tiling.tasks = tiling.first_routing_task + layer.num_tokens();
+  return tiling;
 }
 
-inline int count_partial_rows(const Parameters& parameters) {
-  const SetTiling& last = parameters.tilings[1];
-  return last.first_partial + parameters.layer.rows_of(1) * last.down_parts.value();
+// Small tasks balance best, but a round should give nearly every warp a piece, or too few bytes are in flight.
+inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden) {
+  const Format format = experts.format();
+  SetTiling tiling{
+      .format = static_cast<uint8_t>(sm90::kernel_format(format)),
+      .group_shift = static_cast<uint8_t>(std::countr_zero(static_cast<uint32_t>(format.block()))),
+      .row_bytes = piece_row_bytes(format),
+      .scale_bytes = format.has_scales() ? piece_elements(format) / format.block() * format.scale_bytes() : 0,
+      .scale_shift = std::countr_zero(static_cast<uint32_t>(format.weight_block_rows())),
+      .scale_rows = format.has_scales() ? ceil_div(kHalfRows, format.weight_block_rows()) : 0,
+      .up_pieces = ceil_div(hidden, piece_elements(format)),
+      .up_shift = kMostWarpShift,
+      .up_tile_columns = experts.has_gate() ? kHalfRows : kTileRows,
+      .down_pieces = ceil_div(experts.intermediate, piece_elements(format))};
+  while (4 * tiling.up_pieces < 3 * round_up(tiling.up_pieces, 1 << tiling.up_shift)) --tiling.up_shift;
+  tiling.up_tiles = ceil_div(experts.intermediate, tiling.up_tile_columns);
+  tiling.up_box_pieces = std::min(1 << tiling.up_shift, kMostBoxRowBytes / tiling.row_bytes);
+  tiling.up_strips = ceil_div(tiling.up_tiles, kWarps >> tiling.up_shift);
+  return tiling;
 }
 
-// One wave of tasks if that keeps most blocks busy, and parts of K that are short enough to keep all warps busy; both
-// as far as shared memory holds the partial sums.
-inline void cut_down_tasks(Parameters& parameters, int blocks) {
-  constexpr int kItemsPerWarp = 4;
-  const DecodeParams& layer = parameters.layer;
+// One wave of tasks if that keeps most blocks busy, and as far as shared memory holds their partial sums.
+inline int choose_down_tiles(const DecodeParams& layer, int blocks) {
   const int all_tiles = ceil_div(layer.hidden, kTileRows);
-  const int most_tiles = kScratchBytes / kPartialRowBytes / std::max(layer.rows_of(0) + layer.rows_of(1), 1);
+  const int most_tiles = kScratchBytes / kPartialRowBytes / (layer.rows_of(kRouted) + layer.rows_of(kShared));
   const int waves = ceil_div(all_tiles, blocks);
-  int tiles = ceil_div(waves, ceil_div(waves, most_tiles));
-  if (4 * all_tiles < 3 * tiles * blocks * ceil_div(waves, tiles)) tiles = 1;
+  const int tiles = ceil_div(waves, ceil_div(waves, most_tiles));
+  return 4 * all_tiles >= 3 * tiles * blocks * ceil_div(waves, tiles) ? tiles : 1;
+}
+
+// K is cut into the parts that take the fewest rounds, as far as shared memory holds their sums. Rounds that
+// the ring holds all at once cost less than more parts would.
+inline void cut_down_tasks(Parameters& parameters, int blocks) {
+  const DecodeParams& layer = parameters.layer;
+  auto& [routed, shared] = parameters.tilings;
+  const int tiles = choose_down_tiles(layer, blocks);
+  const int routed_groups = std::min(layer.num_choices(), layer.experts[kRouted].count);
+  const auto parts = [](const SetTiling& tiling, int span) { return std::max(ceil_div(tiling.down_pieces, span), 1); };
+  const auto rounds = [&](int span) {
+    const int runs = routed_groups * parts(routed, span) + Groups::count_shared(layer) * parts(shared, span);
+    return std::max(span * ceil_div(runs * tiles, kWarps), kStages);
+  };
+  const int longest = std::max(routed.down_pieces, shared.down_pieces);
+  int best = longest;
+  for (int most_parts = 2; most_parts <= std::min(longest, kWarps); ++most_parts) {
+    const int span = ceil_div(longest, most_parts);
+    const int rows = layer.rows_of(kRouted) * parts(routed, span) + layer.rows_of(kShared) * parts(shared, span);
+    if (rows * tiles * kPartialRowBytes > kScratchBytes) break;
+    if (rounds(span) < rounds(best)) best = span;
+  }
   parameters.down_tiles = Divisor(tiles);
-  parameters.down_tasks = ceil_div(all_tiles, tiles);
-
-  const int groups[2] = {std::min(layer.num_choices(), layer.local_slots), 1};
-  int64_t pieces = 0;
-  for (int set = 0; set < 2; ++set) {
-    const DecodeExperts& experts = layer.experts[set];
-    parameters.tilings[set].down_pieces = ceil_div(experts.intermediate, piece_elements(experts.down.format));
-    pieces += int64_t{groups[set]} * tiles * parameters.tilings[set].down_pieces;
-  }
-  for (auto span = static_cast<int>(std::max<int64_t>(pieces / (kWarps * kItemsPerWarp), 1));; span *= 2) {
-    for (SetTiling& tiling : parameters.tilings) {
-      tiling.down_parts = Divisor(std::max(ceil_div(tiling.down_pieces, span), 1));
-      tiling.down_span = ceil_div(tiling.down_pieces, tiling.down_parts.value());
-    }
-    parameters.tilings[1].first_partial = layer.rows_of(0) * parameters.tilings[0].down_parts.value();
-    if (int64_t{count_partial_rows(parameters)} * tiles * kPartialRowBytes <= kScratchBytes) return;
-  }
+  parameters.down_span = best;
+  parameters.down_tasks = ceil_div(layer.hidden, tiles * kTileRows);
+  routed.down_parts = Divisor(parts(routed, best));
+  shared.down_parts = Divisor(parts(shared, best));
+  shared.first_partial = layer.rows_of(kRouted) * routed.down_parts.value();
 }
 
+// It leaves the tensor maps empty.
 inline Parameters cut_into_tasks(const DecodeParams& layer, int blocks) {
-  Parameters parameters{.layer = layer};
-  const int key_bytes = TokenRouter::shared_words(layer.route.rule) * static_cast<int>(sizeof(uint32_t));
-  parameters.routing_warps = std::min({layer.num_tokens(), kWarps, kScratchBytes / key_bytes});
-  cut_input_tasks(parameters, blocks);
-  cut_up_tasks(parameters);
+  Parameters parameters{.layer = layer,
+                        .top_k = Divisor(layer.route.rule.top_k),
+                        .input = cut_input_tasks(layer, blocks),
+                        .tilings = {cut_up_tasks(layer.experts[kRouted], layer.hidden),
+                                    cut_up_tasks(layer.experts[kShared], layer.hidden)}};
   cut_down_tasks(parameters, blocks);
-
-  const int64_t up_task_bytes =
-      2 * parameters.tilings[0].up_strip_columns() * layer.experts[0].up.format.code_bytes(layer.hidden);
-  parameters.prefetch_distance = static_cast<int>(blocks * 0 * 1024 / up_task_bytes);
-  parameters.down_prefetch_bytes = 0 * 1024;
-  parameters.shared_prefetch_bytes = 48 * 1024;
   return parameters;
-}
-
-inline size_t scratch_bytes(const Parameters& parameters) {
-  const size_t keys =
-      parameters.routing_warps * TokenRouter::shared_words(parameters.layer.route.rule) * sizeof(uint32_t);
-  const size_t up_partials = 2 * kThreads * sizeof(float4);
-  const size_t down_partials =
-      size_t{kPartialRowBytes} * count_partial_rows(parameters) * parameters.down_tiles.value();
-  return std::max({keys, up_partials, down_partials});
 }
 
 }  // namespace shunt::cuda::decode

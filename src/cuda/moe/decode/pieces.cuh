@@ -1,0 +1,173 @@
+// A math warp's product of one piece of weights, from the ring, with up to 8 rows, from global memory. The four lanes
+// of quad q have row q of each half of the tile, and row q of the group, which is null if the group has none.
+//
+// A constructor loads all but the codes, which are yet to arrive. What lies past the end of K reads as zero.
+#pragma once
+
+#include "cuda/gemm/code_vector.cuh"
+#include "cuda/moe/decode/block.cuh"
+#include "cuda/ptx/global.cuh"
+#include "cuda/ptx/shared.cuh"
+
+namespace shunt::cuda::decode {
+
+struct RowScales {
+  const std::byte* scales;
+  const uint8_t* zero_points = nullptr;
+  bool is_f16 = false;
+  int group_shift = 0;  // one instantiation serves all of INT4's group sizes
+};
+
+template <shunt_format kFormat>
+SHUNT_DEVICE float load_f32_scale(const std::byte* scales, int element, int k) {
+  return element < k ? reinterpret_cast<const float*>(scales)[element / Format{kFormat}.block()] : 0.0F;
+}
+
+// Weights in any format, by rows in BF16.
+template <shunt_format kFormat>
+class Piece {
+ public:
+  SHUNT_DEVICE Piece(const RowScales (&rows)[2], const std::byte* activations, int k, int piece) {
+    const int own = piece * kElements + lane_index() % 4 * Codes::kElements;
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      const int element = own + v * kQuadElements;
+#pragma unroll
+      for (int i = 0; i < kEights; ++i) {
+        const std::byte* source = activations + own * 2 + (v * kQuadElements + i * kItemElements) * 2;
+        activations_[v][i] = activations != nullptr && element < k ? load_vector(source) : uint4{};
+      }
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        if constexpr (kScalesSums) {
+          if (v % kVectorsPerBlock != 0) continue;
+          block_scales_[v / kVectorsPerBlock][row] =
+              load_f32_scale<kFormat>(rows[row].scales, piece * kElements + v * kQuadElements, k);
+        } else if constexpr (Codes::kIsInt4) {
+          Int4Group& group = vectors_[v][row].group;
+          group.has_f16_scale = rows[row].is_f16;
+          if (element >= k) continue;
+          group.scale = reinterpret_cast<const uint16_t*>(rows[row].scales)[element >> rows[row].group_shift];
+          if (rows[row].zero_points != nullptr)
+            group.zero_point = rows[row].zero_points[element >> rows[row].group_shift];
+        } else if constexpr (Codes::kScales > 0) {
+          const auto* bytes = reinterpret_cast<const uint8_t*>(rows[row].scales) + own / kTraits.block;
+#pragma unroll
+          for (int i = 0; i < Codes::kScales; ++i) {
+            vectors_[v][row].scales[i] = element < k ? bytes[v * kQuadElements / kTraits.block + i] : 0;
+          }
+        }
+      }
+    }
+  }
+
+  SHUNT_DEVICE void accumulate(const SharedAddress (&codes)[2], float (&sums)[4]) {
+    if constexpr (Codes::kMayFoldFactors) {
+      bool two_factors = false;
+#pragma unroll
+      for (const auto& rows : vectors_) two_factors |= rows[0].needs_two_factors() || rows[1].needs_two_factors();
+      if (!__any_sync(kAllLanes, two_factors)) return multiply<false>(codes, sums);
+    }
+    multiply<true>(codes, sums);
+  }
+
+ private:
+  using Codes = CodeVector<kFormat>;
+  static constexpr FormatTraits kTraits = kFormatTable[kFormat];
+  static constexpr int kElements = piece_elements({kFormat});
+  static constexpr int kQuadElements = 4 * Codes::kElements;
+  static constexpr int kVectors = kElements / kQuadElements;        // of a thread, in each of its rows
+  static constexpr int kEights = Codes::kElements / kItemElements;  // vectors of activations for each of those
+  static constexpr bool kScalesSums = kTraits.scale == ScaleType::kF32;
+  static constexpr int kBlocks = 2;  // independent chains of mmas; with F32 scales, each lies within one block
+  static constexpr int kVectorsPerBlock = kVectors / kBlocks;
+  static_assert(!kScalesSums || kTraits.block % (kElements / kBlocks) == 0);
+
+  template <bool kTwoFactors>
+  SHUNT_DEVICE void multiply(const SharedAddress (&codes)[2], float (&sums)[4]) {
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      // This keeps ptxas from interleaving the blocks, for which INT4 has too few registers.
+      if constexpr (Codes::kIsInt4) asm volatile("bar.warp.sync 0xFFFFFFFF;" ::: "memory");
+      float partial[4] = {};
+#pragma unroll
+      for (int v = block * kVectorsPerBlock; v < (block + 1) * kVectorsPerBlock; ++v) {
+        Codes(&rows)[2] = vectors_[v];
+        rows[0].set_codes(load_shared_vector(codes[0] + v * 4 * kVectorBytes));
+        rows[1].set_codes(load_shared_vector(codes[1] + v * 4 * kVectorBytes));
+#pragma unroll
+        for (int step = 0; step < Codes::kSteps; ++step) {
+          const auto pair = [&](int row, int index) { return rows[row].template pair<kTwoFactors>(step, index); };
+          multiply_fragments(partial, {pair(0, 0), pair(1, 0), pair(0, 1), pair(1, 1)},
+                             Codes::partners(activations_[v][step / 2], step));
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] = fmaf(partial[i], kScalesSums ? block_scales_[block][i / 2] : 1.0F, sums[i]);
+    }
+  }
+
+  Codes vectors_[kVectors][2];
+  uint4 activations_[kVectors][kEights];
+  float block_scales_[kBlocks][2];
+};
+
+// FP8 weights by FP8 tokens, whose scales follow their codes. Both widen to F16.
+template <shunt_format kFormat>
+class Fp8Piece {
+ public:
+  SHUNT_DEVICE Fp8Piece(const RowScales (&rows)[2], const std::byte* token, int k, int piece) {
+    const int first = piece * kBlocks * kFp8Block;
+    const int end = token != nullptr ? k : 0;
+#pragma unroll
+    for (int v = 0; v < kBlocks * kBlockVectors; ++v) {
+      const int element = first + (4 * v + lane_index() % 4) * kVectorBytes;
+      tokens_[v] = element < end ? load_vector(token + element) : uint4{};
+    }
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      const int element = first + block * kFp8Block;
+      token_scales_[block] = load_f32_scale<SHUNT_FORMAT_FP8>(token + k, element, end);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) scales_[block][row] = load_f32_scale<kFormat>(rows[row].scales, element, k);
+    }
+  }
+
+  SHUNT_DEVICE void accumulate(const SharedAddress (&codes)[2], float (&sums)[4]) const {
+    float partials[kBlocks][4] = {};
+#pragma unroll
+    for (int v = 0; v < kBlocks * kBlockVectors; ++v) {
+      const uint4 upper = load_shared_vector(codes[0] + v * 4 * kVectorBytes);
+      const uint4 lower = load_shared_vector(codes[1] + v * 4 * kVectorBytes);
+      float* partial = partials[v / kBlockVectors];
+      add_words(partial, upper.x, lower.x, tokens_[v].x);
+      add_words(partial, upper.y, lower.y, tokens_[v].y);
+      add_words(partial, upper.z, lower.z, tokens_[v].z);
+      add_words(partial, upper.w, lower.w, tokens_[v].w);
+    }
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float token_scale = __shfl_sync(kAllLanes, token_scales_[block], (lane_index() % 4 * 2 + i % 2) * 4);
+        sums[i] = fmaf(partials[block][i], scales_[block][i / 2] * token_scale, sums[i]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBlocks = piece_elements({kFormat}) / kFp8Block;
+  static constexpr int kBlockVectors = kFp8Block / (4 * kVectorBytes);  // of a thread
+
+  SHUNT_DEVICE static void add_words(float* partial, uint32_t upper, uint32_t lower, uint32_t token) {
+    const auto pair = [](uint32_t word, int index) { return e4m3_pair_to_f16(half_of(word, index)); };
+    multiply_f16_fragments(partial, {pair(upper, 0), pair(lower, 0), pair(upper, 1), pair(lower, 1)},
+                           {pair(token, 0), pair(token, 1)});
+  }
+
+  uint4 tokens_[kBlocks * kBlockVectors];
+  float token_scales_[kBlocks];
+  float scales_[kBlocks][2];
+};
+
+}  // namespace shunt::cuda::decode
