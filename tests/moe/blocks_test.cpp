@@ -14,7 +14,6 @@ namespace {
 constexpr shunt_format kBf16Weights = SHUNT_FORMAT_BF16;
 constexpr shunt_format kFp8 = SHUNT_FORMAT_FP8;
 constexpr shunt_format kMxfp4 = SHUNT_FORMAT_MXFP4;
-constexpr shunt_combine_mode kReduce = SHUNT_COMBINE_REDUCE;
 
 // The limits and bounds are low, so that most products feel them.
 std::vector<MoeCase> blocks() {

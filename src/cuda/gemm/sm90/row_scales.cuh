@@ -34,13 +34,13 @@ SHUNT_DEVICE void apply_row_scales(const Parameters& parameters, const Job& job,
       const float2* pairs = reinterpret_cast<const float2*>(first) + sums.column(block, 0) / 2;
 #pragma unroll
       for (int i = 0; i < sums.kPerBlock; i += 4) {
-        const float2 pair = __ldca(pairs + i);
+        const float2 pair = pairs[i];
 #pragma unroll
         for (int j = 0; j < 4; ++j) sums.blocks[block][i + j] *= j % 2 == 0 ? pair.x : pair.y;
       }
     } else {
       const auto scale_of = [&](int column) {
-        return column < columns ? __ldca(reinterpret_cast<const float*>(first + column * stride)) : 0.0F;
+        return column < columns ? *reinterpret_cast<const float*>(first + column * stride) : 0.0F;
       };
       sums.template transform</*kByRow=*/false>(block, scale_of, [](float sum, float scale) { return sum * scale; });
     }
