@@ -24,23 +24,30 @@ EXPECTED = hidden_states(QWEN, "expected").numpy()
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(path.parent for path in CHECKPOINTS.glob("*/config.json")), ids=lambda p: p.name
+    "folder", sorted(path.parent for path in CHECKPOINTS.glob("*/expected.safetensors")), ids=lambda p: p.name
 )
 def test_checkpoint_on_two_ranks(backend: shunt.Backend, folder: Path) -> None:
     checkpoint = shunt.Checkpoint(folder)
     desc = checkpoint.describe(max_tokens=20)
     tokens = hidden_states(folder, "input")
+    inputs = folder / "input.safetensors"
+    router_states = shunt.read_tensor(inputs, "router_states") if desc.has_router_norm else None
+    token_ids = shunt.read_ids(inputs, "input_ids", 37) if "hash" in folder.name else None
 
     def prepare(rank: Rank) -> Callable[[], shunt.Array]:
         layer = checkpoint.load(rank.context, rank=rank.index, num_ranks=2)
         moe = shunt.Moe(rank.context, desc, rank.mesh)
         assert moe.sizes == shunt.Moe.query_sizes(desc, rank.mesh.desc)
-        x = rank.context.upload(tokens[20 * rank.index : 20 * rank.index + 20])
+        own = slice(20 * rank.index, 20 * rank.index + 20)
+        x = rank.context.upload(tokens[own])
         y = rank.context.empty(x.shape, x.dtype)
-        return lambda: moe(x, layer, out=y, stream=rank.stream)
+        states = None if router_states is None else rank.context.upload(router_states[own])
+        ids = None if token_ids is None else rank.context.upload(token_ids[own])
+        return lambda: moe(x, layer, out=y, router_input=states, token_ids=ids, stream=rank.stream)
 
     result = np.concatenate(run_together(make_ranks(backend), prepare))
-    tolerance = FP8_TOLERANCE if desc.format == shunt.Format.FP8 else BF16_TOLERANCE
+    has_fp8_activations = {desc.format, desc.shared_format} & {shunt.Format.FP8, shunt.Format.FP8_ROW}
+    tolerance = FP8_TOLERANCE if has_fp8_activations else BF16_TOLERANCE
     assert worst_error(result, hidden_states(folder, "expected").numpy()) < tolerance
 
 
