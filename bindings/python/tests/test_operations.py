@@ -161,9 +161,11 @@ def test_route_from_logits_and_from_tokens(context: shunt.Context) -> None:
 def test_ragged_gemm(context: shunt.Context, format: Format) -> None:
     a, b = integers(5, 160), integers(2, 24, 160, seed=1)
     rows = shunt.Rows(context.upload(bf16_bits(a)))
-    if format == Format.FP8:
+    if format.name.startswith("INT4"):
+        b[..., ::32] = 7  # so that every group's scale is 1
+    if shunt.format_info(format).activations == Format.FP8:
         rows = shunt.Rows(context.empty((5, 160), "uint8"), context.empty((5, 2), "float32"))
-        desc = shunt.QuantizeDesc(max_rows=5, width=160, format=format, dtype=DType.F32)
+        desc = shunt.QuantizeDesc(max_rows=5, width=160, format=Format.FP8, dtype=DType.F32)
         shunt.Quantize(context, desc)(context.upload(a), rows)
     gemm = shunt.Gemm(context, shunt.GemmDesc(num_groups=2, max_rows=8, n=24, k=160, format=format, c_dtype=DType.F32))
     c = context.empty((5, 24), DType.F32)
