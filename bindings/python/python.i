@@ -88,3 +88,25 @@ PyObject* make_capsule(PyObject* owner, PyObject* description, int is_versioned)
 %feature("nothread", "");
 
 %include "capi.i"
+
+%inline %{
+// shunt_moe_execute with other addresses in `checked`. Storing each in the struct from Python would take microseconds.
+static shunt_status execute_moe_at(shunt_plan* plan, const shunt_moe_args* checked, const shunt_moe_weights* weights,
+                                   void* stream, void* workspace, size_t workspace_bytes, void* input, void* output,
+                                   int64_t* expert_load, int32_t* ids, float* route_weights, void* logits,
+                                   int32_t* token_ids, void* router_input, void* shared_input, int32_t* expert_map) {
+  shunt_moe_args args = *checked;
+  args.weights = weights;
+  args.input = input;
+  args.output = output;
+  args.expert_load = expert_load;
+  args.ids = ids;
+  args.route_weights = route_weights;
+  args.logits = logits;
+  args.token_ids = token_ids;
+  args.router_input = router_input;
+  args.shared_input = shared_input;
+  args.expert_map = expert_map;
+  return shunt_moe_execute(plan, &args, workspace, workspace_bytes, stream);
+}
+%}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _capi
-from ._views import CPU, CUDA, MANAGED, PINNED, UNORDERED, Kinds, Tensor, View, library_of, view_of
+from ._views import CPU, CUDA, MANAGED, PINNED, UNORDERED, Kinds, Tensor, View, is_torch, library_of, view_of
 from .streams import AnyStream, Stream, stream_handle
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ class Launch:
             raise view.refuse(f"is on {given}, but the context is on {own}")
         if written and view.read_only:
             raise view.refuse("is read-only")
+        if written and is_torch(tensor):  # Autograd must notice if it has saved the old values.
+            library_of(tensor).autograd.graph.increment_version(tensor)
         self.used.append((tensor, view))
         return view
 

@@ -112,6 +112,17 @@ class Handle:
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")
 
 
+# The objects that a traced PyTorch program can name, since an operator takes only tensors, numbers and strings.
+named: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+
+
+def unique_name(owner: object) -> str:
+    """A name in `named` that no other object has, in this process or another."""
+    name = f"@{os.urandom(16).hex()}"
+    named[name] = owner
+    return name
+
+
 def function_address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from . import _capi
@@ -151,13 +152,17 @@ def view_of(name: str, tensor: Any, stream: int = UNORDERED) -> View:
     """Exports a tensor. Its library makes `stream`, in DLPack's numbering, wait for the work queued on the tensor."""
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a tensor that supports DLPack")
+    own_gpu = nullcontext()
     if is_torch(tensor):
         require(not tensor.is_neg(), f"{name} is lazily negated; call resolve_neg() on it")
         tensor = tensor.detach()  # This keeps the storage alive even if the original's `data` is replaced.
+        if tensor.is_cuda:  # PyTorch exports only from the current GPU.
+            own_gpu = sys.modules["torch"].cuda.device(tensor.device)
     device_type, device = tensor.__dlpack_device__()
     ordering = {"stream": stream} if device_type in (CUDA, MANAGED) else {}
     try:
-        capsule = _capsule_of(tensor, ordering)
+        with own_gpu:
+            capsule = _capsule_of(tensor, ordering)
     except BufferError as error:
         raise InvalidArgumentError(f"{name} cannot be shared: {error}") from None
     address, _, layout, shape, strides, read_only = _capi.read_capsule(capsule)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _capi
 from ._views import CPU, CUDA, FLOATS, TYPES
-from .enums import DType
+from .enums import Backend, DType, Memory
 from .errors import require
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ class Array:
 
     @staticmethod
     def _on_host(layout: Layout) -> "Array":
-        storage = ctypes.create_string_buffer(layout.bytes + 15)
-        return Array(layout, -(-ctypes.addressof(storage) // 16) * 16, (CPU, 0), storage)
+        storage = ctypes.create_string_buffer(layout.bytes + 255)
+        return Array(layout, -(-ctypes.addressof(storage) // 256) * 256, (CPU, 0), storage)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -104,8 +104,24 @@ class Array:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device
 
-    def __reduce__(self) -> str:
-        raise TypeError("an Array cannot be copied or pickled; use numpy()")
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has memory of its own, on the same GPU or on the host. It is made after the default stream's work."""
+        contents = ctypes.create_string_buffer(self.nbytes)
+        (self._fetch or ctypes.memmove)(ctypes.addressof(contents), self._address, self.nbytes)
+        return _restore, (self._layout, contents.raw, self._device)
 
     def __repr__(self) -> str:
         return f"shunt.Array({self.shape}, {self.dtype}, on the {'GPU' if self._device[0] == CUDA else 'host'})"
+
+
+def _restore(layout: Layout, contents: bytes, device: tuple[int, int]) -> Array:
+    from .context import Context
+
+    array = Array._on_host(layout)
+    ctypes.memmove(array.address, contents, layout.bytes)
+    if device[0] == CPU:
+        return array
+    context = Context(Backend.CUDA, device=device[1])
+    copy = context.empty(layout.shape, layout.dtype, Memory.DEVICE if device[0] == CUDA else Memory.PINNED_HOST)
+    context._copy_now(copy.address, array.address, layout.bytes)
+    return copy

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from . import _capi
-from ._native import Handle, Path, Record, callback, host_array, struct
+from ._native import Handle, Path, Record, callback, host_array, struct, unique_name
 from ._views import Tensor, view_of
 from .arrays import Array, Layout
 from .blocks import partition
@@ -49,6 +49,7 @@ class Layer(Handle):
         self._device = context._device
         self._shape = shape
         self._weights = _capi.shunt_layer_get_weights(handle)
+        self._name = unique_name(self)
 
 
 class Checkpoint(Handle):

@@ -2,8 +2,13 @@
 package_files = files(
   '__init__.py',
   '_capi.pyi',
+  '_copies.py',
+  '_given.py',
   '_launch.py',
   '_native.py',
+  '_plan_names.py',
+  '_slices.py',
+  '_torch_calls.py',
   '_views.py',
   'arrays.py',
   'blocks.py',
@@ -23,6 +28,7 @@ package_files = files(
   'py.typed',
   'steps.py',
   'streams.py',
+  'torch.py',
   'transpose.py',
 )
 python.install_sources(package_files, subdir: 'shunt')

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import _capi
+from ._copies import Copyable
 from ._launch import Launch
 from ._native import struct
 from ._views import F32, FLOATS, I32, Kinds, Tensor, View, view_of
@@ -44,7 +45,7 @@ def activation_format(weights: Format) -> Format:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Rows(Copyable):
     """Activations [rows, width] and their scales [rows, blocks]. Four-bit codes come two to a byte."""
 
     data: Tensor
@@ -78,7 +79,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
+class Weights(Copyable):
     """One matrix [N, K] per expert, K contiguous. Slices of a fused or interleaved tensor will do.
 
     `data` is [experts, N, K], or [N, K] for one expert. `tensor_scales` [experts] is float32, and `bias`
@@ -131,7 +132,7 @@ class Weights:
 
 
 @dataclass(frozen=True, eq=False)
-class Router:
+class Router(Copyable):
     """What scores the experts, which here include any identity experts. The first three are of any float type."""
 
     matrix: Tensor | None = None  # [experts, hidden]

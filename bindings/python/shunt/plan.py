@@ -41,6 +41,7 @@ class Plan(Handle, Generic[DescT]):
         self._turn = threading.Lock()  # calls release the GIL
         self.sizes = Sizes._query(_capi.shunt_plan_get_sizes, handle)
         self._workspace = context.empty(self.sizes.workspace_bytes if own_workspace else 0, "uint8")
+        self._own_workspace = self._workspace.address, self._workspace.nbytes
 
     @classmethod
     def _native_desc(cls, desc: DescT, ranks: MeshDesc, keep: list[object]) -> Any:
@@ -61,7 +62,7 @@ class Plan(Handle, Generic[DescT]):
 
     def _lend(self, launch: Launch, workspace: Tensor | None) -> tuple[int, int]:
         if workspace is None:
-            return self._workspace.address, self._workspace.nbytes
+            return self._own_workspace
         view = launch.view("workspace", workspace, written=True).dense()
         return view.address, view.bytes
 

@@ -1,4 +1,6 @@
+import copy
 import dataclasses
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 
@@ -130,3 +132,16 @@ def test_own_weights_and_routing(context: shunt.Context, format: shunt.Format) -
     assert worst_error(y.view(y.shape, shunt.DType.BF16).numpy(), expected) < BF16_TOLERANCE
     assert moe.config(5)[1].tile_m == 32
     assert moe.role_split.hidden == 64
+
+
+def test_weights_in_arrays_can_be_copied_and_pickled(context: shunt.Context) -> None:
+    desc = shunt.MoeDesc(max_tokens=3, hidden=128, intermediate=128, num_experts=2, top_k=2)
+    moe = shunt.Moe(context, dataclasses.replace(desc, dtype=shunt.DType.F32, format=shunt.Format.FP8))
+    gate, up, down = (upload_weights(context, integers(2, 128, 128, seed=seed), shunt.Format.FP8) for seed in range(3))
+    weights = shunt.MoeWeights(gate=gate, up=up, down=down, router=shunt.Router(context.upload(integers(2, 128))))
+    x = context.upload(integers(3, 128, seed=3))
+    expected = moe(x, weights).numpy()
+    assert expected.any()
+    for other in (copy.copy(weights), copy.deepcopy(weights), pickle.loads(pickle.dumps(weights))):
+        assert np.array_equal(moe(x, other).numpy(), expected)
+    assert copy.deepcopy(x).address != x.address

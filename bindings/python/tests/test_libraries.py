@@ -1,13 +1,11 @@
-"""PyTorch, CuPy and transformers, where they are installed."""
+"""PyTorch's and CuPy's tensors and streams, where those are installed."""
 
-import runpy
 import threading
-from pathlib import Path
 from typing import Any
 
 import pytest
 import shunt
-from support import BF16_TOLERANCE, CHECKPOINTS, QWEN, ROOT, hidden_states, worst_error
+from support import BF16_TOLERANCE, QWEN, hidden_states, worst_error
 
 EXPECTED = hidden_states(QWEN, "expected").numpy()
 
@@ -31,7 +29,7 @@ def test_torch_tensors(context: shunt.Context) -> None:
     assert x.data_ptr() == tokens.address
     y = moe(x[None].requires_grad_(), layer)
     assert (y.dtype, y.device, y.shape) == (torch.bfloat16, x.device, (1, 37, 128))
-    assert worst_error(y[0].float().cpu().numpy(), EXPECTED) < BF16_TOLERANCE
+    assert worst_error(y[0].detach().float().cpu().numpy(), EXPECTED) < BF16_TOLERANCE
 
 
 def test_torch_weights_whose_data_is_replaced() -> None:
@@ -90,18 +88,3 @@ def test_cupy_stream_orders_the_layer_after_slow_work(context: shunt.Context) ->
         x.data.copy_from_device_async(tokens.data, tokens.nbytes, stream)
         y = moe(x, layer)
         assert worst_error(y.get(), EXPECTED) < BF16_TOLERANCE
-
-
-@pytest.mark.parametrize(
-    "folder", [CHECKPOINTS / name for name in ("qwen3_moe", "olmoe", "mixtral")], ids=lambda p: p.name
-)
-def test_transformers_example(folder: Path) -> None:
-    pytest.importorskip("transformers", minversion="5")
-    example = runpy.run_path(str(ROOT / "examples/transformers_model.py"))
-    assert example["main"](str(folder)) == 0
-
-    def silence(block: Any, _moe: shunt.Moe) -> None:
-        block.forward = lambda hidden_states: 0 * hidden_states
-
-    example["main"].__globals__["replace_block"] = silence  # the comparison must notice a block that does nothing
-    assert example["main"](str(folder)) == 1
