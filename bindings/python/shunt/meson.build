@@ -3,6 +3,7 @@ package_files = files(
   '__init__.py',
   '_capi.pyi',
   '_copies.py',
+  '_gating.py',
   '_given.py',
   '_launch.py',
   '_native.py',
@@ -29,6 +30,7 @@ package_files = files(
   'steps.py',
   'streams.py',
   'torch.py',
+  'transformers.py',
   'transpose.py',
 )
 python.install_sources(package_files, subdir: 'shunt')
