@@ -154,6 +154,24 @@ prepare_bindings() {
   python3 -c 'import numpy, pytest' 2>/dev/null || pip_install numpy pytest
 }
 
+# PyTorch's wheels hold 5 GB, which uv unpacks in a fraction of pip's time. A PyTorch that is there already is kept.
+prepare_torch() {
+  local requirement missing=()
+  for requirement in torch==2.16.0 transformers==5.27.1 accelerate==1.16.0; do
+    python3 -c "from importlib.metadata import version; version('${requirement%%=*}')" 2>/dev/null ||
+      missing+=("$requirement")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if [[ ${missing[0]} != torch==* ]]; then # uv does not see the system's packages, and would fetch another PyTorch
+    pip_install "${missing[@]}"
+    return
+  fi
+  pip_install 'uv>=0.13,<1' && say "installing from PyPI: ${missing[*]}" &&
+    uv pip install --quiet --no-cache --system-certs --python "$toolchain" "${missing[@]}" >&2 </dev/null || return
+  # The tests write no bytecode, and would compile these in every run. All the rest would take minutes.
+  PYTHONDONTWRITEBYTECODE='' python3 -c 'import torch._inductor.compile_fx, transformers.modeling_utils' >&2
+}
+
 # Runs a prepare_ function for tests that can be skipped. Only CI insists on them.
 if_possible() {
   "$@" && return
