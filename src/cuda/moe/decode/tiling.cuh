@@ -64,6 +64,10 @@ inline int choose_down_tiles(const DecodeParams& layer, int blocks) {
   const int all_tiles = ceil_div(layer.hidden, kTileRows);
   const int most_tiles = kScratchBytes / kPartialRowBytes / (layer.rows_of(kRouted) + layer.rows_of(kShared));
   const int waves = ceil_div(all_tiles, blocks);
+  // Long tasks end far apart, since SMs differ in speed. Single tiles even that out, if they make nearly whole waves.
+  constexpr int64_t kLongTask = 32 * kWarps * 256;  // elements of K, for all rows
+  const bool is_long = int64_t{layer.num_choices()} * layer.experts[kRouted].intermediate >= kLongTask;
+  if (is_long && 10 * all_tiles >= 9 * waves * blocks) return 1;
   const int tiles = ceil_div(waves, ceil_div(waves, most_tiles));
   return 4 * all_tiles >= 3 * tiles * blocks * ceil_div(waves, tiles) ? tiles : 1;
 }
