@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "data/random.h"
 #include "ranks/team.h"
 
 namespace shunt::cli {
@@ -23,7 +24,7 @@ void report_topology(Team& team, Report& report);
 
 // `elements` are those of the whole BF16 tensor, and a multiple of 8 for each rank.
 Checked check_collective(Team& team, const Options& options, Collective collective, int64_t elements, int rounds,
-                         const NcclRanks& nccl);
+                         const RandomValues& values, const NcclRanks& nccl);
 
 // `tokens` are those of all ranks together.
 Checked check_dispatch_and_combine(Team& team, const Options& options, int64_t tokens, int rounds);

@@ -20,18 +20,19 @@ constexpr int64_t kElementBytes = 2;
 // One rank's plan and tensors.
 class Burst {
  public:
-  Burst(const Rank& rank, int num_ranks, const Options& options, Collective collective, int64_t elements)
-      : rank_(rank), collective_(collective), elements_(elements), part_(elements / num_ranks), ranks_(num_ranks) {
-    std::iota(ranks_.begin(), ranks_.end(), 0);
+  Burst(const Rank& rank, int num_ranks, const Options& options, Collective collective, int64_t elements,
+        const RandomValues& values)
+      : rank_(rank), collective_(collective), elements_(elements), part_(elements / num_ranks) {
     plan_ = make_plan();
     const bool gathers = collective == Collective::kAllGather;
     const bool scatters = collective == Collective::kReduceScatter;
     input_ = allocate_tensor(rank, options.collective, (gathers ? part_ : elements) * kElementBytes);
     output_ = allocate_tensor(rank, options.collective, (scatters ? part_ : elements) * kElementBytes);
     for (int index = 0; index < kBurst; ++index) {
-      const RandomValues values(SHUNT_DTYPE_BF16, derive(options.seed, index));
-      calls_[index] = {rank.allocate(input_.size()), rank.allocate(output_.size()), expected(values)};
-      values.fill(rank, calls_[index].source, rank.index());
+      std::vector<int> ids(num_ranks);
+      std::iota(ids.begin(), ids.end(), index * num_ranks);
+      calls_[index] = {rank.allocate(input_.size()), rank.allocate(output_.size()), expected(values, ids)};
+      values.fill(rank, calls_[index].source, ids[rank.index()]);
     }
   }
 
@@ -93,12 +94,13 @@ class Burst {
     return Plan(shunt_all_reduce_plan, rank_.context(), rank_.mesh(), &desc);
   }
 
-  Bytes expected(const RandomValues& values) const {
-    if (collective_ == Collective::kReduceScatter) return values.sum(ranks_, {rank_.index() * part_, part_});
+  // `ids` names each rank's sequence of values.
+  Bytes expected(const RandomValues& values, const std::vector<int>& ids) const {
+    if (collective_ == Collective::kReduceScatter) return values.sum(ids, {rank_.index() * part_, part_});
     Bytes whole;
-    for (const int rank : ranks_) {
-      const Bytes part = collective_ == Collective::kAllGather ? values.bytes(rank, {0, part_})
-                                                               : values.sum(ranks_, {rank * part_, part_});
+    for (int rank = 0; rank < std::ssize(ids); ++rank) {
+      const Bytes part = collective_ == Collective::kAllGather ? values.bytes(ids[rank], {0, part_})
+                                                               : values.sum(ids, {rank * part_, part_});
       whole.insert(whole.end(), part.begin(), part.end());
     }
     return whole;
@@ -108,7 +110,6 @@ class Burst {
   Collective collective_;
   int64_t elements_;
   int64_t part_;
-  std::vector<int> ranks_;
   Plan plan_;
   Array input_;
   Array output_;
@@ -118,9 +119,11 @@ class Burst {
 }  // namespace
 
 Checked check_collective(Team& team, const Options& options, Collective collective, int64_t elements, int rounds,
-                         const NcclRanks& nccl) {
+                         const RandomValues& values, const NcclRanks& nccl) {
   PerRank<std::optional<Burst>> bursts(team.size());
-  team.each([&](const Rank& rank) { bursts[rank.index()].emplace(rank, team.size(), options, collective, elements); });
+  team.each([&](const Rank& rank) {
+    bursts[rank.index()].emplace(rank, team.size(), options, collective, elements, values);
+  });
   team.connect();
   for (int round = 0; round < rounds; ++round) {
     team.each([&](const Rank& rank) { bursts[rank.index()]->run(team); });

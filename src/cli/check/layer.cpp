@@ -16,12 +16,9 @@ Checked check_dispatch_and_combine(Team& team, const Options& options, int64_t t
                                                 .num_experts = moe.num_experts,
                                                 .top_k = moe.top_k,
                                                 .format = Format(moe.format).activations});
-  const auto data_of = [&](int round) -> ExchangeData {
-    return {{desc.dtype, derive(derive(options.seed, 0), round)},
-            {desc.dtype, derive(options.seed, 1)},
-            {SHUNT_DTYPE_F32, derive(derive(options.seed, 2), round)}};
-  };
-  ExchangeData data = data_of(0);
+  ExchangeData data{{desc.dtype, derive(options.seed, 0)},
+                    {desc.dtype, derive(options.seed, 1)},
+                    {SHUNT_DTYPE_F32, derive(options.seed, 2)}};
   PerRank<std::unique_ptr<Exchange>> parts(team.size());
   team.each([&](const Rank& rank) {
     parts[rank.index()] = std::make_unique<Exchange>(rank, team.size(), desc, data, /*halves=*/false);
@@ -33,7 +30,7 @@ Checked check_dispatch_and_combine(Team& team, const Options& options, int64_t t
     parts[rank.index()]->queue_combine();
   };
   for (int round = 0; round < rounds; ++round) {
-    data = data_of(round);
+    if (round > 0) data.tokens = {desc.dtype, derive(options.seed, 2 + round)};
     const std::vector<Routing> routings =
         random_routings(tokens, moe.num_experts, moe.top_k, /*skew=*/round % 2, derive(options.seed, round));
     const PerRank<Arrivals> arrivals = expected_arrivals(routings[0], moe.top_k, team.size());
@@ -54,12 +51,13 @@ Checked check_layer(Team& team, const Options& options, int64_t tokens, int roun
   const LayerSource source(options, bench_model_name(team.on_gpu()));
   shunt_moe_desc desc = source.model().desc;
   desc.max_tokens = tokens;
+  const RandomValues values(desc.dtype, options.seed);
   MoeJob job = source.start(team, desc, ExpertMap::identity(desc.num_experts));
   for (int round = 0; round < rounds; ++round) {
     const uint64_t seed = derive(options.seed, round);
     const std::vector<Routing> routings =
         random_routings(tokens, desc.num_experts, desc.top_k, /*skew=*/round % 2, seed);
-    const Bytes input = RandomValues(desc.dtype, seed).bytes(0, {0, tokens * desc.hidden});
+    const Bytes input = values.bytes(round, {0, tokens * desc.hidden});
     job.set_input(input, routings);
     source.random()->check_output(decode(input, desc.hidden, desc.dtype), routings[0].logits, job.run().output);
   }

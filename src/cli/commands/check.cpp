@@ -69,6 +69,7 @@ class CheckTable {
 };
 
 void add_collectives(CheckTable& table, Team& team, Options options, const Workload& workload, const NcclRanks& nccl) {
+  const RandomValues values(SHUNT_DTYPE_BF16, options.seed);
   const int64_t unit = int64_t{8} * team.size();
   for (const auto& collective : {std::pair{Collective::kReduceScatter, "reduce-scatter"},
                                  {Collective::kAllGather, "all-gather"},
@@ -78,7 +79,7 @@ void add_collectives(CheckTable& table, Team& team, Options options, const Workl
       for (const bool staged : {true, false}) {
         options.collective.staged = staged;
         table.add(collective.second, staged ? "staged" : "peer-visible", text("{} KiB", elements / 512), [&] {
-          return check_collective(team, options, collective.first, elements, workload.collective_rounds, nccl);
+          return check_collective(team, options, collective.first, elements, workload.collective_rounds, values, nccl);
         });
       }
     }
