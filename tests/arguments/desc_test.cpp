@@ -114,7 +114,8 @@ void spoil_dispatch(const Probe& probe, Desc& desc) {
   probe.range("num_slots", desc.num_slots, 0, SHUNT_MAX_EXPERTS);
   probe.refuses("num_slots", desc.num_slots, {desc.num_experts + 1});
   probe.range("max_replicas", desc.max_replicas, 0, SHUNT_MAX_REPLICAS);
-  probe.range("format", desc.format, 0, SHUNT_FORMAT_NVFP4);
+  constexpr bool kHasWeights = std::is_same_v<Desc, shunt_moe_desc>;
+  probe.range("format", desc.format, 0, kHasWeights ? SHUNT_FORMAT_INT4_G128 : SHUNT_FORMAT_NVFP4);
   probe.range("role_split", desc.role_split, 0, SHUNT_TOGGLE_OFF);
   probe.refuses("role_split", desc.role_split, {SHUNT_TOGGLE_ON});  // no block fits the width
   probe.refuses("block_size", desc.block_size, {-32, 48, 2048, INT32_MAX});
