@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
 from . import _capi
-from .errors import InvalidArgumentError, require
+from .errors import InvalidArgumentError
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 RecordT = TypeVar("RecordT", bound="Record")
@@ -91,18 +91,30 @@ def destroy_with(owner: object, destroy: Callable[..., None], *arguments: Any, a
     finalizer.atexit = at_exit
 
 
+_process = os.getpid()  # kept here, because every call needs it and a system call can take microseconds
+
+
+def _note_fork() -> None:
+    global _process
+    _process = os.getpid()
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
 class Handle:
     """Owns one of the library's objects, until the last reference goes."""
 
     @property
     def _handle(self) -> int:
-        require(self._process == os.getpid(), "this object is from before a fork; a child must make its own")
+        if self._process != _process:
+            raise InvalidArgumentError("this object is from before a fork; a child must make its own")
         return self._address
 
     @_handle.setter
     def _handle(self, address: int) -> None:
         self._address = address
-        self._process = os.getpid()
+        self._process = _process
 
     def _own(self, handle: int, destroy: Callable[[int], None]) -> None:
         self._handle = handle

@@ -36,7 +36,8 @@ class Moe(DispatchingPlan[MoeDesc]):
         super()._start(context, desc, handle, own_workspace)
         ranks = self._placement
         self._shape = layer_shape(desc, ranks.rank, ranks.num_ranks)
-        self._weights_key = (context._device, desc.top_k, *self._shape.values())  # what their checks depend on
+        # What the weights' checks depend on. A string, unlike a tuple, remembers its hash.
+        self._weights_key = str((context._device, desc.top_k, *self._shape.values()))
         self._checked_calls: dict[object, Any] = {}
         # The name is the same in every run of a program, so that PyTorch's caches of compiled code serve it again.
         self._name = plan_name(desc, self._ranks, f"{context._device[0]}.{context._device[1]}.{next(_serials)}")
