@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -141,7 +142,8 @@ void replace_file(const std::string& path, std::initializer_list<std::string_vie
 
   std::array<char, PATH_MAX> resolved{};  // a link keeps pointing at the new file
   const std::string target = ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
-  const std::string draft = text("{}.shunt-{}-{}", target.substr(0, target.rfind('/') + 1), ::gettid(),
+  const long thread = ::syscall(SYS_gettid);  // glibc 2.28 has no gettid
+  const std::string draft = text("{}.shunt-{}-{}", target.substr(0, target.rfind('/') + 1), thread,
                                  std::chrono::system_clock::now().time_since_epoch().count());
   const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.is_open()) system_refused(path, "written");
