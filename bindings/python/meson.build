@@ -10,12 +10,6 @@ if not meson.get_compiler('c').has_header('Python.h', dependencies: python_heade
   subdir_done()
 endif
 
-python_wrapper = custom_target(
-  input: 'python.i',
-  output: 'capi_wrap.c',
-  command: [swig, swig_arguments, '-python', '-builtin', '-threads', '-o', '@OUTPUT@', '@INPUT@'],
-  depend_files: swig_inputs,
-)
 subdir('shunt')
 
 if has_tests

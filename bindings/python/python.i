@@ -1,8 +1,7 @@
 // shunt._capi: capi.h for Python. Results are returned, strings go in as bytes, and calls release the GIL.
-%module capi
+%module _capi
 
 %include <stdint.i>
-%pythonnondynamic;
 
 %{
 #include "capi.h"
@@ -22,6 +21,20 @@ static void raise_status(shunt_status status, const char* reason) {
 static PyObject* add_result(PyObject* results, PyObject* result) {
   if (results != Py_None) return Py_BuildValue("NN", results, result);
   Py_DECREF(results);
+  return result;
+}
+
+// Under the limited API, SWIG compares type names before it looks inside a proxy, which takes several times as long.
+// A destructor disowns, and gets no proxy but a pointer object with no references left, which must not be touched.
+static int struct_address(PyObject* proxy, void** address, swig_type_info* type, int flags) {
+  if (proxy == Py_None || flags == SWIG_POINTER_DISOWN) return SWIG_ConvertPtr(proxy, address, type, flags);
+  PyObject* pointer = PyObject_GetAttr(proxy, SWIG_This());
+  if (pointer == NULL) {
+    PyErr_Clear();
+    return SWIG_TypeError;
+  }
+  const int result = SWIG_ConvertPtr(pointer, address, type, flags);
+  Py_DECREF(pointer);
   return result;
 }
 %}
@@ -55,11 +68,14 @@ static PyObject* add_result(PyObject* results, PyObject* result) {
 }
 %typemap(freearg) const char* ""
 
-// A struct only borrows the structs that it points to.
-%typemap(in) const SWIGTYPE* (void* borrowed = NULL) {
-  if (!SWIG_IsOK(SWIG_ConvertPtr($input, &borrowed, $descriptor, 0))) SWIG_exception_fail(SWIG_TypeError, "expected $1_type");
-  $1 = borrowed;
+%define STRUCT(pattern, flags)
+%typemap(in) pattern (void* address = NULL) {
+  if (!SWIG_IsOK(struct_address($input, &address, $descriptor, flags))) SWIG_exception_fail(SWIG_TypeError, "expected $1_type");
+  $1 = address;
 }
+%enddef
+STRUCT(SWIGTYPE*, $disown)
+STRUCT(const SWIGTYPE*, 0)  // A struct only borrows the structs that it points to.
 
 %define ADDRESS(pattern)
 %typemap(in) pattern {
@@ -109,4 +125,15 @@ static shunt_status execute_moe_at(shunt_plan* plan, const shunt_moe_args* check
   args.expert_map = expert_map;
   return shunt_moe_execute(plan, &args, workspace, workspace_bytes, stream);
 }
+%}
+
+// SWIG's Python functions only forward to the extension's, so callers get those directly. The structs get a slot in
+// place of a dictionary, so that a misspelt field is an error. %pythonnondynamic would do that at a cost on every store.
+%pythoncode %{
+from ._wrappers import *
+
+for _name, _proxy in list(globals().items()):
+    if _name.startswith("shunt_") and isinstance(_proxy, type):
+        _members = {key: value for key, value in vars(_proxy).items() if key not in ("__dict__", "__weakref__")}
+        globals()[_name] = type(_name, (), {**_members, "__slots__": ("this",)})
 %}

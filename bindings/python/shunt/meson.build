@@ -49,12 +49,23 @@ python_package += custom_target(
   install_tag: 'python-runtime',
 )
 
+# SWIG writes the extension's source, and a module with a class for each struct. Its -builtin classes cannot be abi3.
+python_wrapper = custom_target(
+  input: '../python.i',
+  output: ['wrappers.c', '_capi.py'],
+  command: [swig, swig_arguments, '-python', '-threads', '-interface', '_wrappers', '-o', '@OUTPUT0@', '@INPUT@'],
+  depend_files: swig_inputs,
+  install: true,
+  install_dir: [false, python.get_install_dir() / 'shunt'],
+  install_tag: 'python-runtime',
+)
 python_package += python.extension_module(
-  '_capi',
-  python_wrapper,
+  '_wrappers',
+  python_wrapper[0],
   '../exchange.c',
   include_directories: '..',
   dependencies: [shunt_dep, python_headers],
+  limited_api: swig.version().version_compare('>=4.3') ? '3.10' : '',
   build_rpath: '$ORIGIN',
   install_rpath: '$ORIGIN',
   override_options: swig_output_options,
