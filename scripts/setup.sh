@@ -131,7 +131,7 @@ prepare_library() {
 
 # A binding whose toolchain is absent is left out of the build.
 prepare_java() {
-  want_command swig swig
+  need_tool swig 'swig>=4.4,<5' 4.4 5 || return # 4.3 brought Python's stable ABI, but warns at every import
   if ! has_version javac 17; then
     local jdk=default-jdk-headless
     ! grep -qE '^VERSION_CODENAME=(focal|jammy|bullseye)' /etc/os-release || jdk=openjdk-17-jdk-headless
@@ -152,6 +152,13 @@ prepare_bindings() {
   python3 -c 'import ensurepip' 2>/dev/null || missing_packages+=(python3-venv)
   install_packages || return
   python3 -c 'import numpy, pytest' 2>/dev/null || pip_install numpy pytest
+}
+
+# What scripts/pack needs.
+prepare_packing() {
+  need_tool auditwheel 'auditwheel>=6.3,<7' 6.3
+  need_tool patchelf patchelf 0.14
+  python3 -c 'import pyproject_metadata, tomli, wheel' 2>/dev/null || pip_install pyproject-metadata tomli wheel
 }
 
 # PyTorch's wheels hold 5 GB, which uv unpacks in a fraction of pip's time. A PyTorch that is there already is kept.
@@ -191,6 +198,7 @@ prepare_tests() {
   install_packages
   if_possible prepare_abi_guards
   if_possible prepare_bindings
+  if_possible prepare_packing
   [[ ${CI:-} != true ]] || prepare_lint # the tests of scripts/tidy need clang-tidy
 }
 

@@ -88,7 +88,7 @@ pom = configure_file(
   install_tag: 'java',
 )
 shunt_jar = custom_target(
-  input: [pom, libshunt, java_glue],
+  input: [pom, libshunt, java_glue, notices],
   output: 'shunt.jar',
   command: [files('build-jar'), jdk, '@OUTPUT@', java_generated, '@INPUT@'],
   depend_files: java_sources,

@@ -13,7 +13,7 @@ foreach name, settings : {
     interpreter,
     args: [run_pytest, settings['files']],
     env: {'SHUNT_BUILD': meson.project_build_root(), 'PYTHONDONTWRITEBYTECODE': '1'},
-    depends: installables,
+    depends: [installables, get_variable('python_package', [])],
     suite: settings['suite'],
     timeout: settings['timeout'],
   )

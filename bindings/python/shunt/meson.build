@@ -49,6 +49,8 @@ python_package += custom_target(
   install_tag: 'python-runtime',
 )
 
+python.install_sources(notices, subdir: 'shunt')
+
 # SWIG writes the extension's source, and a module with a class for each struct. Its -builtin classes cannot be abi3.
 python_wrapper = custom_target(
   input: '../python.i',
