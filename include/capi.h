@@ -334,7 +334,8 @@ void shunt_buffer_destroy(shunt_buffer* buffer);
 /* ---- Plans ------------------------------------------------------------------------------------------------------- */
 
 /* A checked and configured operation. Creating one on a mesh is collective; its executions must then be ordered on the
- * device (one stream, or events). Destroy a plan after this rank's work on it has run. */
+ * device (one stream, or events). Destroy a plan after this rank's work on it has run, and after the last launch of
+ * any graph that captured it. */
 typedef struct shunt_plan shunt_plan;
 
 typedef struct shunt_sizes {
@@ -861,7 +862,8 @@ typedef struct shunt_moe_args {
 
 shunt_status shunt_moe_query_sizes(const shunt_moe_desc* desc, const shunt_mesh_desc* mesh, shunt_sizes* sizes);
 shunt_status shunt_moe_plan(shunt_context* context, shunt_mesh* mesh, const shunt_moe_desc* desc, shunt_plan** plan);
-/* The configurations that an execution with `num_tokens` uses. */
+/* The configurations of the GEMMs for `num_tokens`. A small batch may instead run as one launch that has no GEMM,
+ * unless the description overrides a configuration. */
 shunt_status shunt_moe_get_config(const shunt_plan* plan, int64_t num_tokens, shunt_gemm_config* gate_up,
                                   shunt_gemm_config* down);
 /* Collective. */

@@ -92,6 +92,18 @@ BACKEND_CASES(Decode, TakesEveryRouterDtype,
   }
 }
 
+// A pruned expert has no slot, which is a fault only if a token chooses it.
+BACKEND_TEST(Decode, OnlyChosenExpertsNeedASlot) {
+  constexpr int kExperts = 64;
+  const Problem problem(
+      {.tokens = {1}, .desc = {.num_experts = kExperts, .top_k = 2, .max_replicas = 1}, .source = Source::kMatrix});
+  const Layer layer(backend, 1, problem.model);
+  std::vector<int32_t> map(kExperts, -1);
+  for (const int32_t id : problem.routings[0].ids) map[id] = id;
+  layer.set_expert_map(map);
+  problem.check(layer.run(problem.batches));
+}
+
 // One expert then has 32 rows, which are four passes over its weights.
 BACKEND_TEST(Decode, AllChoicesNameOneExpert) {
   const Model model = fixture_model({.max_tokens = 8, .top_k = 4}, {.ranks = 1});

@@ -34,6 +34,19 @@ BACKEND_CASES(Moe, BitsDoNotDependOnTheBatch, invariant_cases()) {
   }
 }
 
+// The switch keeps a small batch on the chain, where one launch then has the largest router that it takes.
+BACKEND_TEST(Moe, InvariantBatchRoutesAmongManyGroups) {
+  run_and_check(backend, {.tokens = {32},
+                          .desc = {.hidden = 16,
+                                   .intermediate = 16,
+                                   .num_experts = 512,
+                                   .top_k = 8,
+                                   .num_groups = 512,
+                                   .top_groups = 16,
+                                   .batch_invariant = 1},
+                          .source = Source::kLogits});
+}
+
 TEST(Moe, InvarianceNeedsTheOrderedCombine) {
   const auto desc = sized<shunt_moe_desc>({.max_tokens = 1,
                                            .hidden = 8,

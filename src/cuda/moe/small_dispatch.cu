@@ -93,9 +93,10 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
   }
 }
 
-// A key for each expert and each group, for each token.
+constexpr RoutingRule kLargestRule{.num_experts = SmallDispatchParams::kMaxExperts,
+                                   .num_groups = SmallDispatchParams::kMaxExperts};
 constexpr int kMaxSharedBytes =
-    SmallDispatchParams::kMaxTokens * 2 * SmallDispatchParams::kMaxExperts * sizeof(uint32_t);
+    SmallDispatchParams::kMaxTokens * TokenRouter::shared_words(kLargestRule) * sizeof(uint32_t);
 
 const PerActivationFormat<KernelEntry> kSmallDispatch([]<shunt_format kFormat>(FormatConstant<kFormat>) {
   return KernelEntry(small_dispatch<kFormat>, kMaxSharedBytes);

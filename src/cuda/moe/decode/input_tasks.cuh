@@ -213,6 +213,7 @@ SHUNT_DEVICE void route_token(const Parameters& parameters, int token) {
 #pragma unroll 1
   for (;; rehearses = false) {
     if (has_product) route.logits = rehearses ? make_up_logits(layer.logits) : gather_logits(parameters, token);
+    route.routes = rehearses ? nullptr : layer.route.routes;  // the map would report a made-up choice that has no slot
     chosen = router.choose();
     __syncwarp();
     if (!rehearses) break;
