@@ -8,6 +8,7 @@ from typing import Any
 import peers
 import shunt
 import torch
+from clock import Step
 from contest import TOLERANCE, Contest, Lanes, noting_failure
 from floor import Ceilings
 from layers import gemm_step, layer_steps
@@ -47,6 +48,8 @@ class ModelBench:
         contest.enter("shunt", partial(self._shunt, model, x, blocks), expected)
         contest.enter("shunt, F32 router", partial(self._shunt, model, x, wide), expected)
         contest.enter("shunt, F16 tokens", partial(self._shunt, model, x.half(), blocks), expected)
+        contest.enter("shunt, invariant", partial(self._shunt, model, x, blocks, batch_invariant=True), expected)
+        contest.enter("shunt, cuBLAS's router", partial(self._shunt_after_cublas, model, x, blocks), expected)
         if model != model.with_plain_softmax():
             expected = self._expected(model.with_plain_softmax(), x, blocks)
 
@@ -116,6 +119,17 @@ class ModelBench:
 
     def _shunt(self, model: Model, x: torch.Tensor, blocks: list[Block], **settings: Any) -> Lanes:
         return layer_steps(model, x, blocks, capacity=self._arguments.capacity, **settings)
+
+    def _shunt_after_cublas(self, model: Model, x: torch.Tensor, blocks: list[Block]) -> Lanes:
+        logits = torch.empty(len(x), model.experts, device=DEVICE)
+        (layers,) = self._shunt(model, x, [replace(block, router=None, logits=logits) for block in blocks])
+
+        def step(router: torch.Tensor, layer: Step) -> torch.Tensor:
+            torch.mm(x, router.T, out_dtype=torch.float32, out=logits)
+            return layer()
+
+        routers = [block.router for block in blocks if block.router is not None]
+        return [[partial(step, router, layer) for router, layer in zip(routers, layers, strict=True)]]
 
     def _contest(self, tokens: int) -> Contest:
         return Contest(_sample(tokens), TOLERANCE[self._experts.format], self._arguments.without)
