@@ -268,11 +268,13 @@ typedef struct shunt_mesh shunt_mesh;
 
 typedef int32_t shunt_transport;
 enum {
-  SHUNT_TRANSPORT_AUTO = 0, /* peer memory if every rank can map every other's, else NCCL */
+  SHUNT_TRANSPORT_AUTO = 0, /* peer memory inside each host, and NCCL between hosts */
   SHUNT_TRANSPORT_PEER = 1, /* within a process, or between the processes of a host */
-  SHUNT_TRANSPORT_NCCL = 2  /* CUDA only; each rank needs its own thread */
+  SHUNT_TRANSPORT_NCCL = 2  /* CUDA only. Each rank counts as a host, unless ranks_per_host says otherwise */
 };
 
+/* A host is a run of consecutive ranks that can all map each other's memory. Where there are several, each rank needs
+ * its own thread. */
 typedef struct shunt_mesh_desc {
   size_t struct_size;
   int64_t timeout_ms; /* of each wait for a peer; 0 is 60,000 */
@@ -280,6 +282,13 @@ typedef struct shunt_mesh_desc {
   int32_t num_ranks;
   int32_t columns; /* of the 2-D mesh, in which rank = row * columns + column; 0 is one row */
   shunt_transport transport;
+
+  /* Across hosts, a MoE plan keeps its peer_bytes near this by taking a large batch in rounds; 0 is 2 GiB. */
+  int64_t exchange_bytes;
+  /* Of this rank's host; 0 lets connecting find out. Sizes take all hosts to be alike until the ranks have connected.
+   * On the CPU it makes hosts of ranks that share a machine, for testing. */
+  int32_t ranks_per_host;
+  int32_t reserved;
 } shunt_mesh_desc;
 
 /* Gathers `bytes` from every rank into `all`, in rank order, in host memory. Returns 0 on success. */
@@ -289,8 +298,8 @@ shunt_status shunt_mesh_create(shunt_context* context, const shunt_mesh_desc* de
 
 /* Writes this rank's ticket, of SHUNT_TICKET_BYTES. */
 shunt_status shunt_mesh_export(shunt_mesh* mesh, void* ticket);
-/* Collective. Takes all ranks' tickets in rank order, and refuses on every rank if their settings differ. Over peer
- * memory it waits for nobody, so one thread can connect all ranks; over NCCL it makes a communicator, and waits. */
+/* Collective. Takes all ranks' tickets in rank order, and refuses on every rank if their settings differ. On one
+ * host it waits for nobody, so one thread can connect all ranks; across hosts it makes a communicator, and waits. */
 shunt_status shunt_mesh_connect(shunt_mesh* mesh, const void* tickets, size_t bytes);
 /* Export and connect for all the ranks of one process. */
 shunt_status shunt_mesh_connect_local(shunt_mesh* const* meshes, int32_t num_ranks);
@@ -301,15 +310,18 @@ shunt_status shunt_mesh_connect_with(shunt_mesh* mesh, shunt_all_gather_function
  * splitting nccl_comm: abort it if it is non-blocking, and otherwise neither use nor destroy it. */
 shunt_status shunt_mesh_connect_nccl(shunt_mesh* mesh, void* nccl_comm);
 
-/* The settings in force. `transport` is the one chosen, once the ranks have connected. */
+/* The settings in force. Once the ranks have connected, `ranks_per_host` is what they found, and AUTO has become NCCL
+ * if there are several hosts and PEER if not. */
 shunt_status shunt_mesh_get_desc(const shunt_mesh* mesh, shunt_mesh_desc* desc);
 
 typedef struct shunt_peer_info {
   size_t struct_size;
   const char* fallback_reason; /* why AUTO took NCCL, or else empty; lives as long as the mesh */
   shunt_transport transport;   /* never AUTO */
-  int32_t reserved;
-  int64_t nccl_bytes_sent; /* of data, by all the calls queued so far; a captured call counts once */
+  int32_t host;                /* the number of that rank's host */
+  /* The bytes on each level, of the operations that span hosts. A captured collective or message counts once. */
+  int64_t nccl_bytes_sent; /* to a rank of another host, by all the calls queued so far */
+  int64_t relayed_bytes;   /* passed on to a rank of this host, or collected from it; ask once the stream has run */
 } shunt_peer_info;
 
 /* How this rank reaches `rank`, once the ranks have connected. */
@@ -344,15 +356,20 @@ typedef struct shunt_sizes {
   size_t peer_bytes;      /* that the plan allocates, for peers to touch */
 } shunt_sizes;
 
-/* `_query_sizes` gives the same with no context. Its `mesh` is null for one rank, and AUTO counts as PEER. */
+/* `_query_sizes` gives the same with no context. Its `mesh` is null for one rank, and AUTO counts as one host
+ * unless ranks_per_host is set. */
 shunt_status shunt_plan_get_sizes(const shunt_plan* plan, shunt_sizes* sizes);
 /* Returns why the mesh is finished, or else what the plan's queued work has met since the last poll: an overflow, or
  * else the first bad input. It does not synchronise, so call it once the stream has. */
 shunt_status shunt_plan_poll(shunt_plan* plan);
 /* For a MoE, dispatch or combine plan: in the calls queued from now on, no rank has more than `tokens`, and one that
- * has is refused. Over NCCL the messages shrink to match. Every rank sets the same number, between the same two calls;
- * 0 restores `max_tokens`. A graph keeps the number with which it was captured. */
+ * has is refused. Between hosts the messages shrink to match. Every rank sets the same number, between the same two
+ * calls; 0 restores `max_tokens`. A graph keeps the number with which it was captured. */
 shunt_status shunt_plan_limit_tokens(shunt_plan* plan, int64_t tokens);
+/* For the same plans, and on every rank alike: while `enabled` is not 0, a call that spans hosts first exchanges its
+ * counts, and then sends only the tokens that each host serves. It synchronises the stream to learn them, so it suits
+ * large batches, and is refused while the stream is being captured. */
+shunt_status shunt_plan_send_exact_sizes(shunt_plan* plan, int32_t enabled);
 void shunt_plan_destroy(shunt_plan* plan);
 
 /* ---- Building blocks: the kernels' own index arithmetic, readable with no GPU ------------------------------------ */

@@ -17,7 +17,11 @@ shunt_status shunt_plan_poll(shunt_plan* plan) {
 }
 
 shunt_status shunt_plan_limit_tokens(shunt_plan* plan, int64_t tokens) {
-  return guarded([&] { not_null(plan, "plan").plan->limit_tokens(tokens); });
+  return guarded([&] { not_null(plan, "plan").plan->token_limit().set(tokens); });
+}
+
+shunt_status shunt_plan_send_exact_sizes(shunt_plan* plan, int32_t enabled) {
+  return guarded([&] { not_null(plan, "plan").plan->token_limit().set_exact(enabled != 0); });
 }
 
 shunt_status shunt_plan_get_role_split(const shunt_plan* plan, shunt_role_split_desc* desc) {

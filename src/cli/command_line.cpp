@@ -116,8 +116,14 @@ void add_team_options(CLI::App& app, Options& options) {
   add_number<uint64_t>(app, "--seed", options.seed, 0, UINT64_MAX, "Of all random data (0)");
 }
 
+CLI::Option* add_ranks_per_host(CLI::App& app, Options& options) {
+  return add_number(app, "--ranks-per-host", options.team.ranks_per_host, 1, SHUNT_MAX_RANKS,
+                    "Ranks that count as one host (all that can share memory)");
+}
+
 void add_transport(CLI::App& app, Options& options) {
   add_choice(app, "--transport", options.team.transport, kTransportNames, "How ranks reach each other");
+  add_ranks_per_host(app, options);
 }
 
 void add_mesh(CLI::App& app, Options& options) {
@@ -224,6 +230,7 @@ void define_info(CLI::App& app, Options& options) {
   CLI::Option* folder =
       add_file(app, "MODEL_DIR", options.folder, "A Hugging Face folder to describe, in place of this machine");
   add_number(app, "--ranks", options.team.ranks, 1, SHUNT_MAX_RANKS, "Ranks that share the experts (1)")->needs(folder);
+  add_ranks_per_host(app, options)->needs(folder);
   add_one_batch(app, options, "The largest batch, of all ranks together (8192)")->needs(folder);
   add_json(app, options);
 }

@@ -107,8 +107,10 @@ class CpuDevice final : public Device {
   }
 
   void upload(void* destination, const void* source, size_t bytes) override { copy_bytes(destination, source, bytes); }
+  void download(void* destination, const void* source, size_t bytes) override { upload(destination, source, bytes); }
 
   Stream create_stream() override { return streams_.create(); }
+  bool is_capturing(Stream stream) const override { return streams_.find(stream)->is_capturing(); }
   void destroy_stream(Stream stream) override { streams_.destroy(stream); }
 
   void synchronize(Stream stream) override {

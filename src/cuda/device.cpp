@@ -222,6 +222,14 @@ class CudaDevice final : public Device {
     idle_stages_.push_back(stage);
   }
 
+  // The few bytes are below kLeastStagedBytes, and the copy finds its own direction.
+  void download(void* destination, const void* source, size_t bytes) override { upload(destination, source, bytes); }
+
+  bool is_capturing(Stream stream) const override {
+    const CurrentDevice current(info_.device);
+    return cuda::is_capturing(stream);
+  }
+
   Stream create_stream() override {
     const CurrentDevice current(info_.device);
     OwnedStream stream = open_stream();

@@ -6,6 +6,7 @@
 #include "core/moe/combine.h"
 #include "core/moe/decode.h"
 #include "core/moe/dispatch.h"
+#include "core/moe/relay.h"
 #include "core/moe/route.h"
 #include "core/peer/all_to_all.h"
 
@@ -19,6 +20,8 @@ void launch(Device& device, Stream stream, const SmallDispatchParams& params);
 void launch(Device& device, Stream stream, const EncodeParams& params);
 void launch(Device& device, Stream stream, const SendParams& params);
 void launch(Device& device, Stream stream, const SignalParams& params);
+void launch(Device& device, Stream stream, const PackParams& params);
+void launch(Device& device, Stream stream, const ForwardParams& params);
 void launch(Device& device, Stream stream, const SpreadParams& params);
 void launch(Device& device, Stream stream, const GemmParams& params);
 void launch(Device& device, Stream stream, const ReturnParams& params);

@@ -37,6 +37,7 @@ library_sources += files(
   'moe/combine.cu',
   'moe/decode/kernel.cu',
   'moe/dispatch.cu',
+  'moe/relay.cu',
   'moe/route_and_sort.cu',
   'moe/row_sums.cu',
   'moe/signal.cu',

@@ -12,6 +12,7 @@ library_sources += files(
   'moe/decoder.cpp',
   'moe/dispatch.cpp',
   'moe/dispatcher.cpp',
+  'moe/exchange_layout.cpp',
   'moe/experts.cpp',
   'moe/latent.cpp',
   'moe/moe.cpp',
@@ -19,10 +20,12 @@ library_sources += files(
   'moe/moe_layout.cpp',
   'moe/projection.cpp',
   'moe/quantize.cpp',
+  'moe/relay.cpp',
   'moe/roles.cpp',
   'moe/route.cpp',
   'moe/router.cpp',
   'moe/shared_experts.cpp',
+  'moe/token_exchange.cpp',
   'weights/transpose.cpp',
 )
 

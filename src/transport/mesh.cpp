@@ -1,14 +1,17 @@
 #include "transport/mesh.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "core/base/arguments.h"
 #include "transport/connect/agreement.h"
 #include "transport/connect/identity.h"
 #include "transport/connect/ticket.h"
+#include "transport/connect/topology.h"
 #include "transport/health.h"
-#include "transport/nccl/communicator.h"
+#include "transport/nccl/network.h"
+#include "transport/traffic.h"
 #include "transport/window.h"
 
 namespace shunt {
@@ -16,6 +19,7 @@ namespace {
 
 constexpr int64_t kDefaultTimeoutMs = 60'000;
 constexpr int64_t kMaxTimeoutMs = 1'000'000'000'000;  // 31 years, which still fit 63 bits of nanoseconds
+constexpr int64_t kDefaultExchangeBytes = int64_t{2} << 30;
 
 uint64_t member_digest(const Ticket& ticket) {
   return digest(&ticket.mesh_serial, sizeof ticket.mesh_serial, ticket.process);
@@ -29,10 +33,16 @@ shunt_mesh_desc checked_mesh_desc(const shunt_mesh_desc& desc) {
   check_range(desc.columns, 0, desc.num_ranks, "mesh.columns", "each column needs one of the num_ranks");
   check_range(desc.timeout_ms, 0, kMaxTimeoutMs, "mesh.timeout_ms");
   check_enum(desc.transport, kTransportNames, "mesh.transport");
+  check_range(desc.exchange_bytes, 0, INT64_MAX, "mesh.exchange_bytes");
+  check_range(desc.ranks_per_host, 0, SHUNT_MAX_RANKS, "mesh.ranks_per_host");
+  require(desc.transport != SHUNT_TRANSPORT_PEER || desc.ranks_per_host == 0 || desc.ranks_per_host >= desc.num_ranks,
+          "mesh.ranks_per_host is {} and num_ranks {}, but SHUNT_TRANSPORT_PEER does not reach another host",
+          desc.ranks_per_host, desc.num_ranks);
   shunt_mesh_desc checked = desc;
   checked.struct_size = sizeof checked;
   if (checked.columns == 0) checked.columns = desc.num_ranks;
   if (checked.timeout_ms == 0) checked.timeout_ms = kDefaultTimeoutMs;
+  if (checked.exchange_bytes == 0) checked.exchange_bytes = kDefaultExchangeBytes;
   require(desc.num_ranks % checked.columns == 0, "mesh.columns is {}; it must divide num_ranks, which is {}",
           desc.columns, desc.num_ranks);
   return checked;
@@ -41,14 +51,13 @@ shunt_mesh_desc checked_mesh_desc(const shunt_mesh_desc& desc) {
 Mesh::Mesh(std::shared_ptr<Device> device, std::shared_ptr<PeerMemory> memory, const shunt_mesh_desc& desc)
     : device_(std::move(device)),
       memory_(std::move(memory)),
-      health_(std::make_shared<Health>(device_)),
-      given_up_(device_, SHUNT_MEMORY_DEVICE, sizeof(uint32_t)),
-      desc_(checked_mesh_desc(desc)),
-      asked_transport_(desc_.transport),
+      asked_(checked_mesh_desc(desc)),
+      desc_(asked_),
+      hosts_(asked_),
+      health_(std::make_shared<Health>(device_, std::chrono::milliseconds(asked_.timeout_ms))),
+      traffic_(std::make_unique<Traffic>(device_, asked_.num_ranks)),
       serial_(next_serial()),
       budget_(device_->info().sm_budget) {
-  const uint32_t not_yet = 0;
-  device_->upload(given_up_.get(), &not_yet, sizeof not_yet);
   if (desc_.transport == SHUNT_TRANSPORT_NCCL) {
     if (device_->backend() != SHUNT_BACKEND_CUDA) {
       fail(SHUNT_ERROR_UNSUPPORTED, "mesh.transport is NCCL, which needs a CUDA context");
@@ -67,25 +76,24 @@ shunt_peer_info Mesh::peer(int rank) const {
   const std::scoped_lock lock(mutex_);
   require(connects_ > 0 || desc_.num_ranks == 1, "the mesh has not connected yet, so it has no transport to rank {}",
           rank);
+  const bool is_near = hosts_.host_of(desc_.rank).holds(rank);
   return {.struct_size = sizeof(shunt_peer_info),
           .fallback_reason = fallback_reasons_.empty() ? "" : fallback_reasons_[rank].c_str(),
-          .transport = desc_.transport,
-          .nccl_bytes_sent =
-              desc_.transport == SHUNT_TRANSPORT_NCCL && communicator_ ? communicator_->bytes_sent(rank) : 0};
+          .transport = is_near ? SHUNT_TRANSPORT_PEER : SHUNT_TRANSPORT_NCCL,
+          .host = hosts_.index_of(rank),
+          .nccl_bytes_sent = is_near ? 0 : traffic_->queued(rank),
+          .relayed_bytes = is_near && hosts_.count() > 1 ? traffic_->queued(rank) + traffic_->routed(rank) : 0};
 }
 
 void Mesh::check_alive() const { health_->check(); }
 
 void Mesh::abort() { health_->slot().report(FaultKind::kAborted, 0); }
 
-SpinLimit Mesh::spin_limit() const {
-  return {.fault = health_->slot(), .given_up = given_up_.get<uint32_t>(), .timeout_ns = desc_.timeout_ms * 1'000'000};
-}
+SpinLimit Mesh::spin_limit() const { return health_->spin_limit(); }
 
 nccl::Endpoint Mesh::endpoint() const { return {device_, memory_, health_, desc_}; }
 
 SymmetricTensor Mesh::find_shared(const void* tensor, int64_t bytes) const {
-  if (desc_.transport != SHUNT_TRANSPORT_PEER) return {};
   const std::scoped_lock lock(mutex_);
   for (const Window* window : windows_) {
     if (!window->spec_.holds_tensors || !window->connected_) continue;
@@ -125,12 +133,18 @@ std::vector<Window*> Mesh::unconnected() const {
   return waiting;
 }
 
+// Rank 0 is the root of the first rail. Only ranks that share a GPU need more, and those play at being several hosts.
+Mesh::Offer Mesh::likely_offer() const {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): Shunt sets no variable
+  return desc_.rank == 0 || std::getenv("NCCL_HOSTID") != nullptr ? Offer::kId : Offer::kNoId;
+}
+
 void Mesh::export_ticket(void* destination, Offer offer) {
   check_alive();
   const std::scoped_lock lock(mutex_);
   const shunt_context_info& context = device_->info();
   const bool may_use_nccl = context.backend == SHUNT_BACKEND_CUDA && desc_.transport != SHUNT_TRANSPORT_PEER;
-  if (may_use_nccl && offer != Offer::kNoId && desc_.rank == 0 && desc_.num_ranks > 1 && !communicator_ && !nccl_id_) {
+  if (may_use_nccl && offer == Offer::kId && desc_.num_ranks > 1 && !network_ && !nccl_id_) {
     try {
       memory_->with_device([&] { nccl_id_ = nccl::take_unique_id(); });
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): if the id is needed, every rank refuses when it connects
@@ -139,11 +153,13 @@ void Mesh::export_ticket(void* destination, Offer offer) {
   const auto ticket = std::make_unique<Ticket>(Ticket{.rank = desc_.rank,
                                                       .num_ranks = desc_.num_ranks,
                                                       .columns = desc_.columns,
-                                                      .transport = asked_transport_,
+                                                      .transport = asked_.transport,
                                                       .backend = context.backend,
                                                       .sm_count = context.sm_count,
                                                       .sm_budget = context.sm_budget,
                                                       .connects = connects_,
+                                                      .ranks_per_host = asked_.ranks_per_host,
+                                                      .exchange_bytes = asked_.exchange_bytes,
                                                       .process = process_identity(),
                                                       .mesh_serial = serial_,
                                                       .location = memory_->location(),
@@ -158,9 +174,12 @@ void Mesh::export_ticket(void* destination, Offer offer) {
   write_ticket(*ticket, destination);
 }
 
-bool Mesh::needs_nccl_id(const Agreement& agreement) const {
-  const std::scoped_lock lock(mutex_);
-  return agreement.transport == SHUNT_TRANSPORT_NCCL && !communicator_ && desc_.num_ranks > 1;
+bool Mesh::needs_nccl_ids(const Agreement& agreement) const {
+  return agreement.hosts.count() > 1 && device_->backend() == SHUNT_BACKEND_CUDA && !network_;
+}
+
+Mesh::Offer Mesh::needed_offer(const Agreement& agreement) const {
+  return nccl::Rails(agreement.tickets).is_root(desc_.rank) ? Offer::kId : Offer::kNoId;
 }
 
 void Mesh::check_same_ranks(std::span<const Ticket> tickets) const {
@@ -183,15 +202,6 @@ std::vector<Window*> Mesh::windows_of(const Ticket& own) const {
   return listed;
 }
 
-void Mesh::make_communicator(const nccl::UniqueId& id) {
-  if (id == nccl::UniqueId{}) {
-    nccl::library();  // says why, if this rank lacks NCCL too
-    fail(SHUNT_ERROR_UNSUPPORTED, "the ranks need NCCL, but rank 0 could not open it or make an id");
-  }
-  nccl_id_.reset();
-  communicator_ = nccl::Communicator::from_id(endpoint(), id);
-}
-
 void Mesh::connect(const void* tickets, size_t bytes) { join(agree(tickets, bytes)); }
 
 Agreement Mesh::agree(const void* tickets, size_t bytes) const {
@@ -202,8 +212,7 @@ Agreement Mesh::agree(const void* tickets, size_t bytes) const {
     require(right, "bytes is {}; it must be num_ranks ({}) times SHUNT_TICKET_BYTES", bytes, desc_.num_ranks);
   };
   check_size(bytes % SHUNT_TICKET_BYTES == 0 && count >= 1 && std::cmp_less_equal(count, desc_.num_ranks));
-  Agreement agreement{.tickets = read_tickets(tickets, static_cast<int>(count))};
-  const std::span<const Ticket> all = agreement.tickets;
+  std::vector<Ticket> all = read_tickets(tickets, static_cast<int>(count));
   check_same_mesh(all);
   check_size(std::cmp_equal(count, desc_.num_ranks));
 
@@ -212,36 +221,49 @@ Agreement Mesh::agree(const void* tickets, size_t bytes) const {
   const std::vector<Window*> windows = windows_of(all[desc_.rank]);
   std::vector<const PlanSettings*> settings(windows.size());
   std::ranges::transform(windows, settings.begin(), [](const Window* window) { return &window->spec_.settings; });
-  check_same_windows(all, settings);
+  Hosts hosts = connects_ == 0 ? find_hosts(all) : hosts_;
+  check_same_windows(all, settings, hosts);
+  check_fit_for_nccl(all, hosts);
 
-  agreement.transport = connects_ == 0 ? choose_transport(all) : desc_.transport;
-  agreement.budget = common_budget(all);
-  agreement.is_on_one_gpu = share_one_gpu(all);
-  return agreement;
+  const int budget = common_budget(all);
+  const bool is_on_one_gpu = share_one_gpu(all);
+  return {std::move(all), std::move(hosts), budget, is_on_one_gpu};
+}
+
+void Mesh::map_windows(const Agreement& agreement, std::span<Window* const> windows) {
+  const Host host = agreement.hosts.host_of(desc_.rank);
+  for (const Ticket& ticket : std::span(agreement.tickets).subspan(host.first, host.size)) {
+    if (ticket.process == process_identity()) memory_->enable_access(ticket.location);
+  }
+  try {
+    for (size_t index = 0; index < windows.size(); ++index)
+      windows[index]->map_peers(agreement.tickets, static_cast<int>(index), agreement.hosts);
+  } catch (const Error& error) {
+    // Some blocks may have been replaced, so no later connect could pick up from here.
+    if (agreement.hosts.count() > 1) health_->finish(error);
+    throw;
+  }
 }
 
 void Mesh::join(const Agreement& agreement) {
   check_alive();
   const std::span<const Ticket> all = agreement.tickets;
-  const shunt_transport transport = agreement.transport;
   const std::scoped_lock lock(mutex_);
   check_same_ranks(all);
   const std::vector<Window*> windows = windows_of(all[desc_.rank]);
-  if (transport == SHUNT_TRANSPORT_NCCL) {
-    if (!communicator_ && desc_.num_ranks > 1) make_communicator(all.front().nccl_id);
-    for (Window* window : windows) window->use_nccl(communicator_.get());
-  } else {
-    if (const auto unused = std::exchange(nccl_id_, std::nullopt)) nccl::give_back(*unused);
-    for (const Ticket& ticket : all) {
-      if (ticket.process == process_identity()) memory_->enable_access(ticket.location);
-    }
-    for (size_t index = 0; index < windows.size(); ++index) windows[index]->map_peers(all, static_cast<int>(index));
-  }
+  const bool makes_network = needs_nccl_ids(agreement);
+  const std::optional<nccl::UniqueId> offered = std::exchange(nccl_id_, std::nullopt);
+  if (offered && !(makes_network && needed_offer(agreement) == Offer::kId)) nccl::give_back(*offered);
+  if (makes_network) network_ = std::make_unique<nccl::Network>(endpoint(), all);
+  map_windows(agreement, windows);
   if (connects_ == 0) {
-    if (transport == SHUNT_TRANSPORT_NCCL && asked_transport_ == SHUNT_TRANSPORT_AUTO) {
-      fallback_reasons_ = fallback_reasons(all, desc_.rank);
+    hosts_ = agreement.hosts;
+    if (hosts_.count() > 1 && asked_.transport == SHUNT_TRANSPORT_AUTO) {
+      fallback_reasons_ = fallback_reasons(all, hosts_, desc_.rank);
     }
-    desc_.transport = transport;
+    if (desc_.transport == SHUNT_TRANSPORT_AUTO)
+      desc_.transport = hosts_.count() > 1 ? SHUNT_TRANSPORT_NCCL : SHUNT_TRANSPORT_PEER;
+    desc_.ranks_per_host = hosts_.host_of(desc_.rank).size;
     budget_ = agreement.budget;
     is_on_one_gpu_ = agreement.is_on_one_gpu;
     members_.resize(all.size());
@@ -259,10 +281,10 @@ void Mesh::connect_through(nccl::Comm parent) {
   std::vector<std::byte> mine(SHUNT_TICKET_BYTES);
   std::vector<std::byte> all(mine.size() * desc_.num_ranks);
   export_ticket(mine.data(), Offer::kNoId);
-  if (!communicator_) communicator_ = nccl::Communicator::from_parent(endpoint(), parent);
-  communicator_->all_gather(mine.data(), all.data(), mine.size());
+  if (!network_) network_ = std::make_unique<nccl::Network>(endpoint(), parent);
+  network_->communicator().all_gather(mine.data(), all.data(), mine.size());
   connect(all.data(), all.size());
-  if (desc_.transport == SHUNT_TRANSPORT_PEER) communicator_.reset();  // its buffers would only take up room
+  if (hosts_.count() == 1) network_.reset();  // its buffers would only take up room
 }
 
 }  // namespace shunt

@@ -14,6 +14,7 @@
 #include "core/device/device.h"
 #include "core/peer/signal.h"
 #include "core/peer/symmetric_tensor.h"
+#include "transport/hosts.h"
 #include "transport/nccl/library.h"
 
 namespace shunt {
@@ -21,11 +22,12 @@ namespace shunt {
 struct Agreement;
 class Health;
 class PeerMemory;
+class Traffic;
 class Window;
 struct Ticket;
 
 namespace nccl {
-class Communicator;
+class Network;
 struct Endpoint;
 }  // namespace nccl
 
@@ -35,7 +37,7 @@ shunt_mesh_desc checked_mesh_desc(const shunt_mesh_desc& desc);
 // `abort` and `check_alive` may be called from any thread at any time.
 class Mesh {
  public:
-  // Whether rank 0's ticket carries an id for a new NCCL communicator, which costs opening NCCL.
+  // Whether the ticket carries an id for a new NCCL communicator, which costs opening NCCL.
   enum class Offer : uint8_t { kNoId, kId };
 
   Mesh(std::shared_ptr<Device> device, std::shared_ptr<PeerMemory> memory, const shunt_mesh_desc& desc);
@@ -45,8 +47,10 @@ class Mesh {
 
   const std::shared_ptr<Device>& device() const { return device_; }
   PeerMemory& memory() const { return *memory_; }
-  // `transport` is the one chosen, once the ranks have connected.
+  // Once the ranks have connected, these two tell what was found, and until then what is expected.
   const shunt_mesh_desc& desc() const { return desc_; }
+  const Hosts& hosts() const { return hosts_; }
+  Traffic& traffic() const { return *traffic_; }
 
   // How this rank reaches `rank`. Throws until the ranks have connected.
   shunt_peer_info peer(int rank) const;
@@ -63,14 +67,17 @@ class Mesh {
   SymmetricTensor find_shared(const void* tensor, int64_t bytes) const;
 
   void export_ticket(void* destination, Offer offer);
+  // For a rank that has seen no tickets yet: an id, if a communicator is likely to need one from it.
+  Offer likely_offer() const;
   void connect(const void* tickets, size_t bytes);
   void connect_through(nccl::Comm parent);
 
   // The two steps of `connect`. Every rank's `agree` has the same outcome, so the ranks of one process need only one.
   Agreement agree(const void* tickets, size_t bytes) const;
   void join(const Agreement& agreement);
-  // True if joining would make a communicator, for which rank 0's ticket must carry an id.
-  bool needs_nccl_id(const Agreement& agreement) const;
+  // True if joining would make communicators. The ranks must then meet again, with these offers.
+  bool needs_nccl_ids(const Agreement& agreement) const;
+  Offer needed_offer(const Agreement& agreement) const;
 
  private:
   friend class Window;
@@ -81,14 +88,15 @@ class Mesh {
   std::vector<Window*> unconnected() const;
   std::vector<Window*> windows_of(const Ticket& own) const;
   void check_same_ranks(std::span<const Ticket> tickets) const;
-  void make_communicator(const nccl::UniqueId& id);
+  void map_windows(const Agreement& agreement, std::span<Window* const> windows);
 
   std::shared_ptr<Device> device_;
   std::shared_ptr<PeerMemory> memory_;
-  std::shared_ptr<Health> health_;
-  Allocation given_up_;
+  shunt_mesh_desc asked_;  // checked, with its defaults
   shunt_mesh_desc desc_;
-  shunt_transport asked_transport_;
+  Hosts hosts_;
+  std::shared_ptr<Health> health_;
+  std::unique_ptr<Traffic> traffic_;
   uint64_t serial_;
   int budget_;
   bool is_on_one_gpu_ = false;
@@ -99,7 +107,7 @@ class Mesh {
   std::vector<uint64_t> members_;              // a digest of each rank's mesh, from the first connect
   std::vector<std::string> fallback_reasons_;  // [num_ranks] if AUTO took NCCL, and otherwise empty
   std::optional<nccl::UniqueId> nccl_id_;
-  std::shared_ptr<nccl::Communicator> communicator_;
+  std::unique_ptr<nccl::Network> network_;
 };
 
 }  // namespace shunt

@@ -7,10 +7,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "capi.h"
 #include "core/device/device.h"
+#include "core/peer/rank_group.h"
 #include "core/peer/trailers.h"
+#include "transport/exchange.h"
 
 namespace shunt {
 
@@ -57,6 +60,14 @@ class PeerMemory {
 
   // False if the pointer is known to be of another kind of memory.
   virtual bool may_be(shunt_memory kind, const void* pointer) const = 0;
+
+  // The CPU backend has no NCCL. It carries messages between its make-believe hosts through pipes, which take these
+  // bytes at the start of each member's block.
+  virtual size_t pipe_bytes(int /*num_members*/) const { return 0; }
+  virtual std::unique_ptr<Exchange> open_pipes(std::span<const std::shared_ptr<Block>> /*members*/,
+                                               const RankGroup& /*group*/, const SpinLimit& /*spin_limit*/) {
+    return nullptr;
+  }
 
   // The rest serves NCCL, which only the CUDA backend uses.
 

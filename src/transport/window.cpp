@@ -8,7 +8,10 @@
 
 #include "core/base/error.h"
 #include "core/base/per_process.h"
+#include "transport/connect/hand_over.h"
 #include "transport/connect/identity.h"
+#include "transport/nccl/network.h"
+#include "transport/traffic.h"
 
 namespace shunt {
 namespace {
@@ -35,15 +38,23 @@ class Directory {
 
 }  // namespace
 
+void Messages::add(Message::Direction direction, int member, const void* data, int64_t bytes) {
+  if (bytes == 0) return;
+  auto* address = static_cast<std::byte*>(const_cast<void*>(data));
+  list_.push_back({direction, group_.rank(member), address, static_cast<size_t>(bytes)});
+}
+
 Window::Window(std::shared_ptr<Mesh> mesh, WindowSpec spec, std::function<void(const Window&)> on_connected)
     : mesh_(std::move(mesh)),
       spec_(std::move(spec)),
       on_connected_(std::move(on_connected)),
       group_(RankGroup::of(mesh_->desc(), spec_.settings.cluster_axis)),
+      hosts_(mesh_->hosts().of(group_)),
       serial_(next_serial()),
-      table_(mesh_->device(), SHUNT_MEMORY_DEVICE, group_.size * sizeof(std::byte*)) {
+      table_(mesh_->device(), SHUNT_MEMORY_DEVICE, group_.size * sizeof(std::byte*)),
+      messages_(group_) {
   mesh_->check_alive();
-  allocate(spec_.bytes(mesh_->desc()));
+  allocate(hosts_);
   mesh_->add(*this);
 }
 
@@ -54,65 +65,111 @@ void Window::check_connected() const {
           spec_.settings.operation);
 }
 
-void Window::allocate(size_t bytes) {
-  block_.reset();
-  bytes_ = 0;
-  block_ = mesh_->memory().allocate(std::max<size_t>(bytes, 1));
+void Window::allocate(Hosts hosts) {
+  const auto [bytes, words] = spec_.lay_out(hosts);
+  const size_t pipe_bytes = hosts.count() > 1 && !spec_.holds_tensors ? mesh_->memory().pipe_bytes(group_.size) : 0;
+  block_bytes_ = std::max(pipe_bytes + bytes, hand_over_bytes(group_.size));
+  block_ = mesh_->memory().allocate(block_bytes_);
+  block_serial_ = next_serial();
+  hosts_ = std::move(hosts);
   bytes_ = bytes;
-  if (const auto& words = spec_.first_words; !words.empty()) {
-    mesh_->device()->upload(data(), words.data(), words.size() * sizeof(uint32_t));
-  }
-  PerProcess<Directory>::get().add(serial_, block_);
+  pipe_bytes_ = pipe_bytes;
+  mesh_->device()->upload(data(), words.data(), words.size() * sizeof(uint32_t));
+  PerProcess<Directory>::get().add(block_serial_, block_);
 }
 
 WindowRecord Window::record() const {
-  WindowRecord record{.serial = serial_, .bytes = bytes_, .cluster_axis = spec_.settings.cluster_axis};
+  WindowRecord record{.serial = serial_,
+                      .block_serial = block_serial_,
+                      .bytes = block_bytes_,
+                      .hosts = hosts_.digest(),
+                      .handle = block_->handle(),
+                      .cluster_axis = spec_.settings.cluster_axis};
   std::strncpy(record.operation.data(), spec_.settings.operation, record.operation.size() - 1);
-  if (!is_over_nccl()) record.handle = block_->handle();
   return record;
 }
 
-void Window::map_peers(std::span<const Ticket> tickets, int index) {
-  std::vector<std::shared_ptr<Block>> peers;
-  bool all_in_process = true;
-  for (int member = 0; member < group_.size; ++member) {
+Host Window::mapped(const Hosts& hosts) const {
+  const bool has_pipes = !spec_.holds_tensors && mesh_->memory().pipe_bytes(group_.size) > 0;
+  return has_pipes ? Host{0, group_.size} : hosts.host_of(group_.own);
+}
+
+std::vector<std::shared_ptr<Block>> Window::open(std::span<const Ticket> tickets, std::span<const WindowRecord> records,
+                                                 Host among) const {
+  std::vector<std::shared_ptr<Block>> blocks(group_.size);
+  for (int member = among.first; member < among.end(); ++member) {
     const int rank = group_.rank(member);
-    const WindowRecord& record = tickets[rank].windows[index];
+    const WindowRecord& record = records[member];
     if (tickets[rank].process == process_identity()) {
-      peers.push_back(PerProcess<Directory>::get().find(record.serial));
-      require(peers.back() != nullptr, "rank {} destroyed its {} before this rank connected", rank, record.name());
+      blocks[member] = PerProcess<Directory>::get().find(record.block_serial);
+      require(blocks[member] != nullptr, "rank {} destroyed its {} before this rank connected", rank, record.name());
       continue;
     }
-    all_in_process = false;
     if (record.handle == BlockHandle{}) {
       fail(SHUNT_ERROR_UNSUPPORTED, "rank {} cannot share its {} with other processes; set the transport to NCCL", rank,
            record.name());
     }
     try {
-      peers.push_back(mesh_->memory().open(record.handle, std::max<size_t>(record.bytes, 1)));
+      blocks[member] = mesh_->memory().open(record.handle, record.bytes);
     } catch (const Error& error) {
       fail(error.status(), "the {} of rank {} cannot be mapped, perhaps because that rank has gone: {}", record.name(),
            rank, error.what());
     }
   }
-  if (all_in_process) block_->withdraw_handle();
-  peers_ = std::move(peers);
+  return blocks;
 }
 
-void Window::use_nccl(nccl::Communicator* communicator) {
-  if (bytes_ != spec_.nccl_bytes) allocate(spec_.nccl_bytes);
-  if (communicator != nullptr)
-    exchange_ = std::make_unique<nccl::Exchange>(*communicator, std::chrono::milliseconds(mesh_->desc().timeout_ms));
+std::vector<WindowRecord> Window::hand_over(std::span<const Ticket> tickets, std::span<const WindowRecord> records,
+                                            Hosts hosts) {
+  const Host among = mapped(hosts);
+  const std::vector<std::shared_ptr<Block>> boards = open(tickets, records, among);
+  allocate(std::move(hosts));
+  std::vector<WindowRecord> replaced(group_.size);
+  std::ranges::copy(
+      hand_over_records(*mesh_->device(), *mesh_->health_, std::span(boards).subspan(among.first, among.size),
+                        group_.own - among.first, record()),
+      replaced.begin() + among.first);
+  return replaced;
+}
+
+void Window::map_peers(std::span<const Ticket> tickets, int index, const Hosts& hosts) {
+  Hosts own_hosts = hosts.of(group_);
+  std::vector<WindowRecord> records(group_.size);
+  for (int member = 0; member < group_.size; ++member) records[member] = tickets[group_.rank(member)].windows[index];
+  const auto is_as_expected = [found = own_hosts.digest()](const WindowRecord& record) {
+    return record.hosts == found;
+  };
+  if (spec_.holds_tensors || std::ranges::all_of(records, is_as_expected)) {
+    hosts_ = std::move(own_hosts);
+  } else {
+    records = hand_over(tickets, records, std::move(own_hosts));
+  }
+  const Host among = mapped(hosts_);
+  peers_ = open(tickets, records, among);
+  bool all_in_process = true;
+  for (int member = among.first; member < among.end(); ++member)
+    all_in_process &= tickets[group_.rank(member)].process == process_identity();
+  if (all_in_process) block_->withdraw_handle();
 }
 
 void Window::complete() {
-  if (!is_over_nccl()) {
-    std::vector<std::byte*> table(group_.size);
-    for (int member = 0; member < group_.size; ++member) table[member] = at(member);
-    mesh_->device()->upload(table_.get(), table.data(), table.size() * sizeof(std::byte*));
+  std::vector<std::byte*> table(group_.size);
+  for (int member = host().first; member < host().end(); ++member) table[member] = at(member);
+  mesh_->device()->upload(table_.get(), table.data(), table.size() * sizeof(std::byte*));
+  if (pipe_bytes_ > 0) {
+    exchange_ = mesh_->memory().open_pipes(peers_, group_, mesh_->spin_limit());
+  } else if (spans_hosts() && !spec_.holds_tensors) {
+    exchange_ = mesh_->network_->make_exchange();
   }
   if (on_connected_) on_connected_(*this);
   connected_ = true;
+}
+
+void Window::queue_messages(Stream stream) const {
+  exchange_->queue(stream, messages_.list_);
+  for (const Message& message : messages_.list_) {
+    if (message.is_send()) mesh_->traffic().add(message.rank, static_cast<int64_t>(message.bytes));
+  }
 }
 
 }  // namespace shunt

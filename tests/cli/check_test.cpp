@@ -23,6 +23,12 @@ BACKEND_TEST(ToolCheck, CoversEveryOperationAndPair) {
   }
 }
 
+TEST(ToolCheck, RunsOnTwoLevels) {
+  const Outcome outcome = run_tool(words("check --ranks 5 --ranks-per-host 2 --backend cpu"));
+  EXPECT_TRUE(succeeded(outcome, "to rank 1: peer"));
+  EXPECT_TRUE(succeeded(outcome, "nccl, since ranks_per_host puts ranks 0 and 4 on different hosts"));
+}
+
 TEST(ToolCheck, FailsOnAWrongResult) {
   SKIP_WITHOUT_PRELOADS();
   const Outcome outcome = run_tool(words("check --ranks 2 --backend cpu"), preloading("idle"));

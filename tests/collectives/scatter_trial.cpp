@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "reference/route.h"
 #include "support/compare.h"
@@ -108,10 +109,18 @@ Bytes ScatterTrial::expected(int member) const {
   const FloatType type = type_of(param_.dtype);
   Bytes bytes(rows * (end - first) * width);
   uint8_t* next = bytes.data();
+  // Each host's sum is rounded, and then the sum of those.
+  std::vector<bool> ends_host(group_.size(), true);
+  for (int term = 0; term + 1 < group_.size(); ++term)
+    ends_host[term] = rank_.peer(group_.ranks[term]).host != rank_.peer(group_.ranks[term + 1]).host;
   for (int64_t base = 0; base < rows * row; base += row) {
     for (int64_t index = base + first; index < base + end; ++index, next += width) {
-      float sum = decode(code(0, index), param_.dtype);
-      for (int term = 1; term < group_.size(); ++term) sum += decode(code(term, index), param_.dtype);
+      float sum = -0.0F;
+      float on_host = -0.0F;
+      for (int term = 0; term < group_.size(); ++term) {
+        on_host += decode(code(term, index), param_.dtype);
+        if (ends_host[term]) sum += decode(type.encode(std::exchange(on_host, -0.0F)), param_.dtype);
+      }
       const uint32_t rounded = type.encode(sum);
       store(next, rounded, width);
     }

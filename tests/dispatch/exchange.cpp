@@ -225,6 +225,10 @@ void Step::check_combine() const {
   sums.reserve(sides_.size());
   for (const Side& side : sides_) sums.emplace_back(side.tokens.rows, param_.hidden);
   std::vector<Table> tolerances = sums;
+  // Across hosts each host's sum is rounded too, by at most half a step of its terms' magnitudes.
+  const bool spans_hosts = exchange_.ranks[0].peer(exchange_.ranks.size() - 1).host > 0;
+  const FloatType crossing = type_of(param_.row_dtype == SHUNT_DTYPE_F32 ? SHUNT_DTYPE_F32 : param_.dtype);
+  const double relative_error = param_.top_k * 0x1p-24 + (spans_hosts ? crossing.rounding_error(1.0) : 0.0);
   for (int rank = 0; rank < exchange_.ranks.size(); ++rank) {
     int64_t row = 0;
     for (const Choice& choice : expected_rows(rank)) {
@@ -232,7 +236,7 @@ void Step::check_combine() const {
       for (int64_t column = 0; column < param_.hidden; ++column) {
         const double term = weight * sides_[rank].results[row][column];
         sums[choice.rank][choice.token][column] += term;
-        tolerances[choice.rank][choice.token][column] += std::abs(term) * param_.top_k * 0x1p-24;
+        tolerances[choice.rank][choice.token][column] += std::abs(term) * relative_error;
       }
       ++row;
     }

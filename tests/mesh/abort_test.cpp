@@ -183,8 +183,8 @@ std::vector<TrialCase> every_path() {
 // that garbage, which its peers never make. The work is in graphs, since a finished mesh refuses direct calls.
 class AbortedStep {
  public:
-  AbortedStep(shunt_backend backend, const TrialCase& param, int round, int64_t timeout_ms)
-      : ranks_(backend, kRanks, {.timeout_ms = timeout_ms}), victim_(round % kRanks) {
+  AbortedStep(shunt_backend backend, const TrialCase& param, int round, const RankOptions& options)
+      : ranks_(backend, kRanks, options), victim_(round % kRanks) {
     for (const Rank& rank : ranks_) trials_.emplace_back(param.make(rank))->prepare(round);
     ranks_.connect();
     for (const Rank& rank : ranks_) {
@@ -233,11 +233,11 @@ class AbortedStep {
 
 // The seed fixes the order of the events and their spacing. A busy machine may add time-outs, which are failures of the
 // same kind, so nothing here depends on speed.
-BACKEND_CASES(MeshAbort, AtRandomMoments, every_path()) {
+void abort_at_random_moments(shunt_backend backend, const TrialCase& param, const std::vector<int>& hosts) {
   Clock::duration step_time{};
   {
     // The latest moment: the survivors have finished, so they must succeed.
-    const AbortedStep step(backend, param, 0, /*timeout_ms=*/0);
+    const AbortedStep step(backend, param, 0, {.hosts = hosts});
     const Clock::time_point start = Clock::now();
     for (int rank = 0; rank < kRanks; ++rank) step.launch(rank);
     step.wait_for_survivors();
@@ -248,7 +248,7 @@ BACKEND_CASES(MeshAbort, AtRandomMoments, every_path()) {
   Random random(std::accumulate(param.name.begin(), param.name.end(), uint64_t{1}));
   for (int round = 1; round <= kAborts; ++round) {
     SCOPED_TRACE("round " + std::to_string(round));
-    const AbortedStep step(backend, param, round, /*timeout_ms=*/25);
+    const AbortedStep step(backend, param, round, {.timeout_ms = 25, .hosts = hosts});
     std::vector<int> launches(kRanks);
     std::iota(launches.begin(), launches.end(), 0);
     for (int at = 1; at < kRanks; ++at) std::swap(launches[at], launches[random.below(at + 1)]);
@@ -262,6 +262,20 @@ BACKEND_CASES(MeshAbort, AtRandomMoments, every_path()) {
     step.check();
   }
 }
+
+BACKEND_CASES(MeshAbort, AtRandomMoments, every_path()) { abort_at_random_moments(backend, param, {}); }
+
+// Across hosts each operation has one path, whatever the memory and the size.
+std::vector<TrialCase> every_path_across_hosts() {
+  std::vector<TrialCase> cases = every_path();
+  std::erase_if(cases, [](const TrialCase& each) {
+    const auto has = [&](const char* part) { return each.name.find(part) != std::string::npos; };
+    return !(has("_staged") || has("dispatch") || has("moe_sharded")) || has("linear");
+  });
+  return cases;
+}
+
+CPU_CASES(MeshAbort, AcrossHosts, every_path_across_hosts()) { abort_at_random_moments(backend, param, {2, 1}); }
 
 }  // namespace
 }  // namespace shunt::test

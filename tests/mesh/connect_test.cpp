@@ -15,7 +15,7 @@ namespace shunt::test {
 namespace {
 
 using Buffer = Handle<shunt_buffer, shunt_buffer_destroy>;
-constexpr RankOptions kPeer{.transport = SHUNT_TRANSPORT_PEER};
+const RankOptions kPeer{.transport = SHUNT_TRANSPORT_PEER};
 
 template <class Group>
 Bytes tickets_of(const Group& ranks) {

@@ -18,8 +18,14 @@ test_sources += files(
 )
 
 # Two files test the choice of transport, which the library does not export.
-test_sources += files('../../src/core/base/error.cpp', '../../src/transport/connect/agreement.cpp')
-test_sources += files('../../src/transport/connect/hidden_gpus.cpp')
+test_sources += files(
+  '../../src/core/base/error.cpp',
+  '../../src/transport/connect/hidden_gpus.cpp',
+  '../../src/transport/connect/identity.cpp',
+  '../../src/transport/connect/topology.cpp',
+  '../../src/transport/hosts.cpp',
+  '../../src/transport/nccl/rails.cpp',
+)
 test_dependencies += [dependency('dl'), dependency('fmt').partial_dependency(compile_args: true, includes: true)]
 
 fake_nvml = shared_module('fake_nvml', 'fake_nvml.cpp', override_options: ['optimization=0', 'b_sanitize=none'])

@@ -27,8 +27,7 @@ shunt_transport transport_of(const Rank& rank) {
 }
 
 std::string reason_for_nccl(const Rank& rank, int other) {
-  auto peer = sized<shunt_peer_info>();
-  REQUIRE_OK(shunt_mesh_get_peer(rank.mesh(), other, &peer));
+  const shunt_peer_info peer = rank.peer(other);
   EXPECT_EQ(peer.transport, SHUNT_TRANSPORT_NCCL);
   return peer.fallback_reason;
 }

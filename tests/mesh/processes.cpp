@@ -133,7 +133,7 @@ void Process::kill(int victim) {
   living_.erase(living_.begin() + victim);
 }
 
-void Process::pretend_to_be_a_host() const { setenv("NCCL_HOSTID", ("host" + std::to_string(seat_)).c_str(), 1); }
+void Process::pretend_to_be_on_host(int host) { setenv("NCCL_HOSTID", ("host" + std::to_string(host)).c_str(), 1); }
 
 void on_processes(int count, const std::function<void(Process&)>& body) {
   if (const char* seat = std::getenv(kSeatVariable)) {

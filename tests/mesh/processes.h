@@ -33,7 +33,8 @@ class Process {
   void kill(int victim);
 
   // From now on NCCL, and meshes that are made, take each process for a host of its own. They talk over loopback.
-  void pretend_to_be_a_host() const;
+  void pretend_to_be_a_host() const { pretend_to_be_on_host(seat_); }
+  static void pretend_to_be_on_host(int host);
 
  private:
   struct Board;

@@ -1,14 +1,9 @@
-// shunt_plan_limit_tokens: what it refuses, and what it saves over NCCL.
+// shunt_plan_limit_tokens: what it refuses, and what it saves between hosts.
 #include "collectives/scatter_trial.h"
-#include "mesh/nccl_calls.h"
-#include "mesh/processes.h"
 #include "mesh/round_trip.h"
 #include "mesh/workloads.h"
 #include "moe/fixture.h"
 #include "support/backend.h"
-#include "support/environment.h"
-#include "support/exemptions.h"
-#include "transport/all_to_all_spec.h"
 
 namespace shunt::test {
 namespace {
@@ -43,57 +38,31 @@ BACKEND_TEST(TokenLimit, IsForPlansThatMoveTokens) {
   EXPECT_INVALID(shunt_plan_limit_tokens(nullptr, 1), "plan");
 }
 
-// DeepSeek-V3's dispatch in FP8: a count and routes, weights, and messages.
-TEST(TokenLimit, MessagesCoverTheTokensAndLittleElse) {
-  using Runs = std::vector<std::pair<int64_t, int64_t>>;
-  const auto runs = [](int64_t planned, int64_t tokens) {
-    const int64_t table = 32 * planned;
-    const AllToAllSpec spec{.segment_bytes = 128 + 2 * table + 7424 * planned,
-                            .sections = {{{0, 128, 32}, {128 + table, 0, 32}, {128 + 2 * table, 0, 7424}}}};
-    Runs found;
-    spec.for_each_run(tokens, [&](int64_t offset, int64_t bytes) { found.emplace_back(offset, bytes); });
-    return found;
+CPU_TEST(TokenLimit, ShrinksTheMessagesBetweenHosts) {
+  constexpr int64_t kPlanned = 4096;
+  constexpr int64_t kLimit = 14;
+  const Ranks ranks(backend, 2, {.hosts = {1, 1}});
+  std::vector<std::unique_ptr<Trial>> layers;
+  for (const Rank& rank : ranks)
+    layers.push_back(moe_trial(SHUNT_COMBINE_ORDERED, SHUNT_TOKENS_SHARDED, kPlanned).make(rank));
+  ranks.connect();
+  const auto bytes_of_a_call = [&](int round, int64_t limit) {
+    const int64_t before = ranks[0].peer(1).nccl_bytes_sent;
+    for (const auto& layer : layers) layer->prepare(round);
+    for (const auto& layer : layers) REQUIRE_OK(shunt_plan_limit_tokens(layer->plan().get(), limit));
+    for (const auto& layer : layers) layer->queue();
+    for (const auto& layer : layers) REQUIRE_OK(layer->plan().finish());
+    for (const auto& layer : layers) layer->check();
+    return ranks[0].peer(1).nccl_bytes_sent - before;
   };
-  EXPECT_EQ(runs(4096, 2), (Runs{{0, 192}, {131200, 64}, {262272, 14848}}));
-  EXPECT_EQ(runs(128, 2), (Runs{{0, 8320 + 14848}}));
-  EXPECT_EQ(runs(4096, 4096), (Runs{{0, 262272 + 7424 * 4096}}));
-  EXPECT_EQ(runs(4096, 0), runs(4096, 4096));
-}
-
-int64_t bytes_sent_to_peer(const Rank& rank) {
-  auto peer = sized<shunt_peer_info>();
-  REQUIRE_OK(shunt_mesh_get_peer(rank.mesh(), 1 - rank.index(), &peer));
-  return peer.nccl_bytes_sent;
-}
-
-EXEMPT_TEST(TokenLimit, ShrinksTheMessagesOfNccl, kComputeSanitizer);  // its ranks are other processes
-CUDA_TEST(TokenLimit, ShrinksTheMessagesOfNccl) {
-  if (nccl_library() == nullptr) GTEST_SKIP() << "no NCCL";
-  on_processes(2, [&](Process& process) {
-    constexpr int64_t kPlanned = 4096;
-    constexpr int64_t kLimit = 14;
-    process.pretend_to_be_a_host();
-    const Rank rank(backend, process.index(), 2, {.timeout_ms = 20000 * slowdown()});
-    for (const shunt_combine_mode combine : {SHUNT_COMBINE_ORDERED, SHUNT_COMBINE_REDUCE}) {
-      const std::unique_ptr<Trial> layer = moe_trial(combine, SHUNT_TOKENS_SHARDED, kPlanned).make(rank);
-      process.connect(rank);
-      const auto bytes_of_a_call = [&](int round, int64_t limit) {
-        const int64_t before = bytes_sent_to_peer(rank);
-        layer->prepare(round);
-        REQUIRE_OK(shunt_plan_limit_tokens(layer->plan().get(), limit));
-        layer->queue();
-        REQUIRE_OK(layer->plan().finish());
-        layer->check();
-        return bytes_sent_to_peer(rank) - before;
-      };
-      // Two routes, two weights and a message of two cache lines go out. One BF16 row comes back, or one per choice.
-      const int64_t per_token = 16 + 256 + (combine == SHUNT_COMBINE_REDUCE ? 1 : 2) * 2 * FixtureShape{}.width;
-      EXPECT_EQ(bytes_of_a_call(2, kLimit), 128 + kLimit * per_token);
-      EXPECT_EQ(bytes_of_a_call(0, 0), 128 + kPlanned * per_token);
-      EXPECT_EQ(bytes_of_a_call(3, kLimit), 128 + kLimit * per_token);
-      process.meet();
-    }
-  });
+  // Two counts go out, and for each token two routes, two weights and a place, all in whole cache lines. Then each
+  // token's message of two lines does, and a BF16 row comes back.
+  const auto expected = [](int64_t tokens) {
+    return (8 + 20 * tokens + 127) / 128 * 128 + tokens * (256 + 2 * FixtureShape{}.width);
+  };
+  EXPECT_EQ(bytes_of_a_call(2, kLimit), expected(kLimit));
+  EXPECT_EQ(bytes_of_a_call(0, 0), expected(kPlanned));
+  EXPECT_EQ(bytes_of_a_call(3, kLimit), expected(kLimit));
 }
 
 }  // namespace

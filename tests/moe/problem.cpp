@@ -134,10 +134,22 @@ Routing Problem::route(Batch& batch) {
   return weigh_ids(rule, model.router, routed.rows, ids);
 }
 
+// Across hosts there is a rounded partial sum for each host that serves a token, which is no more than REDUCE has.
+shunt_moe_desc Problem::modelled_desc() const {
+  shunt_moe_desc desc = model.desc;
+  if (param_.mesh.hosts.size() > 1) desc.combine = SHUNT_COMBINE_REDUCE;
+  return desc;
+}
+
+void Problem::check_rank(int rank, const Table& output) const {
+  EXPECT_TRUE(is_within_noise(output, expected(rank, static_cast<int>(batches.size())))) << "rank " << rank;
+}
+
 MoeTerms Problem::terms(int rank, const Ids& ids, const MoeExtras& extras, bool with_shared) const {
   return moe_terms(
-      model.desc, [&](int32_t id) { return model.experts[id]; }, with_shared && model.shared ? &*model.shared : nullptr,
-      batches[rank].tokens, ids, routings[rank].weights.value, extras, batches[rank].shared_tokens);
+      modelled_desc(), [&](int32_t id) { return model.experts[id]; },
+      with_shared && model.shared ? &*model.shared : nullptr, batches[rank].tokens, ids, routings[rank].weights.value,
+      extras, batches[rank].shared_tokens);
 }
 
 // Rank 0 has the terms that belong to no rank. With a latent norm, the ranks divide the tokens and not the experts.
@@ -165,7 +177,7 @@ MoeTerms Problem::partial_terms(int rank, int ranks) const {
 }
 
 Estimate Problem::expected(int rank, int ranks) const {
-  const shunt_moe_desc& desc = model.desc;
+  const shunt_moe_desc desc = modelled_desc();
   if (desc.token_mode == SHUNT_TOKENS_REPLICATED) return partial_terms(rank, ranks).sum(desc);
   Estimate all = terms(rank, routings[rank].ids, model.extras, true).sum(desc);
   if (desc.token_mode != SHUNT_TOKENS_REPLICATED_SCATTER) return all;
@@ -176,7 +188,7 @@ Estimate Problem::expected(int rank, int ranks) const {
 
 void run_and_check(shunt_backend backend, const MoeCase& param) {
   const Problem problem(param);
-  const Layer layer(backend, static_cast<int>(param.tokens.size()), problem.model);
+  const Layer layer(backend, static_cast<int>(param.tokens.size()), problem.model, param.mesh);
   SCOPED_TRACE(describe_configs(layer, param.tokens[0]));
   problem.check(layer.run(problem.batches));
 }
@@ -203,6 +215,13 @@ void check_on_three_ranks(shunt_backend backend, MoeCase param) {
       run_and_check(backend, param);
     }
   }
+  if (backend != SHUNT_BACKEND_CPU) return;
+  SCOPED_TRACE("on two hosts");
+  param.tokens = {18, 0, 4};
+  param.desc.token_mode = SHUNT_TOKENS_SHARDED;
+  param.desc.combine = SHUNT_COMBINE_ORDERED;
+  param.mesh = {.hosts = {2, 1}, .exchange_bytes = 1};
+  run_and_check(backend, param);
 }
 
 std::string describe_configs(const Layer& layer, int64_t tokens) {

@@ -31,6 +31,7 @@ struct MoeCase {
   shunt_dtype vector_dtype = SHUNT_DTYPE_BF16;
   shunt_dtype bias_dtype = SHUNT_DTYPE_F32;
   Conventions conventions;
+  RankOptions mesh;
 };
 
 // For what the weights' format hardly touches.
@@ -47,6 +48,7 @@ class Problem {
   Problem& operator=(const Problem&) = delete;
 
   void check(const std::vector<Table>& outputs) const;
+  void check_rank(int rank, const Table& output) const;
 
   Model model;
   std::vector<Batch> batches;
@@ -59,6 +61,7 @@ class Problem {
   void add_router();
   void add_batch(int64_t tokens);
   Routing route(Batch& batch);
+  shunt_moe_desc modelled_desc() const;
   MoeTerms terms(int rank, const Ids& ids, const MoeExtras& extras, bool with_shared) const;
   MoeTerms partial_terms(int rank, int ranks) const;
   Estimate expected(int rank, int ranks) const;
@@ -72,7 +75,8 @@ void run_and_check(shunt_backend backend, const MoeCase& param);
 // In both combine modes: a batch that the decoding kernel may take, one for the single dispatch launch, and a larger
 // one.
 void check_on_one_rank(shunt_backend backend, MoeCase param);
-// In every token mode and combine mode. Of the sharded ranks, one has no token.
+// In every token mode and combine mode. Of the sharded ranks, one has no token. On the CPU the ranks then
+// form two hosts, and take their tokens in rounds.
 void check_on_three_ranks(shunt_backend backend, MoeCase param);
 
 std::string describe_configs(const Layer& layer, int64_t tokens);

@@ -63,7 +63,7 @@ bool register_test(const TestSite& site, const std::string& case_name, const std
                           [backend, body]() -> testing::Test* { return new BackendTest(backend, body); });
   };
   if (site.on_cpu) add(SHUNT_BACKEND_CPU, "cpu");
-  add(SHUNT_BACKEND_CUDA, "cuda");
+  if (site.on_cuda) add(SHUNT_BACKEND_CUDA, "cuda");
   return true;
 }
 

@@ -3,7 +3,8 @@
 //   BACKEND_TEST(Gemm, SkipsEmptyGroups) { ... }        Gemm.SkipsEmptyGroups/cpu, Gemm.SkipsEmptyGroups/cuda
 //   BACKEND_CASES(Gemm, IsRight, cases()) { ... }       Gemm.IsRight/cpu_<name>, ... for each case, which has a `name`
 //
-// CUDA_TEST and CUDA_CASES leave out the CPU. Where there is no Hopper GPU, the CUDA tests skip.
+// CUDA_TEST and CUDA_CASES leave out the CPU, and CPU_TEST and CPU_CASES the GPU. Where there is no Hopper GPU, the
+// CUDA tests skip.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -29,6 +30,7 @@ struct TestSite {
   const char* file;
   int line;
   bool on_cpu;
+  bool on_cuda;
 };
 
 bool register_test(const TestSite& site, const std::string& case_name, const std::function<void(shunt_backend)>& body);
@@ -43,20 +45,22 @@ bool register_cases(const TestSite& site, const Cases& cases, void (*body)(shunt
 
 }  // namespace shunt::test
 
-#define SHUNT_DEFINE_TEST(suite, name, on_cpu)                                                       \
-  static void suite##_##name(shunt_backend);                                                         \
-  [[maybe_unused]] static const bool suite##_##name##_is_registered =                                \
-      ::shunt::test::register_test({#suite, #name, __FILE__, __LINE__, on_cpu}, "", suite##_##name); \
+#define SHUNT_DEFINE_TEST(suite, name, on_cpu, on_cuda)                                                       \
+  static void suite##_##name(shunt_backend);                                                                  \
+  [[maybe_unused]] static const bool suite##_##name##_is_registered =                                         \
+      ::shunt::test::register_test({#suite, #name, __FILE__, __LINE__, on_cpu, on_cuda}, "", suite##_##name); \
   static void suite##_##name([[maybe_unused]] shunt_backend backend)
 
-#define SHUNT_DEFINE_CASES(suite, name, on_cpu, cases)                                                   \
-  using suite##_##name##_Case = std::remove_cvref_t<decltype(*std::begin(cases))>;                       \
-  static void suite##_##name(shunt_backend, const suite##_##name##_Case&);                               \
-  [[maybe_unused]] static const bool suite##_##name##_is_registered =                                    \
-      ::shunt::test::register_cases({#suite, #name, __FILE__, __LINE__, on_cpu}, cases, suite##_##name); \
+#define SHUNT_DEFINE_CASES(suite, name, on_cpu, on_cuda, cases)                                                   \
+  using suite##_##name##_Case = std::remove_cvref_t<decltype(*std::begin(cases))>;                                \
+  static void suite##_##name(shunt_backend, const suite##_##name##_Case&);                                        \
+  [[maybe_unused]] static const bool suite##_##name##_is_registered =                                             \
+      ::shunt::test::register_cases({#suite, #name, __FILE__, __LINE__, on_cpu, on_cuda}, cases, suite##_##name); \
   static void suite##_##name([[maybe_unused]] shunt_backend backend, const suite##_##name##_Case& param)
 
-#define BACKEND_TEST(suite, name) SHUNT_DEFINE_TEST(suite, name, true)
-#define CUDA_TEST(suite, name) SHUNT_DEFINE_TEST(suite, name, false)
-#define BACKEND_CASES(suite, name, cases) SHUNT_DEFINE_CASES(suite, name, true, cases)
-#define CUDA_CASES(suite, name, cases) SHUNT_DEFINE_CASES(suite, name, false, cases)
+#define BACKEND_TEST(suite, name) SHUNT_DEFINE_TEST(suite, name, true, true)
+#define CPU_TEST(suite, name) SHUNT_DEFINE_TEST(suite, name, true, false)
+#define CUDA_TEST(suite, name) SHUNT_DEFINE_TEST(suite, name, false, true)
+#define BACKEND_CASES(suite, name, cases) SHUNT_DEFINE_CASES(suite, name, true, true, cases)
+#define CPU_CASES(suite, name, cases) SHUNT_DEFINE_CASES(suite, name, true, false, cases)
+#define CUDA_CASES(suite, name, cases) SHUNT_DEFINE_CASES(suite, name, false, true, cases)

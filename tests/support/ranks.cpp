@@ -64,6 +64,14 @@ shunt_context_desc context_desc(shunt_backend backend, int index, int ranks, con
   return desc;
 }
 
+int32_t host_size(int index, const std::vector<int>& hosts) {
+  for (const int size : hosts) {
+    if (index < size) return size;
+    index -= size;
+  }
+  return 0;
+}
+
 }  // namespace
 
 Rank::Rank(shunt_backend backend, int index, int count, const RankOptions& options)
@@ -79,7 +87,9 @@ Rank::Rank(shunt_backend backend, int index, int count, const RankOptions& optio
                                 .rank = index,
                                 .num_ranks = count,
                                 .columns = options.columns,
-                                .transport = options.transport});
+                                .transport = options.transport,
+                                .exchange_bytes = options.exchange_bytes,
+                                .ranks_per_host = host_size(index, options.hosts)});
     shunt_mesh* mesh = nullptr;
     REQUIRE_OK(shunt_mesh_create(context, &mesh_desc, &mesh));
     mesh_.reset(mesh);
@@ -88,6 +98,12 @@ Rank::Rank(shunt_backend backend, int index, int count, const RankOptions& optio
 }
 
 Rank::~Rank() { shunt_stream_destroy(context(), stream_); }
+
+shunt_peer_info Rank::peer(int other) const {
+  auto info = sized<shunt_peer_info>();
+  if (mesh() != nullptr) REQUIRE_OK(shunt_mesh_get_peer(mesh(), other, &info));
+  return info;
+}
 
 void Rank::synchronize() const { REQUIRE_OK(shunt_stream_synchronize(context(), stream_)); }
 

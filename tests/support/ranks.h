@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <vector>
 
 #include "support/status.h"
 
@@ -16,6 +17,8 @@ struct RankOptions {
   shunt_transport transport = SHUNT_TRANSPORT_AUTO;
   bool mesh_for_one = false;  // otherwise a lone rank has no mesh
   bool on_one_gpu = false;
+  std::vector<int> hosts;  // the size of each; empty leaves them to be found
+  int64_t exchange_bytes = 0;
 };
 
 // A context, a stream and an unconnected mesh. It must outlive the plans and arrays that are made on it.
@@ -32,6 +35,7 @@ class Rank {
   shunt_context* context() const { return context_.get(); }
   shunt_mesh* mesh() const { return mesh_.get(); }
   void* stream() const { return stream_; }
+  shunt_peer_info peer(int other) const;
 
   void synchronize() const;
   // These three only queue work.

@@ -80,6 +80,7 @@ public final class OperationsTest extends Fixture {
           keep(new ReduceScatter(rank.context(), rank.mesh(), new ReduceScatter.Desc(40).dtype(DType.F32)));
       AllGather gather = keep(new AllGather(rank.context(), rank.mesh(), new AllGather.Desc(20).elementBytes(4)));
       assertThrows(IllegalArgumentException.class, () -> reduce.limitTokens(1));
+      assertThrows(IllegalArgumentException.class, () -> reduce.sendExactSizes(true));
       Buffer x = keep(rank.context().upload(integers(40, rank.index())));
       Memory part = x.slice(80L * rank.index(), 80);
       return new Job(() -> {
@@ -227,6 +228,21 @@ public final class OperationsTest extends Fixture {
     gemm.execute(args, keep(gemm.allocateWorkspace()), stream);
     stream.synchronize();
     assertArrayEquals(addProduct(new float[24], a, b, 16), c.readFloats(), 0);
+  }
+
+  @Test
+  public void ranksFormHosts() {
+    Context.Desc onCpu = new Context.Desc();
+    onCpu.backend = Backend.CPU;
+    Context cpu = keep(new Context(onCpu));
+    List<Mesh> meshes = List.of(0, 1, 2, 3).stream()
+        .map(rank -> keep(new Mesh(cpu, new Mesh.Desc(rank, 4).ranksPerHost(2).exchangeBytes(1 << 20)))).toList();
+    Mesh.connectLocal(meshes);
+    assertEquals(List.of(2, 1L << 20), List.of(meshes.get(0).desc().ranksPerHost, meshes.get(0).desc().exchangeBytes));
+    Mesh.Peer near = meshes.get(0).peer(1);
+    Mesh.Peer far = meshes.get(0).peer(2);
+    assertEquals(List.of(Mesh.Transport.PEER, 0, 0L), List.of(near.transport, near.host, near.relayedBytes));
+    assertEquals(List.of(Mesh.Transport.NCCL, 1), List.of(far.transport, far.host));
   }
 
   @Test

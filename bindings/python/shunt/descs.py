@@ -1,7 +1,7 @@
 """What plans and meshes are made from. capi.h documents each field; as there, 0 is the default."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ._native import Record, host_array
@@ -33,6 +33,9 @@ class MeshDesc(Record):
     columns: int = 0
     transport: Transport = Transport.AUTO
     timeout_ms: int = 0
+    # A mesh fills these in, which must not make its description unequal to one that version 1.0 would write.
+    exchange_bytes: int = field(default=0, compare=False)
+    ranks_per_host: int = field(default=0, compare=False)
 
     def group(self, cluster_axis: ClusterAxis) -> tuple[int, int]:
         """This rank's place in its group, and the group's size."""

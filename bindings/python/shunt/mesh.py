@@ -22,7 +22,9 @@ class PeerInfo(Record):
     _struct = "peer_info"
     transport: Transport  # never AUTO
     fallback_reason: str  # why AUTO took NCCL, or else empty
+    host: int  # the number of that rank's host
     nccl_bytes_sent: int  # of data, by all the calls queued so far; a captured call counts once
+    relayed_bytes: int  # passed on to a rank of this host, or collected from it, by operations that span hosts
 
 
 class _PeerBuffer(Handle):

@@ -122,10 +122,18 @@ class MeshPlan(Plan[DescT]):
     def limit_tokens(self, tokens: int) -> None:
         """Promises that no rank has more tokens in the coming calls of a Moe, Dispatch or Combine; 0 lifts the promise.
 
-        Over NCCL the messages shrink to match. Every rank gives the same number, between the same two calls.
+        Between hosts the messages shrink to match. Every rank gives the same number, between the same two calls.
         """
         with self._turn:
             _capi.shunt_plan_limit_tokens(self._handle, tokens)
+
+    def send_exact_sizes(self, enabled: bool = True) -> None:
+        """Has a call that spans hosts exchange its counts first, and then send only the tokens that each host serves.
+
+        Such a call synchronises the stream, and so cannot be captured. Every rank sets it alike.
+        """
+        with self._turn:
+            _capi.shunt_plan_send_exact_sizes(self._handle, int(enabled))
 
     @property
     def _placement(self) -> MeshDesc:

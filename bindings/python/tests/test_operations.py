@@ -81,6 +81,24 @@ def test_limit_tokens(backend: shunt.Backend) -> None:
         plan.limit_tokens(5)
 
 
+def test_ranks_form_hosts() -> None:
+    context = shunt.Context(shunt.Backend.CPU)
+    descs = [shunt.MeshDesc(rank=rank, num_ranks=4, ranks_per_host=2, exchange_bytes=1 << 20) for rank in range(4)]
+    meshes = [shunt.Mesh(context, desc) for desc in descs]
+    shunt.connect_local(meshes)
+    assert (meshes[0].desc.ranks_per_host, meshes[0].desc.exchange_bytes) == (2, 1 << 20)
+    peers = [meshes[0].peer(rank) for rank in (1, 2)]
+    assert [(peer.transport, peer.host) for peer in peers] == [(shunt.Transport.PEER, 0), (shunt.Transport.NCCL, 1)]
+
+    desc = shunt.DispatchDesc(max_tokens=4, hidden=16, num_experts=4, top_k=1)
+    plan = shunt.Dispatch(context, desc, meshes[0])
+    assert plan.sizes == shunt.Dispatch.query_sizes(desc, descs[0])
+    assert plan.sizes != shunt.Dispatch.query_sizes(desc, shunt.MeshDesc(rank=0, num_ranks=4))
+    plan.send_exact_sizes()
+    with pytest.raises(ValueError, match="shunt_moe_plan"):
+        shunt.AllReduce(context, shunt.AllReduceDesc(max_elements=8)).send_exact_sizes()
+
+
 def test_all_gather_of_uneven_shards_in_each_column(backend: shunt.Backend) -> None:
     shards = [integers(3, 2 + index // 2, seed=index) for index in range(4)]
 
@@ -203,7 +221,7 @@ def test_connecting_by_tickets_and_by_a_callback(backend: shunt.Backend) -> None
         rank.mesh.connect(tickets)
         assert rank.mesh.desc.transport == shunt.Transport.PEER
         assert rank.mesh.peer(1 - rank.index) == shunt.PeerInfo(
-            transport=shunt.Transport.PEER, fallback_reason="", nccl_bytes_sent=0
+            transport=shunt.Transport.PEER, fallback_reason="", host=0, nccl_bytes_sent=0, relayed_bytes=0
         )
         with pytest.raises(shunt.InvalidArgumentError, match="rank"):
             rank.mesh.peer(2)

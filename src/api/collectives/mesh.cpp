@@ -30,7 +30,7 @@ shunt_status shunt_mesh_export(shunt_mesh* mesh, void* ticket) {
   return guarded([&] {
     Mesh& own = mesh_of(mesh);
     check_pointer(ticket, 1, "ticket");
-    own.export_ticket(ticket, Mesh::Offer::kId);
+    own.export_ticket(ticket, own.likely_offer());
   });
 }
 

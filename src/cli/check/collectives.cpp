@@ -96,11 +96,13 @@ class Burst {
 
   // `ids` names each rank's sequence of values.
   Bytes expected(const RandomValues& values, const std::vector<int>& ids) const {
-    if (collective_ == Collective::kReduceScatter) return values.sum(ids, {rank_.index() * part_, part_});
+    std::vector<int> hosts(ids.size());
+    for (int rank = 0; rank < std::ssize(ids); ++rank) hosts[rank] = rank_.host_of(rank);
+    if (collective_ == Collective::kReduceScatter) return values.sum(ids, hosts, {rank_.index() * part_, part_});
     Bytes whole;
     for (int rank = 0; rank < std::ssize(ids); ++rank) {
       const Bytes part = collective_ == Collective::kAllGather ? values.bytes(ids[rank], {0, part_})
-                                                               : values.sum(ids, {rank * part_, part_});
+                                                               : values.sum(ids, hosts, {rank * part_, part_});
       whole.insert(whole.end(), part.begin(), part.end());
     }
     return whole;

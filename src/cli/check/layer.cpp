@@ -59,7 +59,9 @@ Checked check_layer(Team& team, const Options& options, int64_t tokens, int roun
         random_routings(tokens, desc.num_experts, desc.top_k, /*skew=*/round % 2, seed);
     const Bytes input = values.bytes(round, {0, tokens * desc.hidden});
     job.set_input(input, routings);
-    source.random()->check_output(decode(input, desc.hidden, desc.dtype), routings[0].logits, job.run().output);
+    job.send_exact_sizes(round < rounds / 2);
+    source.random()->check_output(decode(input, desc.hidden, desc.dtype), routings[0].logits, job.run().output,
+                                  team.spans_hosts());
   }
   return {rounds, job.time()};
 }

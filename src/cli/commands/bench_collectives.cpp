@@ -156,7 +156,7 @@ void bench_reduce_scatter(const Options& options) {
     const Range own = own_part(group);
     for (int64_t run = 0; run < input.outer; ++run) {
       comparison.next({run * input.length * input.inner + own.first, own.count},
-                      [&](Range range) { return input.values.sum(group.ranks, range); });
+                      [&](Range range) { return input.values.sum(group.ranks, team.hosts_of(group.ranks), range); });
     }
   };
 
@@ -192,7 +192,8 @@ void bench_all_reduce(const Options& options) {
   };
   const auto compare = [&](const Rank& rank, Comparison& comparison) {
     const Group group(team, collective, rank.index());
-    comparison.next({0, input.elements}, [&](Range range) { return input.values.sum(group.ranks, range); });
+    comparison.next({0, input.elements},
+                    [&](Range range) { return input.values.sum(group.ranks, team.hosts_of(group.ranks), range); });
   };
 
   Report report = start_report(team, options, "all-reduce", mesh_fields(team, options, input.shape));

@@ -49,7 +49,7 @@ void bench_moe(const Options& options) {
   if (!source.random() && team.is_root()) cpu.emplace(source, desc, kCpuCheckedTokens);
   const auto check_output = [&](const Table& input, const RouterInputs& router, const std::vector<float>& logits,
                                 const Table& output) {
-    if (source.random()) return source.random()->check_output(input, logits, output);
+    if (source.random()) return source.random()->check_output(input, logits, output, team.spans_hosts());
     check_finite(output);
     return cpu ? cpu->check_output(input, router, logits, output).error : 0.0;
   };

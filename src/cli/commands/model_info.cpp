@@ -77,7 +77,7 @@ void add_model(Report& report, const Options& options) {
   const std::vector<LayerKind> kinds = moe_layers(checkpoint, found.num_layers);
   const int ranks = std::max(options.team.ranks, 1);
   const int64_t tokens = options.tokens.empty() ? kDefaultTokens : options.tokens[0];
-  const auto mesh = sized<shunt_mesh_desc>({.num_ranks = ranks});
+  const auto mesh = sized<shunt_mesh_desc>({.num_ranks = ranks, .ranks_per_host = options.team.ranks_per_host});
 
   report.say("model",
              text("{}, {} layer{}: supported", found.model_type, found.num_layers, found.num_layers > 1 ? "s" : ""));

@@ -158,7 +158,7 @@ void run(const Options& options) {
   report.record(team.fields());
   report.record({{"replicas", replicas}, {"unrouted_choices", unrouted}});
   if (source.random() && options.input.empty()) {
-    const double error = source.random()->check_output(input.values, {}, result.output);
+    const double error = source.random()->check_output(input.values, {}, result.output, team.spans_hosts());
     report.say("error", text("{:.4f} against a plain computation of sampled tokens", error));
     report.record({{"error", error, 4}});
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <random>
+#include <utility>
 
 namespace shunt::cli {
 namespace {
@@ -136,9 +137,18 @@ Bytes RandomValues::bytes(int id, Range range) const {
   return slice;
 }
 
-Bytes RandomValues::sum(std::span<const int> ids, Range range) const {
-  Table total(1, range.count, -0.0);
-  for (const int id : ids) std::ranges::transform(total.values, row(id, range).values, total[0], std::plus<float>());
+Bytes RandomValues::sum(std::span<const int> ids, std::span<const int> hosts, Range range) const {
+  const auto add = [](Table& sum, const Table& term) {
+    std::ranges::transform(sum.values, term.values, sum[0], std::plus<float>());
+  };
+  const Table zero(1, range.count, -0.0);
+  Table total = zero;
+  Table on_host = zero;
+  for (size_t at = 0; at < ids.size(); ++at) {
+    add(on_host, row(ids[at], range));
+    if (at + 1 < ids.size() && hosts[at + 1] == hosts[at]) continue;
+    add(total, decode(to_bytes(std::exchange(on_host, zero), dtype_), range.count, dtype_));
+  }
   return to_bytes(total, dtype_);
 }
 

@@ -51,8 +51,9 @@ class RandomValues {
 
   void fill(const Rank& rank, const Array& array, int id, int64_t first = 0) const;
   Bytes bytes(int id, Range range) const;
-  // Adds the sequences `ids` in F32 and in that order, and rounds once, as the collectives must.
-  Bytes sum(std::span<const int> ids, Range range) const;
+  // Adds the sequences `ids` as the collectives must: in F32 and in order, rounding each host's sum and then the sum of
+  // those. `hosts` has the host of each.
+  Bytes sum(std::span<const int> ids, std::span<const int> hosts, Range range) const;
   Table row(int id, Range range) const { return decode(bytes(id, range), range.count, dtype_); }
 
  private:

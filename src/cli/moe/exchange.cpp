@@ -9,8 +9,8 @@
 namespace shunt::cli {
 namespace {
 
-constexpr int64_t kSamples = 16;         // rows and tokens of each rank
-constexpr double kSumTolerance = 0.004;  // one rounding to BF16
+constexpr int64_t kSamples = 16;              // rows and tokens of each rank
+constexpr double kRoundingTolerance = 0.004;  // of one rounding to BF16
 
 // The result is exact, except that a value very near a tie may take either code.
 Estimate quantized(const Table& token, shunt_format format) {
@@ -152,7 +152,8 @@ void Exchange::check_combine(const PerRank<Arrivals>& arrivals) const {
       }
     }
     const Table got = decode(rank_.download(output_, {token * row_bytes(), row_bytes()}), desc_.hidden, desc_.dtype);
-    check_row(got, sum, kSumTolerance, text("combined token {}", own_.first + token));
+    const int roundings = rank_.host_of(num_ranks_ - 1) > 0 ? 2 : 1;  // across hosts, each host's sum is rounded too
+    check_row(got, sum, roundings * kRoundingTolerance, text("combined token {}", own_.first + token));
   }
 }
 

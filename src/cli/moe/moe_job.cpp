@@ -66,6 +66,12 @@ void MoeJob::queue(const Rank& rank, int routing, bool counts_load) const {
   check(shunt_moe_execute(part.plan.get(), &args, part.workspace.data(), part.workspace.size(), rank.stream()));
 }
 
+void MoeJob::send_exact_sizes(bool is_enabled) {
+  team_.each([&](const Rank& rank) {
+    check(shunt_plan_send_exact_sizes(parts_[rank.index()].plan.get(), is_enabled ? 1 : 0));
+  });
+}
+
 MoeJob::Result MoeJob::run(int routing) {
   PerRank<Bytes> outputs(team_.size());
   PerRank<std::vector<int64_t>> loads(team_.size());

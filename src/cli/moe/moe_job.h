@@ -29,6 +29,8 @@ class MoeJob {
 
   // With no routings, the layer's router chooses.
   void set_input(const Bytes& tokens, const std::vector<Routing>& routings, const RouterInputs& router = {});
+  // Calls with exact sizes cannot be timed, since a graph cannot hold them.
+  void send_exact_sizes(bool is_enabled);
   // Executes the layer once, with one of the routings.
   Result run(int routing = 0);
   // Returns the microseconds of one execution.

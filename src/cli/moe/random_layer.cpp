@@ -55,7 +55,8 @@ LayerWeights RandomLayer::upload(const Rank& rank, std::span<const int32_t> expe
   return {held, &held->weights};
 }
 
-double RandomLayer::check_output(const Table& input, const std::vector<float>& logits, const Table& output) const {
+double RandomLayer::check_output(const Table& input, const std::vector<float>& logits, const Table& output,
+                                 bool spans_hosts) const {
   check_finite(output);
   const test::Router router{.matrix = logits.empty() ? router_.projection(0).matrix.decode() : Table()};
   const int64_t cost = 3 * desc_.hidden * (desc_.top_k * desc_.intermediate + desc_.shared_intermediate);
@@ -73,9 +74,9 @@ double RandomLayer::check_output(const Table& input, const std::vector<float>& l
     weights.append(choice->weights.value);
   }
 
-  // In the replicated mode the tool adds up partial sums that each rank has rounded, as scattering does.
+  // In the replicated mode the tool adds up partial sums that each rank has rounded, as scattering does. So do hosts.
   shunt_moe_desc desc = desc_;
-  if (desc.token_mode == SHUNT_TOKENS_REPLICATED) desc.token_mode = SHUNT_TOKENS_REPLICATED_SCATTER;
+  if (desc.token_mode == SHUNT_TOKENS_REPLICATED || spans_hosts) desc.token_mode = SHUNT_TOKENS_REPLICATED_SCATTER;
   const test::Expert shared = shared_ ? shared_->expert(0) : test::Expert();
   const auto routed = [&](int32_t id) { return routed_.expert(id); };
   const Estimate all = test::moe_terms(desc, routed, shared_ ? &shared : nullptr, sampled, ids, weights).sum(desc);

@@ -22,7 +22,8 @@ class RandomLayer {
 
   // Checks sampled tokens of `output`, and returns the largest relative error. If `logits` is empty, they come from the
   // layer's router.
-  double check_output(const Table& input, const std::vector<float>& logits, const Table& output) const;
+  double check_output(const Table& input, const std::vector<float>& logits, const Table& output,
+                      bool spans_hosts) const;
 
  private:
   struct Mlp {

@@ -10,6 +10,10 @@ Rank::Rank(const shunt_context_desc& context, const shunt_mesh_desc& mesh)
 
 Rank::~Rank() { shunt_stream_destroy(context(), stream_); }
 
+int Rank::host_of(int rank) const {
+  return mesh() != nullptr ? query<shunt_peer_info>(shunt_mesh_get_peer, mesh(), rank).host : 0;
+}
+
 Array Rank::allocate(size_t bytes, shunt_memory kind) const {
   void* pointer = nullptr;
   check(shunt_memory_allocate(context(), kind, bytes, &pointer));

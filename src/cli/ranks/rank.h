@@ -38,6 +38,7 @@ class Rank {
   shunt_context* context() const { return context_.get(); }
   shunt_context_info info() const { return query<shunt_context_info>(shunt_context_get_info, context()); }
   shunt_mesh* mesh() const { return mesh_.get(); }  // null for a lone rank
+  int host_of(int rank) const;                      // once the ranks have connected
   void* stream() const { return stream_; }
 
   Array allocate(size_t bytes, shunt_memory kind = SHUNT_MEMORY_DEVICE) const;

@@ -52,7 +52,8 @@ Team::Team(const TeamOptions& options, int default_ranks, const std::optional<La
                                       .rank = launch ? launch->rank : 0,
                                       .num_ranks = size_,
                                       .columns = columns_,
-                                      .transport = options.transport});
+                                      .transport = options.transport,
+                                      .ranks_per_host = options.ranks_per_host});
   for (const auto& place :
        launch ? std::vector{place_process(options, launch->local_rank)} : place_ranks(options, size_)) {
     ranks_.emplace_back(place, mesh);
@@ -78,6 +79,12 @@ std::string Team::describe() const {
 
 const char* Team::transport() const {
   return size_ > 1 ? kTransportNames[query<shunt_mesh_desc>(shunt_mesh_get_desc, ranks_[0].mesh()).transport] : "none";
+}
+
+std::vector<int> Team::hosts_of(std::span<const int> ranks) const {
+  std::vector<int> hosts(ranks.size());
+  std::ranges::transform(ranks, hosts.begin(), [&](int rank) { return ranks_[0].host_of(rank); });
+  return hosts;
 }
 
 std::string Team::why_nccl() const {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -37,9 +38,11 @@ class Team {
   // Says why AUTO took the CPU, or is empty.
   std::string why_cpu() const { return ranks_[0].info().fallback_reason; }
 
-  // These two have an answer once the ranks have connected.
+  // These four have an answer once the ranks have connected.
   const char* transport() const;  // "none" for a lone rank
-  std::string why_nccl() const;   // why AUTO took NCCL, or else empty
+  bool spans_hosts() const { return ranks_[0].host_of(size_ - 1) > 0; }
+  std::vector<int> hosts_of(std::span<const int> ranks) const;
+  std::string why_nccl() const;  // why AUTO took NCCL, or else empty
   // Gives the backend, the device, the ranks and any fallback for a report.
   Fields fields() const;
 

@@ -29,6 +29,7 @@ struct TeamOptions {
   shunt_backend backend = SHUNT_BACKEND_AUTO;
   shunt_transport transport = SHUNT_TRANSPORT_AUTO;
   int ranks = 0;
+  int ranks_per_host = 0;
   int columns = 0;
   int sm_budget = 0;
   double timeout_seconds = 120;

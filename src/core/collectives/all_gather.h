@@ -36,7 +36,7 @@ struct AllGatherParams {
     kStaged,      // through the destinations' slots
     kPush,        // `shared` is the output
     kPull,        // `shared` is the input; direct only
-    kUnpack,      // after NCCL: division.range of member m's shard is message m of receive_buffer
+    kUnpack,      // across hosts: division.range of member m's shard is message m of receive_buffer
     kLowLatency,  // small, direct and contiguous
   };
 

@@ -36,7 +36,8 @@ SHUNT_HD constexpr Partition team_partition(shunt_dtype dtype) {
   return Partition::flat(0, 1, kVectorBytes / bytes_of(dtype), kTeamThreads);
 }
 
-// Parts move unsummed and their owner adds them, so the order and the one rounding are the same on every path.
+// Parts move unsummed and their owner adds them, so the order and the one rounding are the same on every path
+// inside a host.
 // The output may be this member's part of the input: no peer reads that part in place, and each byte of it is read
 // before it is written, by the same thread or behind a barrier.
 // Besides what AllGatherParams needs, a Team has add(sum, base), where base(i) stands in for sum.from.base in term i;
@@ -45,8 +46,8 @@ struct ReduceScatterParams {
   enum class Path : uint8_t {
     kStaged,       // through the owners' slots
     kPull,         // `shared` is the input, unless the rank is alone
-    kPack,         // before NCCL: fills message m of send_buffer from part m, and this rank's of receive_buffer
-    kSumReceived,  // after NCCL: member m's term is message m of receive_buffer
+    kPack,         // across hosts, first: fills message m from part m
+    kSumReceived,  // across hosts, last: the messages are the terms
     kLowLatency,   // small and contiguous
   };
 
@@ -58,9 +59,9 @@ struct ReduceScatterParams {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   SymmetricTensor shared;
-  std::byte* send_buffer = nullptr;
-  std::byte* receive_buffer = nullptr;
+  std::byte* messages = nullptr;  // each holds division.range of a part
   int64_t message_stride = 0;
+  int32_t num_received = 0;
   Parts parts;
   Walk walk;  // of the input
 
@@ -134,24 +135,23 @@ struct ReduceScatterParams {
     });
   }
 
-  SHUNT_HD std::byte* message_in(std::byte* buffer, int member, Piece piece) const {
-    return buffer + member * message_stride + (piece.bytes > 0 ? piece.first - division.range.first : 0);
+  SHUNT_HD std::byte* message(int index, Piece piece) const {
+    return messages + index * message_stride + (piece.bytes > 0 ? piece.first - division.range.first : 0);
   }
 
   template <class Team>
   SHUNT_HD void pack(int index, const Team& team) const {
     team.copy(size(), [&](int owner) -> Transfer {
       const Piece piece = division.piece(index, parts.bytes(owner));
-      return {part(owner, piece), View::flat(message_in(owner == own() ? receive_buffer : send_buffer, owner, piece)),
-              piece.bytes};
+      return {part(owner, piece), View::flat(message(owner, piece)), piece.bytes};
     });
   }
 
   template <class Team>
   SHUNT_HD void sum_received(int index, const Team& team) const {
     const Piece piece = division.piece(index, parts.bytes(own()));
-    team.add(sum_of(View::flat(message_in(receive_buffer, 0, piece)), piece),
-             [&](int member) { return message_in(receive_buffer, member, piece); });
+    team.add(Sum{View::flat(message(0, piece)), output + piece.first, piece.bytes, num_received},
+             [&](int term) { return message(term, piece); });
   }
 };
 

@@ -111,6 +111,9 @@ struct Division {
     return chunk(channel, 0, channel_bytes, shard_bytes);
   }
 
+  // What all the channels together have of a shard.
+  constexpr Piece whole(int64_t shard_bytes) const { return of(range, 1).piece(0, shard_bytes); }
+
   // Chunk `index` of a channel's piece, which is cut every `chunk_bytes`.
   SHUNT_HD constexpr Piece chunk(int channel, int64_t index, int64_t chunk_bytes, int64_t shard_bytes) const {
     const int64_t channel_first = range.first + channel * channel_bytes;

@@ -38,8 +38,11 @@ class Device {
   virtual void fill(void* destination, int byte, size_t bytes, Stream stream) = 0;
   // From host memory, on a private stream; the bytes are in place on return.
   virtual void upload(void* destination, const void* source, size_t bytes) = 0;
+  // The same for a few bytes, to host memory.
+  virtual void download(void* destination, const void* source, size_t bytes) = 0;
 
   virtual Stream create_stream() = 0;
+  virtual bool is_capturing(Stream stream) const = 0;
   virtual void synchronize(Stream stream) = 0;
   virtual void call_host(shunt_host_function function, void* user_data, Stream stream) = 0;
   virtual void destroy_stream(Stream stream) = 0;

@@ -42,9 +42,8 @@ struct ReturnParams {
 // `extra`; in F32, rounded once.
 struct SumParams {
   enum class Source : uint8_t {
-    kRows,         // `picks` are rows of `rows`; a split K has left `parts` of each
-    kReturned,     // `picks` are routes; the all-to-all buffer holds a row for each choice
-    kAccumulated,  // the all-to-all buffer holds a weighted sum for each token, in each of `parts` segments
+    kRows,      // `picks` are rows of `rows`; a split K has left `parts` of each
+    kReturned,  // `picks` are routes; the all-to-all buffer holds a row for each choice
   };
 
   struct Term {
@@ -63,7 +62,6 @@ struct SumParams {
   const float* weights = nullptr;  // null is 1
   Matrix rows;                     // with an all-to-all buffer, only its stride and dtype
   AllToAll all_to_all;
-  Partition slots;
   const float* identity_weights = nullptr;  // [num_tokens], for the rows of `input`; may be null, and a 0 adds nothing
   Matrix input;                             // may be the output
   Matrix extra;                             // may be null
@@ -72,19 +70,18 @@ struct SumParams {
   // Nothing reads the rows or `extra` again, and they are whole cache lines, so a GPU may drop them from L2 unwritten.
   bool discards_rows = false;
 
-  SHUNT_HD int num_terms() const { return source == Source::kAccumulated ? parts : top_k * parts; }
+  SHUNT_HD int num_terms() const { return top_k * parts; }
   SHUNT_HD float identity_weight(int32_t token) const {
     return identity_weights != nullptr ? identity_weights[token] : 0.0F;
   }
 
   SHUNT_HD Term term(int32_t token, int index) const {
-    if (source == Source::kAccumulated) return {all_to_all.from(index) + token * rows.stride_bytes, 1.0F};
     const int32_t choice = token * top_k + index / parts;
     const int32_t pick = picks != nullptr ? picks[choice] : choice;
     const float weight = weights != nullptr ? weights[choice] : 1.0F;
     if (pick < 0 || pick >= pick_limit) return {};
     if (source == Source::kRows) return {rows.row(pick + int64_t{index % parts} * part_rows), weight};
-    return {all_to_all.from(slots.owner(pick)) + choice * rows.stride_bytes, weight};
+    return {all_to_all.from(0) + choice * rows.stride_bytes, weight};
   }
 };
 

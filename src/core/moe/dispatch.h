@@ -2,6 +2,7 @@
 //
 //   one rank:       route -> sort -> encode
 //   several ranks:  route -> send -> (exchange) -> sort -> spread
+//   several hosts:  route -> (core/moe/relay.h) -> sort -> spread
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// An all-to-all exchange as kernels see it, whatever the transport.
+// An all-to-all exchange over peer memory, as kernels see it.
 #pragma once
 
 #include <cstddef>
@@ -9,9 +9,6 @@
 
 namespace shunt {
 
-// Over peer memory `to` points into the peer. Over NCCL it points into a local send buffer, and the flags are local
-// too.
-//
 // With two phases, exchanges alternate between two buffers. A rank writes exchange n + 2 only after it has awaited
 // n + 1, which a peer publishes only after it has read n; so no buffer is overwritten while it is being read.
 struct AllToAll {
@@ -38,7 +35,7 @@ struct AllToAll {
   SHUNT_HD int64_t phase_offset(uint32_t epoch) const { return (epoch & 1U) * phase_stride; }
 };
 
-// Ends an exchange over peer memory. On the GPU it is a kernel of its own, so that nothing large ever spins.
+// Ends an exchange. On the GPU it is a kernel of its own, so that nothing large ever spins.
 struct SignalParams {
   Signals signals;
   bool publish = false;  // releases everything queued before this launch

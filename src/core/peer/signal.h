@@ -80,9 +80,10 @@ struct SpinLimit {
     return false;
   }
 
- private:
+  // For a wait that something else has ended, once the mesh is finished.
   SHUNT_HD void give_up() const { SystemAtomic<uint32_t>(*given_up).store(1, order::memory_order_relaxed); }
 
+ private:
   SHUNT_HD static int64_t now_ns() {
 #ifdef __CUDA_ARCH__
     int64_t now;

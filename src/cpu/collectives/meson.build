@@ -1,1 +1,1 @@
-library_sources += files('shared_memory.cpp', 'launchers.cpp')
+library_sources += files('launchers.cpp', 'pipes.cpp', 'shared_memory.cpp')

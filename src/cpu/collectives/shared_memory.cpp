@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "cpu/collectives/pipes.h"
 #include "transport/connect/identity.h"
 
 namespace shunt::cpu {
@@ -84,6 +85,8 @@ class MappedFile final : public Block {
 
 class SharedMemory final : public PeerMemory {
  public:
+  explicit SharedMemory(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
   Location location() const override { return {.host = host_identity()}; }
 
   std::shared_ptr<Block> allocate(size_t bytes) override {
@@ -115,10 +118,21 @@ class SharedMemory final : public PeerMemory {
 
   void enable_access(const Location& /*peer*/) override {}
   bool may_be(shunt_memory /*kind*/, const void* /*pointer*/) const override { return true; }
+
+  size_t pipe_bytes(int num_members) const override { return cpu::pipe_bytes(num_members); }
+  std::unique_ptr<Exchange> open_pipes(std::span<const std::shared_ptr<Block>> members, const RankGroup& group,
+                                       const SpinLimit& spin_limit) override {
+    return cpu::open_pipes(*device_, members, group, spin_limit);
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
 };
 
 }  // namespace
 
-std::shared_ptr<PeerMemory> make_peer_memory() { return std::make_shared<SharedMemory>(); }
+std::shared_ptr<PeerMemory> make_peer_memory(std::shared_ptr<Device> device) {
+  return std::make_shared<SharedMemory>(std::move(device));
+}
 
 }  // namespace shunt::cpu

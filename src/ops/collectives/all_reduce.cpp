@@ -13,10 +13,9 @@ namespace shunt {
 namespace {
 
 // The largest tensor that goes whole to every peer. One hop saves a launch and a round of flags, and sends G / 2 times
-// as much. Over NVLink a mebibyte takes about as long as what is saved; a network is slower.
-int64_t most_bytes_in_one_hop(int group_size, bool over_nccl) {
-  if (group_size == 1) return kMaxTensorBytes;
-  return (over_nccl ? 64 << 10 : 1 << 20) / (group_size - 1);
+// as much. Over NVLink a mebibyte takes about as long as what is saved; between hosts, bytes count for more.
+int64_t most_bytes_in_one_hop(int group_size) {
+  return group_size == 1 ? kMaxTensorBytes : (1 << 20) / (group_size - 1);
 }
 
 Parts flat_parts(int64_t elements, int count, shunt_dtype dtype) {
@@ -28,7 +27,7 @@ LinkSpec checked_link_spec(const shunt_all_reduce_desc& desc, const shunt_mesh_d
   check_enum(desc.cluster_axis, kClusterAxisNames, "desc.cluster_axis");
   check_range(desc.max_elements, 0, kMaxTensorBytes / bytes_of(desc.dtype), "desc.max_elements");
   const int size = RankGroup::of(mesh, desc.cluster_axis).size;
-  const int64_t whole = std::min(desc.max_elements * bytes_of(desc.dtype), most_bytes_in_one_hop(size, false));
+  const int64_t whole = std::min(desc.max_elements * bytes_of(desc.dtype), most_bytes_in_one_hop(size));
   return {.cluster_axis = desc.cluster_axis,
           .shard_bytes = std::max(whole, flat_parts(desc.max_elements, size, desc.dtype).longest_bytes()),
           .sums = true};
@@ -59,7 +58,7 @@ void AllReducePlan::execute(const shunt_all_reduce_args& args, Stream stream) co
     if (bytes > 0) check_pointer(region.data, bytes_of(desc_.dtype), region.name);
   }
   check_apart_or_in_place(input, output, 0);
-  if (bytes > most_bytes_in_one_hop(links_.geometry().group().size, links_.window().is_over_nccl())) {
+  if (links_.window().spans_hosts() || bytes > most_bytes_in_one_hop(links_.group().size)) {
     return queue_in_two_hops(args, stream);
   }
   Parts whole = flat_parts(args.num_elements, 1, desc_.dtype);
@@ -70,7 +69,7 @@ void AllReducePlan::execute(const shunt_all_reduce_args& args, Stream stream) co
 // A peer writes into this rank's output only once this rank has begun its all-gather, and by then all have read the
 // input. So the two may be one tensor.
 void AllReducePlan::queue_in_two_hops(const shunt_all_reduce_args& args, Stream stream) const {
-  const RankGroup& group = links_.geometry().group();
+  const RankGroup& group = links_.group();
   const Parts parts = flat_parts(args.num_elements, group.size, desc_.dtype);
   std::byte* own_sum = static_cast<std::byte*>(args.output) + parts.start(group.own);
   queue_reduce_scatter(links_, parts, args.input, InputOwner::kCaller, own_sum, stream);

@@ -13,7 +13,7 @@ namespace {
 
 using Desc = shunt_gemm_reduce_scatter_desc;
 
-// Checks the description, and returns its override. K is not split: over NCCL the GEMM stores.
+// Checks the description, and returns its override. K is not split: across hosts the GEMM stores.
 shunt_gemm_config check(const Desc& desc) {
   checked_dtype(desc.c_dtype, "c_dtype");
   const Format format = checked_format(desc.format, "format");
@@ -22,8 +22,8 @@ shunt_gemm_config check(const Desc& desc) {
   checked_width(desc.n, kItemElements, "n", 0);
   checked_width(desc.k, format.width_multiple(), "k", 0);
   bounded_product(desc.max_rows, desc.n * bytes_of(desc.c_dtype), "max_rows");
-  return checked_gemm_override(desc.config, format, {1, "over NCCL the GEMM stores its product, and cannot add parts"},
-                               "config");
+  return checked_gemm_override(desc.config, format,
+                               {1, "across hosts the GEMM stores its product, and cannot add parts"}, "config");
 }
 
 shunt_gemm_config check(const Desc& desc, const Device& device) {
@@ -36,8 +36,8 @@ Parts parts_of(const Desc& desc, int64_t rows, int group_size) {
   return {Partition(rows, group_size, desc.n), 1, desc.c_dtype};
 }
 
-// The plan's own bytes are, over peer memory, the accumulators' addresses and then this rank's accumulator; and over
-// NCCL, this rank's whole product.
+// The plan's own bytes are, on one host, the accumulators' addresses and then this rank's accumulator; and across
+// hosts, this rank's whole product.
 int64_t address_bytes(int group_size) { return round_up(group_size * int64_t{sizeof(void*)}, 256); }
 
 LinkSpec link_spec(const Desc& desc, const shunt_mesh_desc& mesh) {
@@ -48,8 +48,8 @@ LinkSpec link_spec(const Desc& desc, const shunt_mesh_desc& mesh) {
           .shard_bytes = parts.longest_bytes(),
           .sums = true,
           .has_slots = false,
-          .peer_extra_bytes = address_bytes(size) + parts.longest_bytes(),
-          .nccl_extra_bytes = parts.row_bytes()};
+          .extra_bytes_on_one_host = address_bytes(size) + parts.longest_bytes(),
+          .extra_bytes_across_hosts = parts.row_bytes()};
 }
 
 PlanSettings settings_of(const Desc& desc) {
@@ -76,7 +76,7 @@ GemmReduceScatterPlan::GemmReduceScatterPlan(const std::shared_ptr<Device>& devi
 // The GEMM, with its rows in `parts` groups, and for now with this rank's output as its C.
 GemmParams GemmReduceScatterPlan::bind(const shunt_gemm_reduce_scatter_args& args, int parts) const {
   const Format format{desc_.format};
-  const RankGroup& group = links_.geometry().group();
+  const RankGroup& group = links_.group();
   const int64_t rows = args.num_rows;
   const int64_t own_rows = Partition(rows, group.size).rank_units(group.own);
   GemmParams params;
@@ -115,7 +115,7 @@ void GemmReduceScatterPlan::queue_fused(GemmParams gemm, const GroupWindows& win
                                 .division = links_.divide({0, parts.longest_bytes()}),
                                 .bytes = parts.bytes(group.own),
                                 .output = gemm.linear.c.data,
-                                .accumulator_offset = links_.geometry().extra_offset(false) + address_bytes(group.size),
+                                .accumulator_offset = links_.layout().extra + address_bytes(group.size),
                                 .addresses = reinterpret_cast<std::byte**>(links_.extra())};
   // All must choose alike, and a rank with no rows may have no output to look up.
   if (gemm.groups.rows >= group.size)
@@ -134,9 +134,9 @@ void GemmReduceScatterPlan::execute(const shunt_gemm_reduce_scatter_args& args, 
   check_planned(args.num_rows, desc_.max_rows, "num_rows");
   const GroupWindows windows = links_.windows();
   if (args.num_rows == 0 || desc_.n == 0) return;
-  const int size = windows.group.size;
+  const int size = links_.group().size;
   if (size == 1) return Queue(device(), stream).push(bind(args, 1));
-  if (!links_.window().is_over_nccl()) return queue_fused(bind(args, size), windows, stream);
+  if (!links_.window().spans_hosts()) return queue_fused(bind(args, size), windows, stream);
 
   GemmParams gemm = bind(args, 1);
   gemm.linear.c.data = links_.extra();

@@ -6,6 +6,7 @@
 
 #include "ops/collectives/make_mesh.h"
 #include "ops/common/plan.h"
+#include "transport/traffic.h"
 
 namespace shunt {
 namespace {
@@ -29,19 +30,38 @@ PacketLayout packet_layout(const LinkSpec& spec, int members, int64_t offset) {
   return {offset, ceil_div(words, PacketLayout::kMaxWords), std::min(words, PacketLayout::kMaxWords), members};
 }
 
-WindowSpec window_spec(const LinkGeometry& geometry, PlanSettings settings) {
-  WindowSpec spec{.peer_bytes = geometry.bytes(false), .nccl_bytes = geometry.bytes(true)};
-  spec.first_words = geometry.first_words();
-  spec.settings = std::move(settings);
-  spec.settings.cluster_axis = geometry.spec().cluster_axis;
+int32_t num_buffers_of(const LinkSpec& spec) { return spec.num_buffers != 0 ? spec.num_buffers : kDefaultBuffers; }
+
+int64_t message_bytes_of(const LinkSpec& spec, int members) {
+  const int64_t affordable = num_buffers_of(spec) * (kBufferBytes / members / kQuantum * kQuantum);
+  return std::clamp(round_up(spec.shard_bytes, kQuantum), kQuantum, affordable);
+}
+
+// Across hosts, a shard of the channels is all the messages of one forwarder.
+LinkSpec on_host(LinkSpec spec, int64_t forwarded_bytes) {
+  if (forwarded_bytes == 0) return spec;
+  spec.shard_bytes = forwarded_bytes;
+  spec.has_slots = true;
   return spec;
+}
+
+LinkLayout layout_on(const LinkSpec& spec, const shunt_mesh_desc& mesh, const Hosts& of_mesh) {
+  const RankGroup group = RankGroup::of(mesh, spec.cluster_axis);
+  return {spec, group, of_mesh.of(group)};
+}
+
+WindowSpec window_spec(const LinkSpec& spec, const shunt_mesh_desc& mesh, PlanSettings settings) {
+  settings.cluster_axis = spec.cluster_axis;
+  return {std::move(settings), [spec, group = RankGroup::of(mesh, spec.cluster_axis)](const Hosts& hosts) {
+            const LinkLayout layout(spec, group, hosts);
+            return WindowSpec::Contents{static_cast<size_t>(layout.bytes), layout.channels.first_words()};
+          }};
 }
 
 }  // namespace
 
-LinkGeometry::LinkGeometry(const LinkSpec& spec, const shunt_mesh_desc& mesh)
-    : spec_(spec), group_(RankGroup::of(mesh, spec.cluster_axis)) {
-  if (spec_.num_buffers == 0) spec_.num_buffers = kDefaultBuffers;
+LinkGeometry::LinkGeometry(const LinkSpec& spec, const RankGroup& group) : spec_(spec), group_(group) {
+  spec_.num_buffers = num_buffers_of(spec);
   const int64_t slots = std::max(slots_per_buffer(), 1);
   max_channels_ =
       channels(spec_.shard_bytes,
@@ -62,11 +82,6 @@ int64_t LinkGeometry::slot_bytes(int budget) const {
   return std::min(least_slot_bytes_ * (max_channels_ / channels(spec_.shard_bytes, budget)), kLargestSlot);
 }
 
-int64_t LinkGeometry::message_stride() const {
-  const int64_t affordable = spec_.num_buffers * (kBufferBytes / group_.size / kQuantum * kQuantum);
-  return std::clamp(round_up(spec_.shard_bytes, kQuantum), kQuantum, affordable);
-}
-
 int32_t LinkGeometry::control_bytes() const {
   return static_cast<int32_t>(
       round_up(sizeof(ChannelHeader) + sizeof(uint32_t) * 2 * schedule().num_edges(), kQuantum));
@@ -81,14 +96,9 @@ int64_t LinkGeometry::staging_offset() const {
   return round_up(packets_.offset + packets_.channels * packets_.channel_bytes(), kAlignment);
 }
 
-int64_t LinkGeometry::extra_offset(bool over_nccl) const {
-  const int64_t staging = over_nccl ? message_stride() * group_.size * (spec_.sums ? 2 : 1)
-                                    : least_slot_bytes_ * max_channels_ * spec_.num_buffers * slots_per_buffer();
-  return round_up(staging_offset() + staging, kAlignment);
-}
-
-size_t LinkGeometry::bytes(bool over_nccl) const {
-  return extra_offset(over_nccl) + (over_nccl ? spec_.nccl_extra_bytes : spec_.peer_extra_bytes);
+int64_t LinkGeometry::bytes() const {
+  return round_up(staging_offset() + least_slot_bytes_ * max_channels_ * spec_.num_buffers * slots_per_buffer(),
+                  kAlignment);
 }
 
 std::vector<uint32_t> LinkGeometry::first_words() const {
@@ -100,32 +110,60 @@ std::vector<uint32_t> LinkGeometry::first_words() const {
   return words;
 }
 
-shunt_sizes LinkGeometry::sizes(const shunt_mesh_desc& mesh) const {
-  return {.struct_size = sizeof(shunt_sizes), .peer_bytes = bytes(mesh.transport == SHUNT_TRANSPORT_NCCL)};
+LinkLayout::LinkLayout(const LinkSpec& given, const RankGroup& group, const Hosts& hosts)
+    : host(hosts.host_of(group.own)),
+      num_slots(host.num_slots(group.size)),
+      message_bytes(hosts.count() > 1 ? message_bytes_of(given, group.size) : 0),
+      channels(on_host(given, num_slots * message_bytes),
+               {host.size, group.own - host.first, group.rank(host.first), group.rank_stride}),
+      bytes(channels.bytes()) {
+  const auto take = [&](int64_t messages) { return std::exchange(bytes, bytes + messages * message_bytes); };
+  by_member = take(int64_t{num_slots} * host.size);
+  by_slot = host.size > 1 ? take(num_slots) : by_member;
+  by_host = take(given.sums ? hosts.count() : 0);
+  extra = round_up(bytes, kAlignment);
+  bytes = extra + (hosts.count() > 1 ? given.extra_bytes_across_hosts : given.extra_bytes_on_one_host);
+}
+
+shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh) {
+  return {.peer_bytes = static_cast<size_t>(layout_on(spec, mesh, Hosts(mesh)).bytes)};
 }
 
 Links::Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec,
              PlanSettings settings)
     : mesh_(mesh ? mesh : make_mesh(device, queried_ranks(nullptr))),
-      geometry_(spec, mesh_->desc()),
-      window_(mesh_, window_spec(geometry_, std::move(settings))) {}
+      spec_(spec),
+      layout_(layout_on(spec, mesh_->desc(), mesh_->hosts())),
+      window_(mesh_, window_spec(spec, mesh_->desc(), std::move(settings)),
+              [this](const Window& window) { layout_ = LinkLayout(spec_, window.group(), window.hosts()); }) {}
 
 GroupWindows Links::windows() const {
   mesh_->check_alive();
   window_.check_connected();
-  return {.members = window_.table(),
+  const LinkGeometry& channels = geometry();
+  return {.members = window_.table() + layout_.host.first,
           .own = window_.data(),
-          .group = geometry_.group(),
-          .schedule = geometry_.schedule(),
+          .group = channels.group(),
+          .schedule = channels.schedule(),
           .max_teams = mesh_->budget(),
-          .control_bytes = geometry_.control_bytes(),
-          .num_buffers = geometry_.spec().num_buffers,
-          .slots_per_buffer = geometry_.slots_per_buffer(),
-          .slots_offset = geometry_.staging_offset(),
-          .slot_bytes = geometry_.slot_bytes(mesh_->budget()),
+          .control_bytes = channels.control_bytes(),
+          .num_buffers = channels.spec().num_buffers,
+          .slots_per_buffer = channels.slots_per_buffer(),
+          .slots_offset = channels.staging_offset(),
+          .slot_bytes = channels.slot_bytes(mesh_->budget()),
           .spin_limit = mesh_->spin_limit()};
 }
 
-bool Links::is_small(int64_t shard_bytes) const { return shard_bytes * geometry_.group().size <= kSmallBytes; }
+bool Links::is_small(int64_t shard_bytes) const { return shard_bytes * geometry().group().size <= kSmallBytes; }
+
+void Links::count_relayed(int64_t shard_bytes) const {
+  const Schedule schedule = geometry().schedule();
+  for (int edge = 0; edge < schedule.num_edges(); ++edge) {
+    for (int step = 0; step < schedule.num_steps(); ++step) {
+      if (schedule.sent_origin(step, edge) == kNobody) continue;
+      mesh_->traffic().add(geometry().group().rank(schedule.destination(edge)), shard_bytes);
+    }
+  }
+}
 
 }  // namespace shunt

@@ -1,6 +1,7 @@
-// The window behind a collective: its channels' flags, packets and staging slots, or over NCCL its message buffers.
+// The window behind a collective: its channels' flags, packets and staging slots, and across hosts its messages.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -22,16 +23,17 @@ struct LinkSpec {
   int32_t num_links = 1;
   int32_t num_workers = 0;  // 0 follows the message and the budget
   int32_t num_buffers = 0;  // 0 is two
-  bool sums = false;        // then a rank stages its own term too, and NCCL needs a send buffer
+  bool sums = false;        // then a rank stages its own term too, and across hosts receives one from each
   bool has_slots = true;
-  int64_t peer_extra_bytes = 0;  // the plan's own, after the rest
-  int64_t nccl_extra_bytes = 0;
+  int64_t extra_bytes_on_one_host = 0;  // the plan's own, after the rest
+  int64_t extra_bytes_across_hosts = 0;
 };
 
-// Sizes follow from the description alone. Only the number of channels in use depends on the ranks' budgets.
+// The channels among the members of one host. Sizes follow from the spec alone: only the number of channels in use
+// depends on the ranks' budgets.
 class LinkGeometry {
  public:
-  LinkGeometry(const LinkSpec& spec, const shunt_mesh_desc& mesh);
+  LinkGeometry(const LinkSpec& spec, const RankGroup& group);
 
   const LinkSpec& spec() const { return spec_; }
   const RankGroup& group() const { return group_; }
@@ -39,10 +41,8 @@ class LinkGeometry {
 
   // How many channels serve shards of `bytes`, with `budget` teams running at once. The links take them in turn.
   int channels(int64_t bytes, int budget) const;
-  // Over peer memory: the size of a staging slot. Fewer channels get larger slots.
+  // The size of a staging slot. Fewer channels get larger slots.
   int64_t slot_bytes(int budget) const;
-  // Over NCCL: what one exchange carries of each shard.
-  int64_t message_stride() const;
 
   // The low-latency layout. It has no channels if the spec asks for a schedule of its own.
   const PacketLayout& packets() const { return packets_; }
@@ -50,9 +50,7 @@ class LinkGeometry {
   int32_t control_bytes() const;
   int32_t slots_per_buffer() const;
   int64_t staging_offset() const;
-  int64_t extra_offset(bool over_nccl) const;
-  size_t bytes(bool over_nccl) const;
-  shunt_sizes sizes(const shunt_mesh_desc& mesh) const;
+  int64_t bytes() const;
   std::vector<uint32_t> first_words() const;
 
  private:
@@ -63,9 +61,25 @@ class LinkGeometry {
   int64_t least_slot_bytes_ = 0;  // with max_channels_ in use
 };
 
-inline shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh) {
-  return LinkGeometry(spec, mesh).sizes(mesh);
-}
+// A group that spans hosts works in rounds, each of which moves one range of every shard as a message. Messages cross
+// between a member and its forwarders, and the channels carry all of a forwarder's slots at once.
+struct LinkLayout {
+  // `hosts` count in members.
+  LinkLayout(const LinkSpec& given, const RankGroup& group, const Hosts& hosts);
+
+  Host host;
+  int32_t num_slots;
+  int64_t message_bytes;  // the most that a round moves of each shard; 0 on one host
+  LinkGeometry channels;
+  // Offsets of messages, by Host::position, by slot and by host. A host of one member has the first two in one place.
+  int64_t by_member = 0;
+  int64_t by_slot = 0;
+  int64_t by_host = 0;
+  int64_t extra = 0;
+  int64_t bytes = 0;
+};
+
+shunt_sizes link_sizes(const LinkSpec& spec, const shunt_mesh_desc& mesh);
 
 class Links {
  public:
@@ -73,30 +87,45 @@ class Links {
   Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>& mesh, const LinkSpec& spec,
         PlanSettings settings);
 
-  const LinkGeometry& geometry() const { return geometry_; }
+  const LinkSpec& spec() const { return spec_; }
+  const RankGroup& group() const { return window_.group(); }
+  const LinkLayout& layout() const { return layout_; }
+  const LinkGeometry& geometry() const { return layout_.channels; }
   const Window& window() const { return window_; }
   Mesh& mesh() const { return *mesh_; }
-  shunt_sizes sizes() const { return geometry_.sizes(mesh_->desc()); }
+  shunt_sizes sizes() const { return {.peer_bytes = window_.bytes()}; }
 
-  // Throws unless the mesh is alive and has connected since this was made.
+  // Of this host's members. Throws unless the mesh is alive and has connected since this was made.
   GroupWindows windows() const;
-  Division divide(Piece range) const { return Division::of(range, geometry_.channels(range.bytes, mesh_->budget())); }
+  Division divide(Piece range) const { return Division::of(range, geometry().channels(range.bytes, mesh_->budget())); }
   // For a small call, one round of flags and a staging copy beat the two rounds that reaching into a buffer takes.
   bool is_small(int64_t shard_bytes) const;
 
   bool fits_packets(int64_t shard_bytes, const Walk& walk) const {
-    return walk.num_dims == 1 && shard_bytes <= geometry_.packets().capacity();
+    return walk.num_dims == 1 && shard_bytes <= geometry().packets().capacity();
   }
 
-  // Over NCCL: [group size, message_stride] each.
-  std::byte* receive_buffer() const { return window_.data() + geometry_.staging_offset(); }
-  std::byte* send_buffer() const { return receive_buffer() + geometry_.group().size * geometry_.message_stride(); }
-  std::byte* extra() const { return window_.data() + geometry_.extra_offset(window_.is_over_nccl()); }
+  std::byte* at(int64_t offset) const { return window_.data() + offset; }
+  std::byte* extra() const { return at(layout_.extra); }
+
+  // Across hosts: calls visit(division, stride) for each round of shards of up to `longest` bytes. The division is for
+  // the launch that packs or unpacks the round, and its messages lie `stride` bytes apart.
+  template <class Visit>
+  void for_each_round(int64_t longest, const Visit& visit) const {
+    for (int64_t first = 0; first < longest; first += layout_.message_bytes) {
+      const Piece range{first, std::min(layout_.message_bytes, longest - first)};
+      visit(Division::of(range, geometry().channels(range.bytes * layout_.num_slots, mesh_->budget())),
+            round_up(range.bytes, Division::kQuantum));
+    }
+  }
+  // Counts what this rank sends in one collective among its host's members, with shards of so many bytes.
+  void count_relayed(int64_t shard_bytes) const;
 
  private:
   std::shared_ptr<Mesh> mesh_;
-  LinkGeometry geometry_;
-  Window window_;
+  LinkSpec spec_;
+  LinkLayout layout_;
+  Window window_;  // last, since connecting may set the layout at once
 };
 
 }  // namespace shunt

@@ -10,7 +10,7 @@ std::shared_ptr<Mesh> make_mesh(const std::shared_ptr<Device>& device, const shu
   if (device->backend() == SHUNT_BACKEND_CUDA)
     return std::make_shared<Mesh>(device, cuda::make_peer_memory(device), desc);
 #endif
-  return std::make_shared<Mesh>(device, cpu::make_peer_memory(), desc);
+  return std::make_shared<Mesh>(device, cpu::make_peer_memory(device), desc);
 }
 
 }  // namespace shunt

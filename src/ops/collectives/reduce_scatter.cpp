@@ -11,49 +11,21 @@ namespace {
 
 using Path = ReduceScatterParams::Path;
 
-// NCCL only moves the parts: its own reduce-scatter would add in another order, and round at every hop.
-void queue_over_nccl(const Links& links, ReduceScatterParams params, Stream stream) {
-  const Queue queue(*links.mesh().device(), stream);
-  const RankGroup& group = params.windows.group;
-  params.send_buffer = links.send_buffer();
-  params.receive_buffer = links.receive_buffer();
-  params.message_stride = links.geometry().message_stride();
-  const int64_t longest = params.parts.longest_bytes();
-  for (int64_t first = 0; first < longest; first += params.message_stride) {
-    const Piece round{first, std::min(params.message_stride, longest - first)};
-    const auto bytes_of_part = [&](int member) {
-      return Division::of(round, 1).piece(0, params.parts.bytes(member)).bytes;
-    };
-    params.division = links.divide(round);
-    params.path = Path::kPack;
-    queue.push(params);
-    links.window().exchange(stream, [&](nccl::Messages& messages) {
-      for (int member = 0; member < group.size; ++member) {
-        if (member == group.own) continue;
-        messages.send(group.rank(member), params.send_buffer + member * params.message_stride, bytes_of_part(member));
-        messages.receive(group.rank(member), params.receive_buffer + member * params.message_stride,
-                         bytes_of_part(group.own));
-      }
-    });
-    params.path = Path::kSumReceived;
-    queue.push(params);
-  }
+ReduceScatterParams params_of(const Links& links, const Parts& parts, const void* input, void* output) {
+  return {.windows = links.windows(),
+          .input = static_cast<const std::byte*>(input),
+          .output = static_cast<std::byte*>(output),
+          .parts = parts,
+          .walk = parts.walk()};
 }
 
-}  // namespace
-
-void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, InputOwner owner, void* output,
-                          Stream stream) {
-  ReduceScatterParams params{.windows = links.windows(),
-                             .input = static_cast<const std::byte*>(input),
-                             .output = static_cast<std::byte*>(output),
-                             .parts = parts,
-                             .walk = parts.walk()};
+// `parts` divide the input among this host's members.
+void queue_on_host(const Links& links, const Parts& parts, const void* input, InputOwner owner, void* output,
+                   Stream stream) {
+  ReduceScatterParams params = params_of(links, parts, input, output);
   const int64_t longest = parts.longest_bytes();
   if (longest == 0) return;
   const bool is_alone = params.windows.group.size == 1;
-  if (links.window().is_over_nccl() && !is_alone) return queue_over_nccl(links, params, stream);
-
   const Queue queue(*links.mesh().device(), stream);
   if (links.fits_packets(longest, params.walk)) {
     params.path = Path::kLowLatency;
@@ -69,6 +41,55 @@ void queue_reduce_scatter(const Links& links, const Parts& parts, const void* in
   params.division = links.divide({0, longest});
   params.chunks = ceil_div(params.division.channel_bytes, params.windows.slot_bytes);
   queue.push(params);
+}
+
+// Each host first adds its members' terms, and leaves every part's sum with the owner's forwarder. That sends it on,
+// and the owner adds the hosts' sums. NCCL only moves them: its own reduce-scatter would add in another order, and
+// round at every hop.
+void queue_across_hosts(const Links& links, const Parts& parts, const void* input, void* output, Stream stream) {
+  Device& device = *links.mesh().device();
+  const Queue queue(device, stream);
+  const Window& window = links.window();
+  const LinkLayout& layout = links.layout();
+  const int own = links.group().own;
+  ReduceScatterParams params = params_of(links, parts, input, output);
+  params.windows.group = links.group();
+  params.num_received = window.hosts().count();
+  links.for_each_round(parts.longest_bytes(), [&](const Division& division, int64_t stride) {
+    params.division = division;
+    params.message_stride = stride;
+    params.path = Path::kPack;
+    params.messages = links.at(layout.by_member + layout.host.position(0) * stride);
+    queue.push(params);
+    if (layout.host.size > 1) {
+      const Partition by_forwarder(layout.host.size, layout.host.size, stride / bytes_of(parts.dtype));
+      queue_on_host(links, {by_forwarder, layout.num_slots, parts.dtype}, links.at(layout.by_member), InputOwner::kPlan,
+                    links.at(layout.by_slot), stream);
+      links.count_relayed(layout.num_slots * stride);
+    }
+
+    const auto bytes_of_part = [&](int member) { return division.whole(parts.bytes(member)).bytes; };
+    const auto of_slot = [&](int slot) { return links.at(layout.by_slot + slot * stride); };
+    const auto of_host = [&](int host) { return links.at(layout.by_host + host * stride); };
+    device.copy(of_host(window.hosts().index_of(own)), of_slot(layout.host.slot(own)), bytes_of_part(own), stream);
+    window.exchange(stream, [&](Messages& messages) {
+      window.hosts().for_each_served(
+          own, [&](int slot, int owner) { messages.send(owner, of_slot(slot), bytes_of_part(owner)); });
+      window.hosts().for_each_forwarder(
+          own, [&](int host, int forwarder) { messages.receive(forwarder, of_host(host), bytes_of_part(own)); });
+    });
+    params.path = Path::kSumReceived;
+    params.messages = of_host(0);
+    queue.push(params);
+  });
+}
+
+}  // namespace
+
+void queue_reduce_scatter(const Links& links, const Parts& parts, const void* input, InputOwner owner, void* output,
+                          Stream stream) {
+  if (links.window().spans_hosts()) return queue_across_hosts(links, parts, input, output, stream);
+  queue_on_host(links, parts, input, owner, output, stream);
 }
 
 ReduceScatterPlan::Problem::Problem(const shunt_reduce_scatter_desc& desc, const shunt_mesh_desc& mesh)
@@ -129,7 +150,7 @@ void ReduceScatterPlan::execute(const shunt_reduce_scatter_args& args, Stream st
             shape.extents[dim], problem_.shape.extents[dim]);
   }
   const Parts parts = problem_.parts(shape, "args.shape");
-  const int own = links_.geometry().group().own;
+  const int own = links_.group().own;
   const Region input{"args.input", args.input, parts.rows * parts.row_bytes()};
   const Region output{"args.output", args.output, parts.bytes(own)};
   for (const Region& region : {input, output}) {

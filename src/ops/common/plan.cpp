@@ -15,7 +15,7 @@ Plan::Plan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh)
   check_mesh_alive();
 }
 
-void Plan::limit_tokens(int64_t /*tokens*/) {
+TokenLimit& Plan::token_limit() {
   fail(SHUNT_ERROR_INVALID_ARGUMENT,
        "plan was made by none of shunt_moe_plan, shunt_dispatch_plan and shunt_combine_plan");
 }

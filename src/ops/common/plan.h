@@ -7,6 +7,7 @@
 #include "capi.h"
 #include "core/device/device.h"
 #include "core/device/fault.h"
+#include "ops/common/token_limit.h"
 #include "transport/mesh.h"
 
 namespace shunt {
@@ -19,8 +20,8 @@ class Plan {
 
   virtual shunt_sizes sizes() const = 0;
 
-  // Only plans that exchange tokens take a limit.
-  virtual void limit_tokens(int64_t tokens);
+  // Only plans that exchange tokens have one.
+  virtual TokenLimit& token_limit();
 
   // Throws, and forgets, what queued work has reported; or why the mesh is finished.
   void poll() const;

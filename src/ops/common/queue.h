@@ -5,7 +5,6 @@
 #include "cpu/launchers.h"
 #include "cuda/launchers.h"
 #include "cuda/moe/row_sums.h"
-#include "transport/all_to_all_buffer.h"
 
 namespace shunt {
 
@@ -15,6 +14,7 @@ class Queue {
   Queue(Device& device, Stream stream) : device_(device), stream_(stream) {}
 
   const Device& device() const { return device_; }
+  Stream stream() const { return stream_; }
 
   void fill(void* destination, int byte, size_t bytes) const { device_.fill(destination, byte, bytes, stream_); }
 
@@ -24,15 +24,6 @@ class Queue {
     if (device_.backend() == SHUNT_BACKEND_CUDA) return cuda::launch(device_, stream_, params);
 #endif
     cpu::launch(device_, stream_, params);
-  }
-
-  // Publishes what earlier launches wrote to the buffer, awaits the peers, or both. NCCL does both at the await.
-  void signal(const AllToAllBuffer& buffer, bool publish, bool await) const {
-    if (!buffer.is_over_nccl()) {
-      push(SignalParams{.signals = buffer.all_to_all().signals, .publish = publish, .await = await});
-    } else if (await) {
-      buffer.exchange(stream_);
-    }
   }
 
  private:

@@ -19,7 +19,7 @@ class CallChecker {
         overlaps_(workspace.checked(layout.workspace.bytes())),
         call_{.workspace = workspace, .num_tokens = static_cast<int32_t>(args.num_tokens)} {}
 
-  const MoeCall& check(const AllToAllBuffer* token_buffer, FaultSlots faults) {
+  const MoeCall& check(const Round& round, FaultSlots faults) {
     check_rows();
     const shunt_moe_weights weights = read_struct(args_.weights, "weights");
     check_matrices(weights);
@@ -27,9 +27,9 @@ class CallChecker {
     check_routing(weights.router);
 
     Dispatcher::Step& dispatch = call_.dispatch;
-    if (layout_.combiner.records_weights()) dispatch.weights = call_.route_weights;
-    layout_.dispatcher.prepare(dispatch, args_.expert_map, args_.expert_load, call_.workspace, token_buffer, faults,
-                               overlaps_);
+    dispatch.round = round;
+    if (layout_.combiner.records_weights() || round.spans_hosts()) dispatch.weights = call_.route_weights;
+    layout_.dispatcher.prepare(dispatch, args_.expert_map, args_.expert_load, call_.workspace, faults, overlaps_);
     dispatch.route.map.num_identity_experts = desc_.num_identity_experts;
     dispatch.route.map.skips_unmapped = desc_.skips_unmapped != 0;
     return call_;
@@ -234,9 +234,32 @@ class CallChecker {
 }  // namespace
 
 MoeCall checked_moe_call(const MoeLayout& layout, const shunt_moe_args& args, const Workspace& workspace,
-                         const AllToAllBuffer* token_buffer, FaultSlots faults) {
-  check_planned(args.num_tokens, layout.desc.max_tokens, "num_tokens");
-  return CallChecker(layout, args, workspace).check(token_buffer, faults);
+                         const Round& round, FaultSlots faults) {
+  return CallChecker(layout, args, workspace).check(round, faults);
+}
+
+shunt_moe_args args_of_round(const MoeLayout& layout, shunt_moe_args args, const Round& round) {
+  args.num_tokens = std::clamp<int64_t>(args.num_tokens - round.first_token, 0, round.most_tokens);
+  if (args.num_tokens == 0) return args;
+  const auto skip = [&]<class T>(T*& rows, int64_t stride, int64_t width, int64_t element_bytes) {
+    if (rows == nullptr) return;
+    auto* first = static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(rows)));
+    rows =
+        static_cast<T*>(static_cast<void*>(first + round.first_token * (stride != 0 ? stride : width) * element_bytes));
+  };
+  const shunt_moe_desc& desc = layout.desc;
+  const int token_bytes = bytes_of(desc.dtype);
+  skip(args.input, args.input_stride, desc.hidden, token_bytes);
+  skip(args.router_input, args.router_input_stride, desc.hidden, token_bytes);
+  skip(args.shared_input, args.shared_input_stride, desc.hidden, token_bytes);
+  skip(args.output, args.output_stride, desc.hidden, token_bytes);
+  skip(args.ids, args.ids_stride, desc.top_k, index_bytes(args.index_type));
+  skip(args.token_ids, 0, 1, index_bytes(args.index_type));
+  skip(args.route_weights, args.route_weights_stride, desc.top_k,
+       bytes_of(checked_real_type(args.route_weights_type, "route_weights_type")));
+  if (args.route_weights == nullptr)
+    skip(args.logits, args.logits_stride, layout.router.rule().num_experts, bytes_of(args.logits_dtype));
+  return args;
 }
 
 }  // namespace shunt

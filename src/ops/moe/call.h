@@ -34,8 +34,10 @@ struct MoeCall {
   }
 };
 
-// `token_buffer` is null unless ranks exchange tokens.
 MoeCall checked_moe_call(const MoeLayout& layout, const shunt_moe_args& args, const Workspace& workspace,
-                         const AllToAllBuffer* token_buffer, FaultSlots faults);
+                         const Round& round, FaultSlots faults);
+
+// The part of a checked call's arguments that falls in a round. It may have no tokens.
+shunt_moe_args args_of_round(const MoeLayout& layout, shunt_moe_args args, const Round& round);
 
 }  // namespace shunt

@@ -4,10 +4,9 @@
 
 namespace shunt {
 
-Chain::Chain(const MoeLayout& layout, const MoeCall& call, Buffers buffers, const shunt_context_info& device)
+Chain::Chain(const MoeLayout& layout, const MoeCall& call, const shunt_context_info& device)
     : layout_(layout),
       call_(call),
-      buffers_(buffers),
       rows_(layout.dispatcher.local_slots() > 0 ? layout.dispatcher.most_rows(call.num_tokens) : 0),
       dispatch_(call.dispatch) {
   const Combiner& combiner = layout.combiner;
@@ -30,8 +29,7 @@ Chain::Chain(const MoeLayout& layout, const MoeCall& call, Buffers buffers, cons
                                .identity_weights = dispatch_.route.identity_weights,
                                .output = call.output,
                                .overwrites_input = call.overwrites_input && call.output.data == call.result.data,
-                               .buffer = buffers.results,
-                               .token_buffer = buffers.tokens});
+                               .round = dispatch_.round});
   const LinearOutput results = combiner.gemm_output(combine_, dispatch_, workspace);
   if (layout.desc.weighting == SHUNT_WEIGHTING_INPUT) input.row_weights = dispatch_.sort.row_weights;
   routed_ = layout.routed.launches(configs, input, call.routed, results, workspace);
@@ -111,14 +109,14 @@ void Chain::add_shared(const shunt_context_info& device) {
 }
 
 void Chain::run(const Queue& queue) const {
-  layout_.combiner.clear_sums(queue, combine_);
+  Combiner::clear_sums(queue, combine_);
   if (call_.router_norm.num_rows > 0) queue.push(call_.router_norm);
   if (call_.logits.num_tokens > 0) queue.push(call_.logits);
   layout_.dispatcher.send(queue, dispatch_);
   const Experts::Launches* alone = shared_ && shared_runs_alone_ ? &shared_->gemms : nullptr;
   if (shared_) shared_->prepare(queue);
   if (alone != nullptr) queue.push(alone->gate_up);
-  layout_.dispatcher.receive(queue, dispatch_, buffers_.tokens);
+  layout_.dispatcher.receive(queue, dispatch_);
   if (rows_ > 0) queue.push(routed_.gate_up);
   if (combine_.output_start.num_tokens > 0) queue.push(combine_.output_start);
   if (rows_ > 0) queue.push(routed_.down);

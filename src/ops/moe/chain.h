@@ -9,13 +9,7 @@ namespace shunt {
 
 class Chain {
  public:
-  // Both are null unless ranks exchange tokens.
-  struct Buffers {
-    const AllToAllBuffer* tokens = nullptr;
-    const AllToAllBuffer* results = nullptr;
-  };
-
-  Chain(const MoeLayout& layout, const MoeCall& call, Buffers buffers, const shunt_context_info& device);
+  Chain(const MoeLayout& layout, const MoeCall& call, const shunt_context_info& device);
 
   void run(const Queue& queue) const;
 
@@ -27,7 +21,6 @@ class Chain {
 
   const MoeLayout& layout_;
   const MoeCall& call_;
-  Buffers buffers_;
   int32_t rows_;  // the most that this rank's experts can get
   Dispatcher::Step dispatch_;
   EncodedRows tokens_;  // this rank's, in the routed experts' activations' format, if any GEMM reads them so

@@ -5,6 +5,7 @@
 #include "ops/common/operands.h"
 #include "ops/common/overlap_check.h"
 #include "ops/moe/dispatcher.h"
+#include "ops/moe/relay.h"
 #include "ops/moe/router.h"
 
 namespace shunt {
@@ -19,9 +20,6 @@ int32_t check(const shunt_combine_desc& desc, const shunt_mesh_desc& ranks) {
   checked_dtype(desc.dtype, "dtype");
   return checked_capacity(desc.receive_capacity, ranks.num_ranks * desc.max_tokens * desc.top_k);
 }
-
-// Nothing need come between two combines.
-constexpr bool kDoubleBuffered = true;
 
 // The caller brings the rows, so this takes no workspace.
 Combiner make_combiner(const shunt_combine_desc& desc, const shunt_mesh_desc& ranks) {
@@ -41,7 +39,7 @@ Combiner make_combiner(const shunt_combine_desc& desc, const shunt_mesh_desc& ra
 shunt_sizes CombinePlan::query_sizes(const shunt_combine_desc& desc, const shunt_mesh_desc& ranks) {
   check(desc, ranks);
   const Combiner combiner = make_combiner(desc, ranks);
-  return {.peer_bytes = combiner.exchanges() ? AllToAllBuffer::bytes(combiner.buffer_spec(kDoubleBuffered), ranks) : 0};
+  return {.peer_bytes = combiner.exchanges() ? TokenExchange::bytes(combiner.exchange_spec(), ranks) : 0};
 }
 
 CombinePlan::CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_combine_desc& desc)
@@ -50,22 +48,25 @@ CombinePlan::CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> m
       capacity_(check(desc, ranks())),
       combiner_(make_combiner(desc, ranks())) {
   if (!combiner_.exchanges()) return;
-  buffer_ = std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, combiner_.buffer_spec(kDoubleBuffered),
-                                             std::vector<Setting>{{"max_tokens", desc.max_tokens},
-                                                                  {"hidden", desc.hidden},
-                                                                  {"top_k", desc.top_k},
-                                                                  {"num_slots", desc.num_slots},
-                                                                  {"receive_capacity", capacity_},
-                                                                  {"row_dtype", desc.row_dtype, &kDtypeNames}});
+  exchange_ = std::make_unique<TokenExchange>(
+      this->mesh(), kOperation, combiner_.exchange_spec(),
+      std::vector<Setting>{
+          {"max_tokens", desc.max_tokens},
+          {"hidden", desc.hidden},
+          {"top_k", desc.top_k},
+          {"num_slots", desc.num_slots},
+          {"receive_capacity", capacity_},
+          {"row_dtype", desc.row_dtype, &kDtypeNames},
+          {.name = "dtype", .value = desc.dtype, .names = &kDtypeNames, .may_differ_on_one_host = true}});
 }
 
 void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
   check_mesh_alive();
   check_planned(args.num_tokens, desc_.max_tokens, "num_tokens");
-  limit_.check(args.num_tokens);
+  limit_.check(args.num_tokens, device(), stream);
   const int64_t choices = args.num_tokens * desc_.top_k;
   const int64_t local_slots = Partition(desc_.num_slots, ranks().num_ranks).rank_units(ranks().rank);
-  const int64_t most_rows = buffer_ ? capacity_ : std::min<int64_t>(capacity_, choices);
+  const int64_t most_rows = exchange_ ? capacity_ : std::min<int64_t>(capacity_, choices);
   const int64_t num_rows = local_slots > 0 ? most_rows : 0;
   const Matrix rows =
       checked_matrix({args.rows, args.row_stride, "rows", "row_stride"}, num_rows, desc_.hidden, desc_.row_dtype);
@@ -81,7 +82,7 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
                          .weights = checked_array(args.weights, choices, "weights"),
                          .output = checked_matrix({args.output, args.output_stride, "output", "output_stride"},
                                                   args.num_tokens, desc_.hidden, desc_.dtype),
-                         .buffer = buffer_.get()});
+                         .round = exchange_ ? exchange_->round(limit_) : Round{}});
   OverlapCheck()
       .writes("output", step.sum.output, args.num_tokens, desc_.hidden)
       .reads("rows", rows, num_rows, desc_.hidden)
@@ -92,7 +93,7 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
   phases_.take_turn(args.phase);
 
   const Queue queue(device(), stream);
-  if (buffer_ && Phases::sends(args.phase) && num_rows > 0) {
+  if (exchange_ && Phases::sends(args.phase) && num_rows > 0) {
     queue.push(ReturnParams{.rows = rows,
                             .num_rows = args.offsets + local_slots,
                             .capacity = capacity_,
@@ -104,7 +105,16 @@ void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {
                             .results = step.destinations,
                             .fault = faults().bad_input});
   }
+  // A forwarder needs the routes and weights of the tokens whose rows it adds. No dispatch of this plan has left them.
+  const bool relays = step.round.spans_hosts() && Phases::receives(args.phase);
+  if (relays) {
+    const Relay relay(step.round, queue);
+    relay.pack({step.sum.num_tokens, args.routes, args.weights});
+    relay.forward();
+  }
   Combiner::finish(queue, step, Phases::sends(args.phase), Phases::receives(args.phase));
+  // The buffer is then free for the next call.
+  if (relays) exchange_->signal(queue, /*publish=*/true, /*await=*/true);
 }
 
 }  // namespace shunt

@@ -5,7 +5,6 @@
 
 #include "ops/common/phases.h"
 #include "ops/common/plan.h"
-#include "ops/common/token_limit.h"
 #include "ops/moe/combiner.h"
 
 namespace shunt {
@@ -18,17 +17,17 @@ class CombinePlan : public Plan {
 
   CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_combine_desc& desc);
 
-  shunt_sizes sizes() const override { return query_sizes(desc_, ranks()); }
-  void limit_tokens(int64_t tokens) override { limit_.set(tokens, desc_.max_tokens, {buffer_.get()}); }
+  shunt_sizes sizes() const override { return {.peer_bytes = exchange_ ? exchange_->bytes() : 0}; }
+  TokenLimit& token_limit() override { return limit_; }
   void execute(const shunt_combine_args& args, Stream stream);
 
  private:
   shunt_combine_desc desc_;
   int32_t capacity_;
   Combiner combiner_;
-  std::unique_ptr<AllToAllBuffer> buffer_;  // null on one rank
+  std::unique_ptr<TokenExchange> exchange_;  // null on one rank
   Phases phases_;
-  TokenLimit limit_;
+  TokenLimit limit_{desc_.max_tokens};
 };
 
 }  // namespace shunt

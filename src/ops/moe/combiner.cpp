@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/moe/relay.h"
+
 namespace shunt {
 namespace {
 
@@ -32,12 +34,16 @@ Combiner::Combiner(const Shape& shape, WorkspaceLayout& layout)
       row_addresses_(layout.add<std::byte*>(mode_ != Mode::kLocalSum ? shape.gemm_rows : 0)),
       row_weights_(layout.add<float>(records_weights() ? shape.gemm_rows : 0)) {}
 
-// One segment serves all senders, since only the rank that served a choice writes its row, and sums are added to.
-AllToAllSpec Combiner::buffer_spec(bool double_buffered) const {
-  return {.segment_bytes = round_up(shape_.max_tokens * token_bytes(), DispatchBufferLayout::kAlignment),
-          .shared_segment = true,
-          .double_buffered = double_buffered,
-          .sections = {{{.bytes_per_token = token_bytes()}}}};
+ExchangeSpec Combiner::exchange_spec() const {
+  const shunt_dtype rows = row_dtype(1);
+  return {.max_tokens = static_cast<int32_t>(shape_.max_tokens),
+          .top_k = shape_.top_k,
+          .slots = shape_.slots,
+          .results = ExchangeSpec::Results{.hidden = shape_.hidden,
+                                           .row_dtype = rows,
+                                           .sum_dtype = rows == SHUNT_DTYPE_F32 ? rows : shape_.output_dtype,
+                                           .reduces = reduces(),
+                                           .weighs = !records_weights()}};
 }
 
 shunt_dtype Combiner::row_dtype(int32_t split_k) const {
@@ -107,39 +113,29 @@ Combiner::Step Combiner::prepare(const Arguments& arguments) const {
     case Mode::kRemoteSum:
       prepare_exchange(arguments, step);
       sum.source = SumParams::Source::kReturned;
-      step.destinations.choice_stride = row_bytes();
+      sum.all_to_all = step.destinations.all_to_all;
+      sum.picks = arguments.routes;
+      sum.pick_limit = static_cast<int32_t>(shape_.slots.axis_size());
       break;
-    case Mode::kRemoteReduce:
+    case Mode::kRemoteReduce: {
       prepare_exchange(arguments, step);
-      sum.source = SumParams::Source::kAccumulated;
-      // Over NCCL a rank keeps sums for each peer and sends them, so a token gets one part from each rank.
-      if (arguments.buffer->is_over_nccl()) {
-        step.send_sums = arguments.buffer->send_buffer();
-        sum.parts = sum.all_to_all.signals.num_ranks;
-      } else {
-        step.sums_clear = {dense_matrix(sum.all_to_all.incoming, shape_.hidden, row_dtype(1)), arguments.num_tokens,
-                           shape_.hidden};
-      }
+      const Round& round = arguments.round;
+      sum.top_k = 1;
+      sum.weights = nullptr;
+      sum.pick_limit = arguments.num_tokens;
+      const int64_t sums =
+          round.spans_hosts() ? int64_t{round.most_tokens} * round.exchange->layout().num_slots : arguments.num_tokens;
+      step.sums_clear = {sum.rows, sums, shape_.hidden};
       break;
+    }
   }
   return step;
 }
 
 void Combiner::prepare_exchange(const Arguments& arguments, Step& step) const {
-  AllToAll all_to_all = arguments.buffer->all_to_all();
-  step.exchange = arguments.buffer;
-  // Both exchanges of a layer count on the tokens' signals, so that a failure in either silences both.
-  if (arguments.token_buffer != nullptr) {
-    all_to_all.signals = arguments.token_buffer->all_to_all().signals;
-    if (!arguments.buffer->is_over_nccl()) step.exchange = arguments.token_buffer;
-  }
-  step.destinations = {.all_to_all = all_to_all, .token_stride = token_bytes()};
-  SumParams& sum = step.sum;
-  sum.all_to_all = all_to_all;
-  sum.slots = shape_.slots;
-  sum.pick_limit = static_cast<int32_t>(shape_.slots.axis_size());
-  sum.picks = arguments.routes;
-  sum.rows = dense_matrix(nullptr, shape_.hidden, row_dtype(1));
+  step.round = arguments.round;
+  step.destinations = arguments.round.exchange->results();
+  step.sum.rows = dense_matrix(step.destinations.all_to_all.incoming, shape_.hidden, row_dtype(1));
 }
 
 LinearOutput Combiner::gemm_output(const Step& step, Dispatcher::Step& dispatch, const Workspace& workspace) const {
@@ -153,17 +149,20 @@ LinearOutput Combiner::gemm_output(const Step& step, Dispatcher::Step& dispatch,
   return output;
 }
 
-void Combiner::clear_sums(const Queue& queue, const Step& step) const {
-  if (step.send_sums != nullptr) {
-    queue.fill(step.send_sums, 0, step.sum.parts * buffer_spec(/*double_buffered=*/false).segment_bytes);
-  }
+void Combiner::clear_sums(const Queue& queue, const Step& step) {
   if (step.sums_clear.num_rows > 0) queue.push(step.sums_clear);
 }
 
 void Combiner::finish(const Queue& queue, const Step& step, bool sends, bool receives) {
-  if (step.exchange != nullptr) queue.signal(*step.exchange, sends, receives);
+  const TokenExchange* exchange = step.round.exchange;
+  if (exchange != nullptr) exchange->signal(queue, sends, receives);
   // With no exchange the sum counts as the sending, since it too leaves the rows free.
-  if ((step.exchange != nullptr ? receives : sends) && step.sum.num_tokens > 0) queue.push(step.sum);
+  if (!(exchange != nullptr ? receives : sends)) return;
+  if (step.round.spans_hosts()) {
+    Relay(step.round, queue).combine(step.sum);
+  } else if (step.sum.num_tokens > 0) {
+    queue.push(step.sum);
+  }
 }
 
 }  // namespace shunt

@@ -9,12 +9,13 @@
 #include "ops/common/workspace.h"
 #include "ops/gemm/config.h"
 #include "ops/moe/dispatcher.h"
-#include "transport/all_to_all_buffer.h"
+#include "ops/moe/token_exchange.h"
 
 namespace shunt {
 
 class Combiner {
  public:
+  // Across hosts, read "forwarder" for "token's rank". That rank then adds the hosts' sums.
   enum class Mode : uint8_t {
     kLocalSum,      // The rows stay in place, and a launch weighs and adds each token's, in order.
     kLocalReduce,   // The down GEMM weighs each row and adds it to the output.
@@ -48,20 +49,18 @@ class Combiner {
     Matrix input;                             // read if there are identity weights
     const float* identity_weights = nullptr;  // [num_tokens]; may be null
     Matrix output;
-    bool overwrites_input = false;                 // the output may be written only after the first GEMMs
-    const AllToAllBuffer* buffer = nullptr;        // null unless ranks exchange
-    const AllToAllBuffer* token_buffer = nullptr;  // the layer's, whose signals the results then use too
+    bool overwrites_input = false;  // the output may be written only after the first GEMMs
+    Round round;
   };
 
   // What one call does. A launch with no rows or no tokens is left out.
   struct Step {
-    ResultLayout destinations;       // of the rows, unless they stay in place
-    LinearOutput shared_output;      // of the shared experts' down GEMM
-    ClearParams output_clear;        // for the dispatch to do on its way
-    SumParams output_start;          // in its place, between the GEMMs: it has no term but the identity experts'
-    ClearParams sums_clear;          // of this rank's sums, which its peers add to
-    std::byte* send_sums = nullptr;  // over NCCL, the sums for all peers, which start at zero
-    const AllToAllBuffer* exchange = nullptr;
+    ResultLayout destinations;   // of the rows, unless they stay in place
+    LinearOutput shared_output;  // of the shared experts' down GEMM
+    ClearParams output_clear;    // for the dispatch to do on its way
+    SumParams output_start;      // in its place, between the GEMMs: it has no term but the identity experts'
+    ClearParams sums_clear;      // of this rank's sums, which its peers add to
+    Round round;
     SumParams sum;
   };
 
@@ -70,7 +69,7 @@ class Combiner {
   bool reduces() const { return shape_.reduces; }
   bool records_weights() const { return shape_.reduces || shape_.weighs_inputs; }
   bool exchanges() const { return shape_.exchanges; }
-  AllToAllSpec buffer_spec(bool double_buffered) const;
+  ExchangeSpec exchange_spec() const;
 
   // The type of the rows that the down GEMM writes, and the workspace that they need.
   shunt_dtype row_dtype(int32_t split_k) const;
@@ -85,14 +84,11 @@ class Combiner {
   LinearOutput gemm_output(const Step& step, Dispatcher::Step& dispatch, const Workspace& workspace) const;
 
   // It must come before the tokens are sent: a peer adds to this rank's sums as soon as it has them.
-  void clear_sums(const Queue& queue, const Step& step) const;
+  static void clear_sums(const Queue& queue, const Step& step);
   // Sending follows the launches that write the rows. Without an exchange, it does all the work.
   static void finish(const Queue& queue, const Step& step, bool sends = true, bool receives = true);
 
  private:
-  int64_t row_bytes() const { return int64_t{shape_.hidden} * bytes_of(row_dtype(1)); }
-  // A row for each choice comes back to a token or, when reducing, one row in all.
-  int64_t token_bytes() const { return (reduces() ? 1 : shape_.top_k) * row_bytes(); }
   void prepare_exchange(const Arguments& arguments, Step& step) const;
 
   Shape shape_;

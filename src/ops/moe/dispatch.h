@@ -5,7 +5,6 @@
 
 #include "ops/common/phases.h"
 #include "ops/common/plan.h"
-#include "ops/common/token_limit.h"
 #include "ops/moe/dispatcher.h"
 
 namespace shunt {
@@ -18,18 +17,20 @@ class DispatchPlan : public Plan {
 
   DispatchPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_dispatch_desc& desc);
 
-  shunt_sizes sizes() const override { return query_sizes(desc_, ranks()); }
+  shunt_sizes sizes() const override {
+    return {.workspace_bytes = layout_.bytes(), .peer_bytes = exchange_ ? exchange_->bytes() : 0};
+  }
   const RoleSplit& roles() const { return dispatcher_.roles(); }
-  void limit_tokens(int64_t tokens) override { limit_.set(tokens, desc_.max_tokens, {buffer_.get()}); }
+  TokenLimit& token_limit() override { return limit_; }
   void execute(const shunt_dispatch_args& args, const Workspace& workspace, Stream stream);
 
  private:
   shunt_dispatch_desc desc_;
   WorkspaceLayout layout_;
   Dispatcher dispatcher_;
-  std::unique_ptr<AllToAllBuffer> buffer_;  // null on one rank
+  std::unique_ptr<TokenExchange> exchange_;  // null on one rank
   Phases phases_;
-  TokenLimit limit_;
+  TokenLimit limit_{desc_.max_tokens};
 };
 
 }  // namespace shunt

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/common/operands.h"
+#include "ops/moe/relay.h"
 #include "ops/moe/roles.h"
 #include "ops/moe/router.h"
 
@@ -60,13 +61,8 @@ Dispatcher::Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& r
   choice_rows_ = layout.add<int32_t>(num_sources_ * choices);
 }
 
-AllToAllSpec Dispatcher::buffer_spec(bool double_buffered) const {
-  const int64_t table_row_bytes = int64_t{4} * desc_.top_k;
-  return {.segment_bytes = buffer_layout_.bytes(),
-          .double_buffered = double_buffered,
-          .sections = {{{0, DispatchBufferLayout::routes_offset(), table_row_bytes},
-                        {buffer_layout_.weights_offset(), 0, table_row_bytes},
-                        {buffer_layout_.messages_offset(), 0, buffer_layout_.message_bytes()}}}};
+ExchangeSpec Dispatcher::exchange_spec() const {
+  return {.max_tokens = buffer_layout_.max_tokens, .top_k = desc_.top_k, .slots = slots_, .tokens = buffer_layout_};
 }
 
 std::vector<Setting> Dispatcher::settings() const {
@@ -85,7 +81,7 @@ int64_t Dispatcher::expected_rows(int64_t num_tokens) const {
 }
 
 void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
-                         const AllToAllBuffer* buffer, FaultSlots faults, OverlapCheck& overlaps) const {
+                         FaultSlots faults, OverlapCheck& overlaps) const {
   RouteParams& route = step.route;
   require(expert_map == nullptr || desc_.max_replicas > 0, "expert_map is set, but the plan's max_replicas is 0");
   check_aligned(expert_load, alignof(int64_t), "expert_load");
@@ -97,7 +93,7 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
                .fault = faults.bad_input};
   overlaps.reads("expert_map", expert_map, int64_t{desc_.num_experts} * desc_.max_replicas)
       .writes("expert_load", expert_load, desc_.num_experts);
-  route.first_turn = first_turn_;
+  route.first_turn = first_turn_ + step.round.first_token;
   route.expert_load = expert_load;
   if (route.routes == nullptr) route.routes = routes_.in(workspace);
 
@@ -111,8 +107,9 @@ void Dispatcher::prepare(Step& step, const int32_t* expert_map, int64_t* expert_
   sort.fault = faults.overflow;
   if (sort.choice_rows == nullptr) sort.choice_rows = choice_rows_.in(workspace);
   if (exchanges()) {
-    sort.choices.all_to_all = buffer->all_to_all();
-    sort.expected_tokens = std::max(route.num_tokens, std::min(kLeastExpectedTokens, buffer_layout_.max_tokens));
+    sort.choices.layout = step.round.exchange->layout().segment;
+    sort.choices.all_to_all = step.round.exchange->tokens();
+    sort.expected_tokens = std::max(route.num_tokens, std::min(kLeastExpectedTokens, sort.choices.layout.max_tokens));
   }
 }
 
@@ -126,24 +123,38 @@ EncodedRows Dispatcher::gather(Step& step, const EncodedRows& tokens, int32_t* s
   step.sort.row_sources = sources;
   if (!exchanges()) return tokens;
   const AllToAll& all_to_all = step.sort.choices.all_to_all;
-  EncodedRows messages = buffer_layout_.messages(all_to_all.incoming + buffer_layout_.messages_offset());
+  const DispatchBufferLayout& segment = step.sort.choices.layout;
+  EncodedRows messages = segment.messages(all_to_all.incoming + segment.messages_offset());
   messages.stride_bytes = messages.scale_row_bytes = kMessageAlignment;
   step.sort.source_step = static_cast<int32_t>(all_to_all.source_stride / kMessageAlignment);
-  step.sort.token_step = static_cast<int32_t>(buffer_layout_.message_bytes() / kMessageAlignment);
+  step.sort.token_step = static_cast<int32_t>(segment.message_bytes() / kMessageAlignment);
   return messages;
+}
+
+void Dispatcher::send_to_peers(const Queue& queue, const Step& step) const {
+  const Choices& choices = step.sort.choices;
+  if (!step.round.spans_hosts()) {
+    return queue.push(SendParams{.input = step.input,
+                                 .own = choices.own,
+                                 .roles = roles_,
+                                 .layout = choices.layout,
+                                 .tensor_scale = step.rows.tensor_scale,
+                                 .slots = slots_,
+                                 .all_to_all = choices.all_to_all});
+  }
+  const Relay relay(step.round, queue);
+  EncodeParams encode{
+      .input = step.input, .num_tokens = choices.own.num_tokens, .roles = roles_, .rows = relay.messages()};
+  encode.rows.tensor_scale = step.rows.tensor_scale;
+  if (encode.num_tokens > 0) queue.push(encode);
+  relay.pack(choices.own);
 }
 
 void Dispatcher::send(const Queue& queue, const Step& step) const {
   const int32_t num_tokens = step.route.num_tokens;
   if (exchanges()) {
     if (num_tokens > 0) queue.push(step.route);
-    queue.push(SendParams{.input = step.input,
-                          .own = step.sort.choices.own,
-                          .roles = roles_,
-                          .layout = buffer_layout_,
-                          .tensor_scale = step.rows.tensor_scale,
-                          .slots = slots_,
-                          .all_to_all = step.sort.choices.all_to_all});
+    send_to_peers(queue, step);
     if (num_tokens > 0 && step.tokens.data != nullptr) queue.push(encode_tokens(step, roles_.hidden));
     return;
   }
@@ -174,9 +185,11 @@ bool Dispatcher::sorts_early(const Step& step) const {
   return !local_launches(step).is_possible() && (writes_rows(step) || step.tokens.data != nullptr);
 }
 
-void Dispatcher::receive(const Queue& queue, const Step& step, const AllToAllBuffer* buffer) const {
+void Dispatcher::receive(const Queue& queue, const Step& step) const {
   if (!exchanges()) return;
-  queue.signal(*buffer, /*publish=*/false, /*await=*/true);
+  const bool spans_hosts = step.round.spans_hosts();
+  if (spans_hosts) Relay(step.round, queue).forward();
+  step.round.exchange->signal(queue, /*publish=*/spans_hosts, /*await=*/true);
   queue.push(step.sort);
   if (local_slots() == 0 || !writes_rows(step)) return;
   queue.push(SpreadParams{.choices = step.sort.choices,

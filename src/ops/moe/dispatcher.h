@@ -7,7 +7,7 @@
 #include "ops/common/overlap_check.h"
 #include "ops/common/queue.h"
 #include "ops/common/workspace.h"
-#include "transport/all_to_all_buffer.h"
+#include "ops/moe/token_exchange.h"
 
 namespace shunt {
 
@@ -18,6 +18,7 @@ class Dispatcher {
  public:
   // One call. The caller says where the sort's outputs go; choice_rows defaults to the workspace.
   struct Step {
+    Round round;
     Matrix input;
     RouteParams route;
     const float* weights = nullptr;  // if the sort is to record them
@@ -31,7 +32,7 @@ class Dispatcher {
   Dispatcher(const shunt_dispatch_desc& desc, const shunt_mesh_desc& ranks, bool replicated, WorkspaceLayout& layout);
 
   bool exchanges() const { return num_sources_ > 1; }
-  AllToAllSpec buffer_spec(bool double_buffered) const;
+  ExchangeSpec exchange_spec() const;
   std::vector<Setting> settings() const;
 
   const RoleSplit& roles() const { return roles_; }
@@ -43,10 +44,10 @@ class Dispatcher {
   int32_t most_rows(int64_t num_tokens) const;
   int64_t expected_rows(int64_t num_tokens) const;
 
-  // Completes a step whose `route` has its tokens and its logits or ids, which the caller has checked for overlaps.
-  // `buffer` is null unless this exchanges.
+  // Completes a step that has its round, and whose `route` has its tokens and its logits or ids. The caller has checked
+  // those for overlaps.
   void prepare(Step& step, const int32_t* expert_map, int64_t* expert_load, const Workspace& workspace,
-               const AllToAllBuffer* buffer, FaultSlots faults, OverlapCheck& overlaps) const;
+               FaultSlots faults, OverlapCheck& overlaps) const;
 
   // Whether the rows of a prepared step can stay where the tokens are, for a GEMM to gather.
   bool can_gather(const Step& step) const;
@@ -56,11 +57,12 @@ class Dispatcher {
 
   // Without an exchange, send does all the work.
   void send(const Queue& queue, const Step& step) const;
-  void receive(const Queue& queue, const Step& step, const AllToAllBuffer* buffer) const;
+  void receive(const Queue& queue, const Step& step) const;
   // Whether another launch follows the one that writes the offsets.
   bool sorts_early(const Step& step) const;
 
  private:
+  void send_to_peers(const Queue& queue, const Step& step) const;
   SmallDispatchParams local_launches(const Step& step) const;
 
   shunt_dispatch_desc desc_;

@@ -13,17 +13,19 @@ MoePlan::MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, con
   check_gemm_grid(layout_.routed.shape().gate_up_override, this->device().info(), "gate_up_config");
   check_gemm_grid(layout_.routed.shape().down_override, this->device().info(), "down_config");
   if (layout_.dispatcher.exchanges()) {
-    token_buffer_ =
-        std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, layout_.token_spec(), layout_.settings());
-    result_buffer_ =
-        std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, layout_.result_spec(), std::vector<Setting>{});
+    exchange_ = std::make_unique<TokenExchange>(this->mesh(), kOperation, layout_.exchange_spec(), layout_.settings());
   } else if (ranks().num_ranks > 1) {
-    agreement_ =
-        std::make_unique<AllToAllBuffer>(this->mesh(), kOperation, MoeLayout::kAgreementSpec, layout_.settings());
+    const auto nothing = [](const Hosts& /*hosts*/) { return WindowSpec::Contents{}; };
+    agreement_ = std::make_unique<Window>(this->mesh(), WindowSpec{{kOperation, layout_.settings()}, nothing});
   }
   if (layout_.scatters()) {
     scatter_ = std::make_unique<ReduceScatterPlan>(this->mesh()->device(), this->mesh(), layout_.scatter_desc());
   }
+}
+
+shunt_sizes MoePlan::sizes() const {
+  return {.workspace_bytes = layout_.workspace.bytes(),
+          .peer_bytes = (exchange_ ? exchange_->bytes() : 0) + (scatter_ ? scatter_->sizes().peer_bytes : 0)};
 }
 
 Experts::Configs MoePlan::configs(int64_t num_tokens) const {
@@ -33,7 +35,7 @@ Experts::Configs MoePlan::configs(int64_t num_tokens) const {
 
 void MoePlan::run_experts(const Queue& queue, const MoeCall& call) {
   if (call.num_tokens > 0 && call.num_tokens <= decoder_.max_tokens()) return decoder_.run(queue, call);
-  Chain(layout_, call, {token_buffer_.get(), result_buffer_.get()}, device().info()).run(queue);
+  Chain(layout_, call, device().info()).run(queue);
 }
 
 void MoePlan::scatter_sums(const MoeCall& call, std::byte* destination, Stream stream) const {
@@ -44,11 +46,23 @@ void MoePlan::scatter_sums(const MoeCall& call, std::byte* destination, Stream s
 
 void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, Stream stream) {
   check_mesh_alive();
-  const MoeCall call = checked_moe_call(layout_, args, workspace, token_buffer_.get(), faults());
-  limit_.check(call.num_tokens);
-  if (agreement_) agreement_->all_to_all();  // throws unless the ranks have connected
-  if (call.num_tokens == 0 && !token_buffer_) return;
+  check_planned(args.num_tokens, layout_.desc.max_tokens, "num_tokens");
+  const Round first = exchange_ ? exchange_->round(limit_) : Round{};
+  const MoeCall call = checked_moe_call(layout_, args, workspace, first, faults());
+  limit_.check(args.num_tokens, device(), stream);
+  if (agreement_) agreement_->check_connected();
+  if (call.num_tokens == 0 && !exchange_) return;
+  if (!exchange_ || first.most_tokens == limit_.tokens()) return run(call, stream);
 
+  // Every rank takes as many rounds as the fullest may need. A part of a call that has passed its checks passes them
+  // too.
+  for (int32_t token = 0; token < limit_.tokens(); token += first.most_tokens) {
+    const Round round = exchange_->round(limit_, token);
+    run(checked_moe_call(layout_, args_of_round(layout_, args, round), workspace, round, faults()), stream);
+  }
+}
+
+void MoePlan::run(const MoeCall& call, Stream stream) {
   const Queue queue(device(), stream);
   if (!layout_.has_latent()) {
     run_experts(queue, call);
@@ -60,7 +74,7 @@ void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, St
   run_experts(queue, call);
   Matrix sums = call.output;
   if (scatter_) {
-    sums.data = layout_.own_latent_sums.in(workspace);
+    sums.data = layout_.own_latent_sums.in(call.workspace);
     scatter_sums(call, sums.data, stream);
   }
   latent.finish(queue, sums);

@@ -97,6 +97,12 @@ Experts::Configs MoeLayout::routed_configs(int64_t num_tokens, const shunt_conte
       device);
 }
 
+ExchangeSpec MoeLayout::exchange_spec() const {
+  ExchangeSpec spec = combiner.exchange_spec();
+  spec.tokens = dispatcher.exchange_spec().tokens;
+  return spec;
+}
+
 shunt_reduce_scatter_desc MoeLayout::scatter_desc() const {
   return {.struct_size = sizeof(shunt_reduce_scatter_desc),
           .shape = extents.data(),
@@ -122,10 +128,7 @@ std::vector<Setting> MoeLayout::settings() const {
 
 shunt_sizes MoeLayout::sizes(const shunt_mesh_desc& mesh) const {
   size_t peer_bytes = scatters() ? ReduceScatterPlan::query_sizes(scatter_desc(), mesh).peer_bytes : 0;
-  if (mesh.num_ranks > 1 && !dispatcher.exchanges()) peer_bytes += AllToAllBuffer::bytes(kAgreementSpec, mesh);
-  if (dispatcher.exchanges()) {
-    peer_bytes = AllToAllBuffer::bytes(token_spec(), mesh) + AllToAllBuffer::bytes(result_spec(), mesh);
-  }
+  if (dispatcher.exchanges()) peer_bytes = TokenExchange::bytes(exchange_spec(), mesh);
   return {.workspace_bytes = workspace.bytes(), .peer_bytes = peer_bytes};
 }
 

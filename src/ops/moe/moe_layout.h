@@ -15,10 +15,6 @@
 namespace shunt {
 
 struct MoeLayout {
-  // Replicated ranks send no tokens, but their partial sums add up only if their settings agree. So they make a
-  // minimal buffer, for connecting to compare them.
-  static constexpr AllToAllSpec kAgreementSpec{DispatchBufferLayout::kAlignment};
-
   MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh);
 
   bool has_shared() const { return shared.shape().count > 0; }
@@ -39,11 +35,7 @@ struct MoeLayout {
 
   Experts::Configs routed_configs(int64_t num_tokens, const shunt_context_info& device) const;
 
-  // Neither buffer needs two phases. A rank sends tokens only after every peer has published its results of the last
-  // step, and so has read its tokens. It returns results only after every peer has sent tokens, and so has read its
-  // results.
-  AllToAllSpec token_spec() const { return dispatcher.buffer_spec(/*double_buffered=*/false); }
-  AllToAllSpec result_spec() const { return combiner.buffer_spec(/*double_buffered=*/false); }
+  ExchangeSpec exchange_spec() const;
   // Its `shape` points to `extents`.
   shunt_reduce_scatter_desc scatter_desc() const;
 

@@ -12,8 +12,9 @@ namespace shunt {
 
 void connect_local(std::span<Mesh* const> meshes) {
   std::vector<std::byte> tickets(meshes.size() * SHUNT_TICKET_BYTES);
-  const auto agree = [&](Mesh::Offer offer) {
-    for (size_t at = 0; at < meshes.size(); ++at) meshes[at]->export_ticket(&tickets[at * SHUNT_TICKET_BYTES], offer);
+  const auto agree = [&](const auto& offer_of) {
+    for (size_t at = 0; at < meshes.size(); ++at)
+      meshes[at]->export_ticket(&tickets[at * SHUNT_TICKET_BYTES], offer_of(*meshes[at]));
     return meshes[0]->agree(tickets.data(), tickets.size());
   };
   for (size_t at = 0; at < meshes.size(); ++at) {
@@ -25,13 +26,14 @@ void connect_local(std::span<Mesh* const> meshes) {
             meshes.size(), desc.num_ranks);
     require(std::cmp_equal(desc.rank, at), "meshes[{}] is rank {}; they must be in rank order", at, desc.rank);
   }
-  Agreement agreement = agree(Mesh::Offer::kNoId);
-  if (!meshes[0]->needs_nccl_id(agreement)) {
+  Agreement agreement = agree([](const Mesh& /*mesh*/) { return Mesh::Offer::kNoId; });
+  if (agreement.hosts.count() == 1) {
     for (Mesh* mesh : meshes) mesh->join(agreement);
     return;
   }
-  // Making a communicator waits for all ranks, so each needs a thread.
-  agreement = agree(Mesh::Offer::kId);
+  if (meshes[0]->needs_nccl_ids(agreement))
+    agreement = agree([&](const Mesh& mesh) { return mesh.needed_offer(agreement); });
+  // Across hosts a rank waits for its peers, so each needs a thread.
   std::vector<std::future<void>> connects;
   for (Mesh* mesh : meshes) {
     connects.push_back(std::async(std::launch::async, [&, mesh] { mesh->join(agreement); }));
@@ -56,7 +58,7 @@ void connect_with(Mesh& mesh, shunt_all_gather_function all_gather, void* user_d
     return mesh.agree(all.data(), all.size());
   };
   Agreement agreement = meet(Mesh::Offer::kNoId);
-  if (mesh.needs_nccl_id(agreement)) agreement = meet(Mesh::Offer::kId);
+  if (mesh.needs_nccl_ids(agreement)) agreement = meet(mesh.needed_offer(agreement));
   mesh.join(agreement);
 }
 

@@ -20,6 +20,7 @@ uint64_t checksum_of(const Ticket& ticket) {
 
 bool is_well_formed(const Ticket& ticket) {
   if (ticket.num_windows < 0 || ticket.num_windows > kMaxNewWindows || ticket.sm_budget < 1) return false;
+  if (ticket.ranks_per_host < 0 || ticket.ranks_per_host > SHUNT_MAX_RANKS) return false;
   return std::ranges::all_of(std::span(ticket.windows).first(ticket.num_windows), [](const WindowRecord& window) {
     return window.operation.back() == '\0' && window.first_setting + window.num_settings <= kMaxNewSettings;
   });

@@ -14,14 +14,16 @@
 
 namespace shunt {
 
-// A MoE plan has up to three windows.
-constexpr int kMaxNewWindows = 3 * SHUNT_MAX_UNCONNECTED;
+// A MoE plan has up to two windows.
+constexpr int kMaxNewWindows = 2 * SHUNT_MAX_UNCONNECTED;
 constexpr int kMaxNewSettings = 80 * SHUNT_MAX_UNCONNECTED;
 
 struct WindowRecord {
   std::array<char, 24> operation;  // padded with zeros
   uint64_t serial;
-  uint64_t bytes;
+  uint64_t block_serial;
+  uint64_t bytes;  // of the block
+  uint64_t hosts;  // the digest of those that it is laid out for
   BlockHandle handle;
   int32_t cluster_axis;
   uint16_t first_setting;
@@ -43,10 +45,12 @@ struct Ticket {
   int32_t sm_budget;
   int32_t connects;  // that the rank has completed
   int32_t num_windows;
+  int64_t ranks_per_host;  // as asked for
+  int64_t exchange_bytes;
   uint64_t process;
   uint64_t mesh_serial;
   Location location;
-  nccl::UniqueId nccl_id;  // rank 0's; all zero if it offers none
+  nccl::UniqueId nccl_id;  // all zero if the rank offers none
   std::array<WindowRecord, kMaxNewWindows> windows;
   std::array<int64_t, kMaxNewSettings> settings;
 };

@@ -13,9 +13,6 @@ namespace {
 
 constexpr DataType kBytes = DataType::kUint8;
 
-// NCCL takes seconds to find the machine's topology and connect, which a short timeout_ms does not allow for.
-constexpr std::chrono::milliseconds kShortestHostWait{20000};
-
 void check_matches_mesh(Comm comm, const Endpoint& endpoint) {
   const auto expect = [&](auto query, const char* call, const char* what, int wanted) {
     int value = 0;
@@ -29,32 +26,25 @@ void check_matches_mesh(Comm comm, const Endpoint& endpoint) {
 
 }  // namespace
 
-void Messages::send(int rank, const void* data, size_t bytes) {
-  directions_[rank] |= kSends;
-  if (!bytes_sent_.empty()) bytes_sent_[rank].fetch_add(static_cast<int64_t>(bytes), std::memory_order_relaxed);
-  if (bytes > 0) check(library().send(data, bytes, kBytes, rank, comm_, stream_), "ncclSend");
-}
-
-void Messages::receive(int rank, void* data, size_t bytes) {
-  directions_[rank] |= kReceives;
-  if (bytes > 0) check(library().receive(data, bytes, kBytes, rank, comm_, stream_), "ncclRecv");
-}
-
-void Messages::add_trailers(FaultSlot fault, ProgressFlags& progress) {
-  stop_counting();
-  for (int rank = 0; rank < std::ssize(directions_); ++rank) {
-    if ((directions_[rank] & kSends) != 0) send(rank, fault.word, sizeof *fault.word);
-    if ((directions_[rank] & kReceives) != 0) receive(rank, progress.expect(rank), sizeof *fault.word);
+Communicator::Communicator(Endpoint endpoint, const Rails& rails, int rail)
+    : endpoint_(std::move(endpoint)), peers_(endpoint_.desc.num_ranks, kElsewhere) {
+  for (const int rank : rails.members(rail)) {
+    if (rank == endpoint_.desc.rank) {
+      own_ = size_;
+    } else if (rails.between(endpoint_.desc.rank, rank) == rail) {
+      peers_[rank] = size_;
+    }
+    ++size_;
   }
 }
 
-std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const UniqueId& id) {
-  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
+std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const Rails& rails, int rail,
+                                                    const UniqueId& id) {
+  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint), rails, rail));
   self->run_bounded("ncclCommInitRankConfig", [self, id] {
-    const shunt_mesh_desc& desc = self->endpoint_.desc;
     Config config;
     Comm comm = nullptr;
-    check(library().init_rank(&comm, desc.num_ranks, id, desc.rank, &config), "ncclCommInitRankConfig");
+    check(library().init_rank(&comm, self->size_, id, self->own_, &config), "ncclCommInitRankConfig");
     self->adopt(comm);
   });
   // NCCL connects two ranks, allocating and waiting as it does, at the first message between them.
@@ -66,7 +56,8 @@ std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const Uni
 
 std::shared_ptr<Communicator> Communicator::from_parent(Endpoint endpoint, Comm parent) {
   check_matches_mesh(parent, endpoint);
-  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint)));
+  const Rails whole_mesh(endpoint.desc.num_ranks);
+  const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint), whole_mesh, 0));
   self->run_bounded("ncclCommSplit of nccl_comm", [self, parent] {
     Config config;
     // A non-blocking parent writes this from another thread, even after a time-out here; then it is never freed.
@@ -80,26 +71,21 @@ std::shared_ptr<Communicator> Communicator::from_parent(Endpoint endpoint, Comm 
 
 void Communicator::run_bounded(const char* call, std::function<void()> job) const {
   Health& health = *endpoint_.health;
-  if (bounded_call(endpoint_.memory, health, host_limit(), std::move(job))) return;
+  if (bounded_call(endpoint_.memory, health, health.connect_limit(), std::move(job))) return;
   health.finish({SHUNT_ERROR_TIMEOUT, text("a peer did not join {} within {} ms, and that blocking call is still "
                                            "running; the mesh is finished",
-                                           call, host_limit().count())});
+                                           call, health.connect_limit().count())});
   health.check();
 }
 
-std::chrono::milliseconds Communicator::host_limit() const {
-  return std::max(std::chrono::milliseconds(endpoint_.desc.timeout_ms), kShortestHostWait);
-}
-
 void Communicator::adopt(Comm comm) {
-  watchdog_ = std::make_unique<Watchdog>(comm, endpoint_.memory, endpoint_.health,
-                                         std::chrono::milliseconds(endpoint_.desc.timeout_ms));
+  watchdog_ = std::make_unique<Watchdog>(comm, endpoint_.memory, endpoint_.health, timeout());
   watchdog_->use([&](Comm held) { complete(held, Result::kInProgress, "making the NCCL communicator"); });
 }
 
 void Communicator::complete(Comm comm, Result result, const char* call) const {
   Health& health = *endpoint_.health;
-  const auto limit = host_limit();
+  const auto limit = health.connect_limit();
   const auto deadline = ProgressFlags::Clock::now() + limit;
   if (result == Result::kSuccess || result == Result::kInProgress) {
     result = settle(comm, [&] { return health.is_finished() || ProgressFlags::Clock::now() > deadline; });
@@ -132,7 +118,7 @@ void Communicator::gather_in_place(std::span<std::byte> parts, size_t bytes) {
   const auto part = [&](int rank) { return pinned.get() + rank * bytes; };
   std::memcpy(pinned.get(), parts.data(), parts.size());
   {
-    Exchange exchange(*this, host_limit());
+    WatchedExchange exchange(*this, endpoint_.health->connect_limit());
     const auto drain = [&device](Stream stream) noexcept {
       try {
         device.destroy_stream(stream);  // waits for the exchange, which the watchdog bounds
@@ -140,38 +126,56 @@ void Communicator::gather_in_place(std::span<std::byte> parts, size_t bytes) {
       }
     };
     const std::unique_ptr<void, decltype(drain)> stream(device.create_stream(), drain);
-    exchange.queue(stream.get(), [&](Messages& messages) {
-      messages.stop_counting();
-      for (int rank = 0; rank < num_ranks; ++rank) {
-        if (rank == own) continue;
-        messages.send(rank, part(own), bytes);
-        messages.receive(rank, part(rank), bytes);
-      }
-    });
+    std::vector<Message> messages;
+    for (int rank = 0; rank < num_ranks; ++rank) {
+      messages.push_back({Message::Direction::kSend, rank, part(own), bytes});
+      messages.push_back({Message::Direction::kReceive, rank, part(rank), bytes});
+    }
+    exchange.queue(stream.get(), messages);
     device.synchronize(stream.get());
   }
   endpoint_.health->check();
   std::memcpy(parts.data(), pinned.get(), parts.size());
 }
 
-Exchange::Exchange(Communicator& communicator, std::chrono::milliseconds limit)
+WatchedExchange::WatchedExchange(Communicator& communicator, std::chrono::milliseconds limit)
     : communicator_(communicator),
       progress_(communicator.endpoint_.device, communicator.endpoint_.desc.num_ranks, limit),
       directions_(communicator.endpoint_.desc.num_ranks) {
   communicator_.watchdog_->watch(progress_);
 }
 
-Exchange::~Exchange() { communicator_.watchdog_->forget(progress_); }
+WatchedExchange::~WatchedExchange() { communicator_.watchdog_->forget(progress_); }
 
-void Exchange::queue(Stream stream, const std::function<void(Messages&)>& list) {
-  const FaultSlot fault = communicator_.endpoint_.health->slot();
+void WatchedExchange::add(Comm comm, Stream stream, const Message& message) {
+  const int peer = communicator_.peers_[message.rank];
+  if (peer == Communicator::kElsewhere) return;
+  directions_[message.rank] |= message.is_send() ? kSends : kReceives;
+  if (message.is_send()) {
+    check(library().send(message.data, message.bytes, kBytes, peer, comm, stream), "ncclSend");
+  } else {
+    check(library().receive(message.data, message.bytes, kBytes, peer, comm, stream), "ncclRecv");
+  }
+}
+
+void WatchedExchange::add_trailers(Comm comm, Stream stream) {
+  const auto add_word = [&](Message::Direction direction, int rank, uint64_t* word) {
+    add(comm, stream, {direction, rank, reinterpret_cast<std::byte*>(word), sizeof *word});
+  };
+  uint64_t* const fault = communicator_.endpoint_.health->slot().word;
+  for (int rank = 0; rank < std::ssize(directions_); ++rank) {
+    if ((directions_[rank] & kSends) != 0) add_word(Message::Direction::kSend, rank, fault);
+    if ((directions_[rank] & kReceives) != 0) add_word(Message::Direction::kReceive, rank, progress_.expect(rank));
+  }
+}
+
+void WatchedExchange::queue(Stream stream, std::span<const Message> messages) {
   const auto launch = [&](Comm comm) {
     std::ranges::fill(directions_, 0);
-    Messages messages(comm, stream, directions_, communicator_.bytes_sent_);
     check(library().group_start(), "ncclGroupStart");
     try {
-      list(messages);
-      messages.add_trailers(fault, progress_);
+      for (const Message& message : messages) add(comm, stream, message);
+      add_trailers(comm, stream);
     } catch (const Error& error) {
       library().group_end();
       communicator_.endpoint_.health->finish(error);
@@ -183,7 +187,7 @@ void Exchange::queue(Stream stream, const std::function<void(Messages&)>& list) 
   const auto launch_guarded = [&] { communicator_.watchdog_->use(std::cref(launch)); };
   progress_.queue_start(stream);
   communicator_.endpoint_.memory->with_device(std::cref(launch_guarded));
-  communicator_.endpoint_.memory->launch(stream, progress_.end_params(fault));
+  communicator_.endpoint_.memory->launch(stream, progress_.end_params(communicator_.endpoint_.health->spin_limit()));
 }
 
 }  // namespace shunt::nccl

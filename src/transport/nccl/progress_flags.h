@@ -23,7 +23,7 @@ class ProgressFlags {
 
   void queue_start(Stream stream) const;
   // The launch that checks the trailers and clears the words.
-  TrailerParams end_params(FaultSlot fault) const { return {word(0), num_ranks_, fault}; }
+  TrailerParams end_params(const SpinLimit& spin_limit) const { return {word(0), num_ranks_, spin_limit}; }
 
   // Where the trailer of `rank` lands. From now on the rank counts as silent until that happens.
   uint64_t* expect(int rank);

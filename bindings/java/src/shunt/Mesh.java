@@ -19,6 +19,8 @@ public final class Mesh extends Handle {
     public int columns;
     public Transport transport = Transport.AUTO;
     public long timeoutMs;
+    public long exchangeBytes;
+    public int ranksPerHost;
 
     // clang-format off
     public Desc rank(int value) { rank = value; return this; }
@@ -26,6 +28,8 @@ public final class Mesh extends Handle {
     public Desc columns(int value) { columns = value; return this; }
     public Desc transport(Transport value) { transport = value; return this; }
     public Desc timeoutMs(long value) { timeoutMs = value; return this; }
+    public Desc exchangeBytes(long value) { exchangeBytes = value; return this; }
+    public Desc ranksPerHost(int value) { ranksPerHost = value; return this; }
     // clang-format on
 
     public Desc(int rank, int numRanks) {
@@ -58,13 +62,19 @@ public final class Mesh extends Handle {
     public final Transport transport;
     /** Why AUTO took NCCL. It is empty otherwise. */
     public final String fallbackReason;
+    /** The number of that rank's host. */
+    public final int host;
     /** The data sent over NCCL by all the calls queued so far. A captured call counts once. */
     public final long ncclBytesSent;
+    /** The data passed on to a rank of this host, or collected from it, by operations that span hosts. */
+    public final long relayedBytes;
 
     private Peer(shunt_peer_info struct) {
       transport = Transport.values()[struct.getTransport()];
       fallbackReason = Call.string(struct.getFallbackReason());
+      host = struct.getHost();
       ncclBytesSent = struct.getNcclBytesSent();
+      relayedBytes = struct.getRelayedBytes();
     }
   }
 

@@ -53,11 +53,19 @@ public abstract class Plan<D extends Fields> extends Handle {
   }
 
   /**
-   * Promises that no rank has more tokens in the coming calls of a Moe, Dispatch or Combine; 0 lifts the promise. Over
-   * NCCL the messages shrink to match. Every rank gives the same number, between the same two calls.
+   * Promises that no rank has more tokens in the coming calls of a Moe, Dispatch or Combine; 0 lifts the promise.
+   * Between hosts the messages shrink to match. Every rank gives the same number, between the same two calls.
    */
   public final void limitTokens(long tokens) {
     Call.with(this, plan -> Capi.shunt_plan_limit_tokens(plan, tokens));
+  }
+
+  /**
+   * While it is enabled, a call that spans hosts first exchanges its counts, and then sends only the tokens that each
+   * host serves. It synchronises the stream, and so cannot be captured. Every rank sets it alike.
+   */
+  public final void sendExactSizes(boolean enabled) {
+    Call.with(this, plan -> Capi.shunt_plan_send_exact_sizes(plan, enabled ? 1 : 0));
   }
 
   static Mesh.Desc ranksOf(Mesh mesh) {

@@ -39,13 +39,28 @@ impl MeshDesc {
 }
 
 record! {
+    /// A mesh's settings that came after version 1.0, for [`Mesh::with_options`].
+    #[non_exhaustive]
+    MeshOptions = shunt_mesh_desc {
+        /// Across hosts, a layer keeps its `peer_bytes` near this by taking a large batch in rounds. 0 is 2 GiB.
+        exchange_bytes: usize,
+        /// The ranks of this rank's host. With 0, connecting finds out.
+        ranks_per_host: usize,
+    }
+}
+
+record! {
     /// How this rank reaches another.
     #[non_exhaustive]
     PeerInfo = shunt_peer_info {
         /// The transport in use, which is never `Auto`.
         transport: Transport,
+        /// The number of that rank's host.
+        host: usize,
         /// The data sent over NCCL by all the calls queued so far. A captured call counts once.
         nccl_bytes_sent: usize,
+        /// The data passed on to a rank of this host, or collected from it, by operations that span hosts.
+        relayed_bytes: usize,
     } and {
         /// Why `Transport::Auto` took NCCL. It is empty otherwise.
         fallback_reason: String,
@@ -62,7 +77,11 @@ pub struct Mesh<'c> {
 
 impl<'c> Mesh<'c> {
     pub fn new(context: &Context, desc: &MeshDesc) -> Result<Self> {
-        let create = |mesh| unsafe { sys::shunt_mesh_create(context.as_raw(), &desc.raw(), mesh) };
+        Self::with_options(context, desc, &MeshOptions::default())
+    }
+
+    pub fn with_options(context: &Context, desc: &MeshDesc, options: &MeshOptions) -> Result<Self> {
+        let create = |mesh| unsafe { sys::shunt_mesh_create(context.as_raw(), &options.over(desc.raw()), mesh) };
         Ok(Self {
             handle: Handle::new(sys::shunt_mesh_destroy, create)?,
             context: context.share(),
@@ -82,6 +101,11 @@ impl<'c> Mesh<'c> {
     /// The settings in force. `transport` is the one chosen, once the ranks have connected.
     pub fn desc(&self) -> Result<MeshDesc> {
         MeshDesc::query(|desc| unsafe { sys::shunt_mesh_get_desc(self.as_raw(), desc) })
+    }
+
+    /// The options in force. `ranks_per_host` is what the ranks found, once they have connected.
+    pub fn options(&self) -> Result<MeshOptions> {
+        MeshOptions::query(|desc| unsafe { sys::shunt_mesh_get_desc(self.as_raw(), desc) })
     }
 
     /// How this rank reaches `rank`, once the ranks have connected.

@@ -4,7 +4,7 @@ use crate::error::check;
 use crate::native::{null_if_none, Arena, Describe, Field};
 use crate::plan::mesh_plan;
 use crate::{sys, Activation, CombineMode, DType, Format, GroupRanking, Scoring, Toggle, TokenMode, Weighting};
-use crate::{Context, Mesh, MeshDesc, Sizes};
+use crate::{Context, Mesh, MeshDesc, MeshOptions, Sizes};
 use crate::{GemmConfig, Layer, Plan, Queue, Result, RoleSplitDesc, Router, RouterExtras, View, ViewMut, Weights};
 
 record! {
@@ -215,8 +215,13 @@ impl Moe<'_> {
     }
 
     /// Like [`query_sizes`](Self::query_sizes), for a plan that [`with_options`](Self::with_options) makes.
-    pub fn query_sizes_with_options(desc: &MoeDesc, mesh: Option<&MeshDesc>, options: &MoeOptions) -> Result<Sizes> {
-        Sizes::on_mesh(&(desc, options), mesh, sys::shunt_moe_query_sizes)
+    pub fn query_sizes_with_options(
+        desc: &MoeDesc,
+        mesh: Option<&MeshDesc>,
+        hosts: &MeshOptions,
+        options: &MoeOptions,
+    ) -> Result<Sizes> {
+        Sizes::on_mesh(&(desc, options), mesh, hosts, sys::shunt_moe_query_sizes)
     }
 
     /// How many experts, or replicas of them, this rank holds.

@@ -9,7 +9,7 @@ use crate::context::SharedContext;
 use crate::error::{check, require};
 use crate::native::{Arena, Describe, Field, Handle};
 use crate::view::Place;
-use crate::{sys, Buffer, Context, Mesh, MeshDesc, MoeOptions, PartitionDesc, Queue, Result, ViewMut};
+use crate::{sys, Buffer, Context, Mesh, MeshDesc, MeshOptions, MoeOptions, PartitionDesc, Queue, Result, ViewMut};
 
 record! {
     #[non_exhaustive]
@@ -26,11 +26,12 @@ impl Sizes {
     pub(crate) fn on_mesh<S: Describe>(
         settings: &S,
         mesh: Option<&MeshDesc>,
+        hosts: &MeshOptions,
         query: unsafe extern "C" fn(*const S::Raw, *const sys::shunt_mesh_desc, *mut sys::shunt_sizes) -> i32,
     ) -> Result<Self> {
         let (ranks, mut arena) = (mesh.cloned().unwrap_or_else(MeshDesc::one_rank), Arena::default());
         let raw = settings.describe(&ranks, &mut arena)?;
-        Self::query(|sizes| unsafe { query(&raw, &ranks.raw(), sizes) })
+        Self::query(|sizes| unsafe { query(&raw, &hosts.over(ranks.raw()), sizes) })
     }
 }
 
@@ -140,10 +141,17 @@ impl<'c, D: Clone> Plan<'c, D> {
     }
 
     /// Promises that no rank has more than `tokens` in the coming calls of a `Moe`, `Dispatch` or `Combine`; 0 lifts the
-    /// promise. Over NCCL the messages shrink to match. Every rank gives the same number, between the same two calls.
+    /// promise. Between hosts the messages shrink to match. Every rank gives the same number, between the same two calls.
     pub fn limit_tokens<'s>(&'s self, queue: &Queue<'s, '_>, tokens: usize) -> Result<()> {
         self.stream(queue)?;
         check(unsafe { sys::shunt_plan_limit_tokens(self.as_raw(), tokens.to_raw()) })
+    }
+
+    /// While it is enabled, a call that spans hosts first exchanges its counts, and then sends only the tokens that each
+    /// host serves. It synchronises the stream, and so cannot be captured. Every rank sets it alike.
+    pub fn send_exact_sizes<'s>(&'s self, queue: &Queue<'s, '_>, enabled: bool) -> Result<()> {
+        self.stream(queue)?;
+        check(unsafe { sys::shunt_plan_send_exact_sizes(self.as_raw(), enabled.into()) })
     }
 
     pub(crate) fn place(&self) -> Place {
@@ -202,7 +210,16 @@ macro_rules! mesh_plan {
         }
 
         pub fn query_sizes(desc: &$desc, mesh: Option<&$crate::MeshDesc>) -> Result<$crate::Sizes> {
-            $crate::Sizes::on_mesh(desc, mesh, sys::$query_sizes)
+            $crate::Sizes::on_mesh(desc, mesh, &Default::default(), sys::$query_sizes)
+        }
+
+        /// Like [`query_sizes`](Self::query_sizes), for a mesh that has options.
+        pub fn query_sizes_on_hosts(
+            desc: &$desc,
+            mesh: &$crate::MeshDesc,
+            hosts: &$crate::MeshOptions,
+        ) -> Result<$crate::Sizes> {
+            $crate::Sizes::on_mesh(desc, Some(mesh), hosts, sys::$query_sizes)
         }
     };
 }

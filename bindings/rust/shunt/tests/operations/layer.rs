@@ -148,7 +148,7 @@ fn a_plan_takes_batch_invariant() -> Result<()> {
         let desc = MoeDesc { max_tokens: 4, ..Checkpoint::open(folder("qwen3_moe"))?.describe(0)? };
         let options = MoeOptions::default().batch_invariant(true);
         let moe = Moe::with_options(context, None, &desc, &options)?;
-        assert_eq!(moe.sizes()?, Moe::query_sizes_with_options(&desc, None, &options)?);
+        assert_eq!(moe.sizes()?, Moe::query_sizes_with_options(&desc, None, &Default::default(), &options)?);
         Ok(())
     })
 }

@@ -119,3 +119,24 @@ fn one_thread_connects_and_aborts() -> Result<()> {
     assert_eq!(local[0].poll().unwrap_err().kind(), ErrorKind::Aborted);
     Ok(())
 }
+
+#[test]
+fn ranks_form_hosts() -> Result<()> {
+    let context = Context::new(&ContextDesc { backend: Backend::Cpu, ..Default::default() })?;
+    let mut hosts = MeshOptions::default();
+    hosts.ranks_per_host = 2;
+    let ranks = |rank| MeshDesc { rank, num_ranks: 4, ..Default::default() };
+    let meshes = [0, 1, 2, 3].map(|rank| Mesh::with_options(&context, &ranks(rank), &hosts).unwrap());
+    Mesh::connect_local(&meshes)?;
+    assert_eq!((meshes[0].options()?.ranks_per_host, meshes[0].options()?.exchange_bytes), (2, 2 << 30));
+    let (near, far) = (meshes[0].peer(1)?, meshes[0].peer(2)?);
+    assert_eq!((near.transport, near.host, near.relayed_bytes), (Transport::Peer, 0, 0));
+    assert_eq!((far.transport, far.host), (Transport::Nccl, 1));
+
+    let desc = DispatchDesc { max_tokens: 2, hidden: 16, num_experts: 4, top_k: 2, ..Default::default() };
+    let dispatch = Dispatch::new(&context, Some(&meshes[0]), &desc)?;
+    assert_eq!(dispatch.sizes()?, Dispatch::query_sizes_on_hosts(&desc, &ranks(0), &hosts)?);
+    assert_ne!(dispatch.sizes()?, Dispatch::query_sizes(&desc, Some(&ranks(0)))?);
+    let mut stream = Stream::new(&context)?;
+    stream.scope(|queue| dispatch.send_exact_sizes(queue, true))
+}

@@ -1,0 +1,26 @@
+// How the ranks of a host tell each other of blocks that they allocate after their tickets have gone out.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/device/device.h"
+#include "transport/connect/ticket.h"
+#include "transport/health.h"
+#include "transport/peer_memory.h"
+
+namespace shunt {
+
+// What a block needs in order to serve so many ranks as a notice board.
+size_t hand_over_bytes(int num_ranks);
+
+// Collective among the owners of `boards`, which are old blocks that all of them have mapped and none still needs. This
+// rank owns boards[own]. It posts `record` on every board, and returns all the records once they are on its own. No
+// peer touches that board afterwards, so it may be freed.
+std::vector<WindowRecord> hand_over_records(Device& device, Health& health,
+                                            std::span<const std::shared_ptr<Block>> boards, int own,
+                                            const WindowRecord& record);
+
+}  // namespace shunt
