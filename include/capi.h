@@ -707,7 +707,8 @@ typedef struct shunt_combine_desc {
   shunt_dtype dtype; /* of the output */
 } shunt_combine_desc;
 
-/* output = sum(weight * row), in F32, in the order of a token's ids, rounded once. */
+/* output = sum(weight * row), in F32, in the order of a token's ids, rounded once. Across hosts, each host's sum is
+ * rounded first. */
 typedef struct shunt_combine_args {
   size_t struct_size;
   int64_t num_tokens;
@@ -897,7 +898,8 @@ enum {
   SHUNT_CLUSTER_AXIS_1 = 2     /* each row */
 };
 
-/* Sums the group's tensors in F32, in rank order, rounds once, and leaves each rank its part. */
+/* Sums the group's tensors in F32, in rank order, rounds once, and leaves each rank its part. Across hosts, each host's
+ * sum is rounded first. */
 typedef struct shunt_reduce_scatter_desc {
   size_t struct_size;
   const int64_t* shape; /* [num_dims] of each rank's dense input, at its largest; host memory */

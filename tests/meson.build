@@ -18,7 +18,8 @@ test_sources = []  # unoptimised, so that they compile quickly
 test_bulk_sources = []  # optimised: whatever loops over whole tensors
 test_dependencies = [shunt_dep, reference_dep, gtest, dependency('threads')]
 test_programs = []  # targets that the suite runs
-test_environment = environment()
+# Meson's default has malloc touch every page of the largest tests' blocks. The tests make their own memory dirty.
+test_environment = environment({'MALLOC_PERTURB_': '0'})
 
 subdir('support')
 subdir('operands')

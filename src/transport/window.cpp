@@ -54,7 +54,7 @@ Window::Window(std::shared_ptr<Mesh> mesh, WindowSpec spec, std::function<void(c
       table_(mesh_->device(), SHUNT_MEMORY_DEVICE, group_.size * sizeof(std::byte*)),
       messages_(group_) {
   mesh_->check_alive();
-  allocate(hosts_);
+  allocate();
   mesh_->add(*this);
 }
 
@@ -65,15 +65,13 @@ void Window::check_connected() const {
           spec_.settings.operation);
 }
 
-void Window::allocate(Hosts hosts) {
-  const auto [bytes, words] = spec_.lay_out(hosts);
-  const size_t pipe_bytes = hosts.count() > 1 && !spec_.holds_tensors ? mesh_->memory().pipe_bytes(group_.size) : 0;
-  block_bytes_ = std::max(pipe_bytes + bytes, hand_over_bytes(group_.size));
+void Window::allocate() {
+  const auto [bytes, words] = spec_.lay_out(*this);
+  bytes_ = bytes;
+  pipe_bytes_ = spans_hosts() && !spec_.holds_tensors ? mesh_->memory().pipe_bytes(group_.size) : 0;
+  block_bytes_ = std::max(pipe_bytes_ + bytes, hand_over_bytes(group_.size));
   block_ = mesh_->memory().allocate(block_bytes_);
   block_serial_ = next_serial();
-  hosts_ = std::move(hosts);
-  bytes_ = bytes;
-  pipe_bytes_ = pipe_bytes;
   mesh_->device()->upload(data(), words.data(), words.size() * sizeof(uint32_t));
   PerProcess<Directory>::get().add(block_serial_, block_);
 }
@@ -89,9 +87,9 @@ WindowRecord Window::record() const {
   return record;
 }
 
-Host Window::mapped(const Hosts& hosts) const {
+Host Window::mapped() const {
   const bool has_pipes = !spec_.holds_tensors && mesh_->memory().pipe_bytes(group_.size) > 0;
-  return has_pipes ? Host{0, group_.size} : hosts.host_of(group_.own);
+  return has_pipes ? Host{0, group_.size} : host();
 }
 
 std::vector<std::shared_ptr<Block>> Window::open(std::span<const Ticket> tickets, std::span<const WindowRecord> records,
@@ -119,32 +117,32 @@ std::vector<std::shared_ptr<Block>> Window::open(std::span<const Ticket> tickets
   return blocks;
 }
 
-std::vector<WindowRecord> Window::hand_over(std::span<const Ticket> tickets, std::span<const WindowRecord> records,
-                                            Hosts hosts) {
-  const Host among = mapped(hosts);
+std::vector<WindowRecord> Window::hand_over(std::span<const Ticket> tickets, std::span<const WindowRecord> records) {
+  const Host among = mapped();
   const std::vector<std::shared_ptr<Block>> boards = open(tickets, records, among);
-  allocate(std::move(hosts));
+  allocate();
   std::vector<WindowRecord> replaced(group_.size);
   std::ranges::copy(
       hand_over_records(*mesh_->device(), *mesh_->health_, std::span(boards).subspan(among.first, among.size),
-                        group_.own - among.first, record()),
+                        records.subspan(among.first, among.size), group_.own - among.first, record()),
       replaced.begin() + among.first);
   return replaced;
 }
 
 void Window::map_peers(std::span<const Ticket> tickets, int index, const Hosts& hosts) {
-  Hosts own_hosts = hosts.of(group_);
+  hosts_ = hosts.of(group_);
   std::vector<WindowRecord> records(group_.size);
-  for (int member = 0; member < group_.size; ++member) records[member] = tickets[group_.rank(member)].windows[index];
-  const auto is_as_expected = [found = own_hosts.digest()](const WindowRecord& record) {
-    return record.hosts == found;
-  };
-  if (spec_.holds_tensors || std::ranges::all_of(records, is_as_expected)) {
-    hosts_ = std::move(own_hosts);
-  } else {
-    records = hand_over(tickets, records, std::move(own_hosts));
+  bool is_laid_out = true;
+  for (int member = 0; member < group_.size; ++member) {
+    const Ticket& ticket = tickets[group_.rank(member)];
+    records[member] = ticket.windows[index];
+    is_laid_out &= records[member].hosts == records.front().hosts;
+    settings_differ_ |=
+        spans_hosts() && !std::ranges::equal(ticket.settings_of(index), tickets[group_.rank(0)].settings_of(index));
   }
-  const Host among = mapped(hosts_);
+  is_laid_out &= records.front().hosts == hosts_.digest() && !settings_differ_;
+  if (!is_laid_out && !spec_.holds_tensors) records = hand_over(tickets, records);
+  const Host among = mapped();
   peers_ = open(tickets, records, among);
   bool all_in_process = true;
   for (int member = among.first; member < among.end(); ++member)

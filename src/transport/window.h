@@ -19,6 +19,8 @@
 
 namespace shunt {
 
+class Window;
+
 struct WindowSpec {
   struct Contents {
     size_t bytes = 0;
@@ -26,9 +28,9 @@ struct WindowSpec {
   };
 
   PlanSettings settings;
-  // It is given the group's hosts. If connecting finds others than were expected, it is asked again and the block is
-  // replaced.
-  std::function<Contents(const Hosts&)> lay_out;
+  // It may ask the window for its hosts() and whether its settings_differ(). If connecting changes those answers, it is
+  // called again and the block is replaced.
+  std::function<Contents(const Window&)> lay_out;
   // A shunt_buffer. Its block is never replaced, it sends no messages, and Mesh::find_shared looks in it.
   bool holds_tensors = false;
 };
@@ -64,6 +66,8 @@ class Window {
   const Hosts& hosts() const { return hosts_; }
   Host host() const { return hosts_.host_of(group_.own); }
   bool spans_hosts() const { return hosts_.count() > 1; }
+  // Whether the group spans hosts, and its members differ in a setting that may differ.
+  bool settings_differ() const { return settings_differ_; }
 
   std::byte* data() const { return block_->data() + pipe_bytes_; }
   size_t bytes() const { return bytes_; }
@@ -86,17 +90,16 @@ class Window {
  private:
   friend class Mesh;
 
-  void allocate(Hosts hosts);
+  void allocate();
   WindowRecord record() const;
   // `index` is this window's in every ticket, and `hosts` are the mesh's.
   void map_peers(std::span<const Ticket> tickets, int index, const Hosts& hosts);
-  std::vector<WindowRecord> hand_over(std::span<const Ticket> tickets, std::span<const WindowRecord> records,
-                                      Hosts hosts);
+  std::vector<WindowRecord> hand_over(std::span<const Ticket> tickets, std::span<const WindowRecord> records);
   // Maps the blocks of the members of `among`, by the group's records.
   std::vector<std::shared_ptr<Block>> open(std::span<const Ticket> tickets, std::span<const WindowRecord> records,
                                            Host among) const;
   // The members whose blocks this rank maps.
-  Host mapped(const Hosts& hosts) const;
+  Host mapped() const;
   void complete();
   void queue_messages(Stream stream) const;
 
@@ -105,6 +108,7 @@ class Window {
   std::function<void(const Window&)> on_connected_;
   RankGroup group_;
   Hosts hosts_;
+  bool settings_differ_ = false;
   uint64_t serial_;
   size_t bytes_ = 0;
   size_t pipe_bytes_ = 0;  // that the backend keeps at the block's start

@@ -4,12 +4,14 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/fuzz_reader.h"
 #include "support/environment.h"
+#include "support/exemptions.h"
 #include "support/random.h"
 #include "support/status.h"
 
 namespace shunt::test {
 namespace {
 
+EXEMPT_TEST(CheckpointCorpus, LoadsAndSurvivesMutation, kThreadSanitizer);  // it has one thread
 TEST(CheckpointCorpus, LoadsAndSurvivesMutation) {
   int inputs = 0;
   for (const auto& entry : std::filesystem::directory_iterator(data_folder() + "/fuzz")) {

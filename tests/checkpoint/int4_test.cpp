@@ -4,6 +4,7 @@
 #include "checkpoint/loading.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 #include "support/random.h"
 
 namespace shunt::test {
@@ -126,6 +127,7 @@ void expect_kept(shunt_backend backend, const Int4Storage& storage, int64_t widt
   }
 }
 
+EXEMPT_TEST(Int4Checkpoint, KeepsItsValues, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(Int4Checkpoint, KeepsItsValues, int4_storages()) {
   expect_kept(backend, param, 96, 32, SHUNT_FORMAT_INT4_G32);
   expect_kept(backend, param, 192, 64, SHUNT_FORMAT_INT4_G64);

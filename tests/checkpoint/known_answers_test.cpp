@@ -4,6 +4,7 @@
 
 #include "checkpoint/loading.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -23,6 +24,7 @@ BACKEND_CASES(CheckpointRanks, MatchEachFamily, family_samples()) {
   for (const int ranks : {1, 3, 8}) expect_known_answer(backend, param, ranks);
 }
 
+EXEMPT_TEST(CheckpointRanks, MatchEachStorage, kThreadSanitizer);  // more of the same
 BACKEND_CASES(CheckpointRanks, MatchEachStorage, storage_samples()) {
   for (const int ranks : {1, 3, 8}) expect_known_answer(backend, param, ranks);
   expect_known_answer(backend, {param.name, kBf16Tolerance}, 1, SHUNT_FORMAT_BF16);

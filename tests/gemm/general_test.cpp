@@ -4,6 +4,7 @@
 #include "gemm/grouped_gemm.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -175,6 +176,7 @@ std::vector<GeneralCase> general_cases() {
   return for_each_format(shapes);
 }
 
+EXEMPT_TEST(GemmGeneral, Shape, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(GemmGeneral, Shape, general_cases()) {
   const Rank rank(backend);
   const GeneralGemm gemm(rank, param);

@@ -158,6 +158,7 @@ shunt_gemm_config run_and_check(shunt_backend backend, const GemmCase& param) {
 EXEMPT_TEST(Gemm, Shape, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Gemm, Shape, shape_cases()) { run_and_check(backend, param); }
 
+EXEMPT_TEST(Gemm, Epilogue, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(Gemm, Epilogue, epilogue_cases()) { run_and_check(backend, param); }
 
 EXEMPT_TEST(Gemm, Override, kThreadSanitizer);  // slow, and more of the same

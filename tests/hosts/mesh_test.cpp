@@ -1,6 +1,4 @@
 // Meshes of several hosts, which the CPU backend plays on one machine.
-#include <deque>
-
 #include "collectives/gather_trial.h"
 #include "collectives/scatter_trial.h"
 #include "hosts/layouts.h"
@@ -12,7 +10,8 @@
 namespace shunt::test {
 namespace {
 
-EXEMPT_TEST(Hosts, RunEveryOperation, kThreadSanitizer);  // too large
+EXEMPT_TEST(Hosts, RunEveryOperation, kThreadSanitizer);          // too large
+EXEMPT_CASE(Hosts, RunEveryOperation, "2x4", kAddressSanitizer);  // slow, and more of the same
 CPU_CASES(Hosts, RunEveryOperation, host_layouts()) {
   run_trials(Ranks(backend, param.num_ranks(), {.columns = 2, .hosts = param.sizes}),
              every_operation(param.num_ranks()));
@@ -85,21 +84,6 @@ CPU_TEST(Hosts, MustBeDescribedAlike) {
   EXPECT_INVALID(
       try_create(sized<shunt_mesh_desc>({.num_ranks = 2, .transport = SHUNT_TRANSPORT_PEER, .ranks_per_host = 1})),
       "does not reach another host");
-}
-
-// A host's sums cross in the output's type, so only across hosts must the ranks agree on it.
-CPU_TEST(Hosts, NeedOneOutputTypeInCombine) {
-  for (const bool spans_hosts : {false, true}) {
-    const Ranks ranks(backend, 2, {.hosts = spans_hosts ? std::vector{1, 1} : std::vector<int>()});
-    std::deque<Plan> plans;
-    for (const Rank& rank : ranks) {
-      const shunt_dtype dtype = rank.index() == 0 ? SHUNT_DTYPE_BF16 : SHUNT_DTYPE_F32;
-      plans.emplace_back(
-          rank, shunt_combine_plan,
-          sized<shunt_combine_desc>({.max_tokens = 4, .hidden = 8, .num_slots = 2, .top_k = 1, .dtype = dtype}));
-    }
-    EXPECT_STATUS(ranks.try_connect(), spans_hosts ? SHUNT_ERROR_MISMATCH : SHUNT_OK, "dtype is SHUNT_DTYPE_BF16");
-  }
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ bool lacks_nccl(shunt_backend backend) { return backend == SHUNT_BACKEND_CUDA &&
 // The CPU backend has to be told its hosts. The CUDA backend finds them.
 RankOptions on_two_hosts(shunt_backend backend, const Process& process, const std::vector<int>& sizes) {
   Process::pretend_to_be_on_host(process.index() < sizes[0] ? 0 : 1);
-  return {.timeout_ms = 20000 * slowdown(),  // processes take turns on the GPU
+  return {.timeout_ms = 20000 * slowdown(),
+          .takes_turns = true,
           .hosts = backend == SHUNT_BACKEND_CPU ? sizes : std::vector<int>()};
 }
 
@@ -49,6 +50,7 @@ const std::vector<HostLayout> kLayouts = {{"2x2", {2, 2}}, {"1_2", {1, 2}}};
 
 BACKEND_CASES(HostsOfProcesses, RunTheLayer, kLayouts) {
   if (lacks_nccl(backend)) GTEST_SKIP() << "no NCCL";
+  allow_seconds(120);
   on_processes(param.num_ranks(), [&](Process& process) {
     RankOptions options = on_two_hosts(backend, process, param.sizes);
     options.exchange_bytes = 4 << 20;
@@ -81,6 +83,7 @@ BACKEND_CASES(HostsOfProcesses, RunTheLayer, kLayouts) {
 
 BACKEND_TEST(HostsOfProcesses, RunEveryOperation) {
   if (lacks_nccl(backend)) GTEST_SKIP() << "no NCCL";
+  allow_seconds(120);
   on_processes(4, [&](Process& process) {
     RankOptions options = on_two_hosts(backend, process, {2, 2});
     options.columns = 2;
@@ -91,6 +94,7 @@ BACKEND_TEST(HostsOfProcesses, RunEveryOperation) {
 // It also connects by tickets alone, and replays a graph.
 BACKEND_TEST(HostsOfProcesses, SurviveAKilledForwarder) {
   if (lacks_nccl(backend)) GTEST_SKIP() << "no NCCL";
+  allow_seconds(120);
   on_processes(4, [&](Process& process) {
     RankOptions options = on_two_hosts(backend, process, {2, 2});
     options.timeout_ms = (backend == SHUNT_BACKEND_CUDA ? 3000 : 1000) * slowdown();

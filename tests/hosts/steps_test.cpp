@@ -90,5 +90,42 @@ CPU_TEST(HostsSteps, SumOrder) {
   EXPECT_TRUE(is_equal(step.output(0), Table(1, exchange.param.hidden, 0.0)));
 }
 
+// Each rank has one token and one expert, whose row holds 1 + rank / 128. BF16 cannot hold the sum on the first host.
+CPU_TEST(HostsSteps, RanksMayDifferInTheirOutputType) {
+  constexpr int64_t kHidden = 8;
+  const Ranks ranks(backend, 3, {.hosts = {2, 1}});
+  std::deque<Plan> plans;
+  const auto dtype_of = [](int rank) { return rank == 2 ? SHUNT_DTYPE_F32 : SHUNT_DTYPE_BF16; };
+  for (const Rank& rank : ranks) {
+    plans.emplace_back(rank, shunt_combine_plan,
+                       sized<shunt_combine_desc>({.max_tokens = 1,
+                                                  .hidden = kHidden,
+                                                  .receive_capacity = 3,
+                                                  .num_slots = 3,
+                                                  .top_k = 3,
+                                                  .dtype = dtype_of(rank.index())}));
+  }
+  ranks.connect();
+  on_threads(3, [&](int index) {
+    const Rank& rank = ranks[index];
+    const DeviceMatrix rows(rank, Table(3, kHidden, 1 + index / 128.0), SHUNT_DTYPE_BF16);
+    const DeviceMatrix output(rank, 1, kHidden, dtype_of(index));
+    const DeviceArray offsets(rank, std::vector{0, 3});
+    const DeviceArray origins(rank, std::vector{0, 0, index, 1, 0, index, 2, 0, index});
+    const DeviceArray routes(rank, std::vector{0, 1, 2});
+    const DeviceArray weights(rank, std::vector(3, 1.0F));
+    const auto args = sized<shunt_combine_args>({.num_tokens = 1,
+                                                 .rows = rows.data(),
+                                                 .offsets = offsets.data<int32_t>(),
+                                                 .origins = origins.data<int32_t>(),
+                                                 .routes = routes.data<int32_t>(),
+                                                 .weights = weights.data<float>(),
+                                                 .output = output.data()});
+    REQUIRE_OK(shunt_combine_execute(plans[index].get(), &args, rank.stream()));
+    REQUIRE_OK(plans[index].finish());
+    EXPECT_TRUE(is_equal(output.read(), Table(1, kHidden, index == 2 ? 3 + 3 / 128.0 : 3 + 4 / 128.0)));
+  });
+}
+
 }  // namespace
 }  // namespace shunt::test

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "collectives/gather_trial.h"
+#include "mesh/processes.h"
 #include "support/backend.h"
 #include "support/exemptions.h"
 
@@ -70,19 +71,22 @@ int outcome_of(pid_t child) {
 }
 
 EXEMPT_SUITE(Fork, kEverySanitizer);  // their own locks do not survive a fork
+// It takes a fresh process, which forks several times faster than one that has run other tests.
 TEST(Fork, ChildrenOfABusyParentDoNotHang) {
-  const Rank rank(SHUNT_BACKEND_CPU, 0, 1, {.mesh_for_one = true});
-  const std::jthread busy([&](const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      for (int call = 0; call < 1000; ++call) EXPECT_OK(shunt_stream_synchronize(rank.context(), rank.stream()));
-      EXPECT_OK(try_buffer(rank, 1));
+  on_processes(1, [](Process& /*process*/) {
+    const Rank rank(SHUNT_BACKEND_CPU, 0, 1, {.mesh_for_one = true});
+    const std::jthread busy([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        for (int call = 0; call < 1000; ++call) EXPECT_OK(shunt_stream_synchronize(rank.context(), rank.stream()));
+        EXPECT_OK(try_buffer(rank, 1));
+      }
+    });
+    std::vector<pid_t> children(20);
+    for (size_t done = 0; done < 3000 && !HasFailure(); done += children.size()) {
+      for (pid_t& child : children) child = start_child(use_a_new_rank);
+      for (const pid_t child : children) EXPECT_EQ(outcome_of(child), SHUNT_OK);
     }
   });
-  std::vector<pid_t> children(20);
-  for (size_t done = 0; done < 3000 && !HasFailure(); done += children.size()) {
-    for (pid_t& child : children) child = start_child(use_a_new_rank);
-    for (const pid_t child : children) EXPECT_EQ(outcome_of(child), SHUNT_OK);
-  }
 }
 
 TEST(Fork, AChildIsRefusedItsParentsStream) {

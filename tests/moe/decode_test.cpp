@@ -6,6 +6,7 @@
 #include "moe/problem.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -74,6 +75,7 @@ std::vector<MoeCase> decode_cases() {
 }
 
 // The second run finds the counters as the first has left them.
+EXEMPT_TEST(Decode, MatchesTheReference, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(Decode, MatchesTheReference, decode_cases()) {
   const Problem problem(param);
   const Layer layer(backend, static_cast<int>(param.tokens.size()), problem.model);
@@ -82,6 +84,7 @@ BACKEND_CASES(Decode, MatchesTheReference, decode_cases()) {
   EXPECT_TRUE(is_equal(layer.run(problem.batches)[0], first[0]));
 }
 
+EXEMPT_TEST(Decode, TakesEveryRouterDtype, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(Decode, TakesEveryRouterDtype,
               in_bf16_and_fp8({{.name = "grouped", .tokens = {5}, .desc = kGrouped, .source = Source::kMatrix}})) {
   for (const shunt_dtype dtype : {SHUNT_DTYPE_F16, SHUNT_DTYPE_F32}) {

@@ -2,6 +2,7 @@
 #include "moe/problem.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -21,6 +22,8 @@ std::vector<MoeCase> invariant_cases() {
   });
 }
 
+EXEMPT_TEST(Moe, BitsDoNotDependOnTheBatch,
+            kAddressSanitizer | kThreadSanitizer);  // slow, and it tests only the order of sums
 BACKEND_CASES(Moe, BitsDoNotDependOnTheBatch, invariant_cases()) {
   const Problem problem(param);
   const Layer layer(backend, 1, problem.model);

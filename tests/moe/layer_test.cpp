@@ -160,7 +160,9 @@ EXEMPT_TEST(Moe, Format, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Moe, Format, format_cases()) { run_and_check(backend, param); }
 EXEMPT_TEST(Moe, Shape, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Moe, Shape, shape_cases()) { run_and_check(backend, param); }
+EXEMPT_TEST(Moe, Dtype, kThreadSanitizer);  // more of the same
 BACKEND_CASES(Moe, Dtype, dtype_cases()) { run_and_check(backend, param); }
+EXEMPT_TEST(Moe, Activation, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(Moe, Activation, activation_cases()) { run_and_check(backend, param); }
 BACKEND_CASES(Moe, Replicated, replicated_cases()) { run_and_check(backend, param); }
 

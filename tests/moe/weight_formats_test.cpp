@@ -59,6 +59,7 @@ BACKEND_CASES(WeightFormats, TakeAPartialLastBlock, width_cases()) {
 }
 
 // One launch multiplies the gate and the up of both the routed and the shared experts.
+EXEMPT_TEST(WeightFormats, LetEachInt4MatrixChooseItsStorage, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_TEST(WeightFormats, LetEachInt4MatrixChooseItsStorage) {
   for (const int64_t tokens : {4, 150}) {
     Problem problem(

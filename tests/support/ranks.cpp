@@ -58,7 +58,7 @@ shunt_context_desc context_desc(shunt_backend backend, int index, int ranks, con
     const int gpus = options.on_one_gpu ? 1 : static_cast<int>(test_gpus().size());
     const int sharers = (ranks + gpus - 1) / gpus;
     if (gpus > 1) desc.device = test_gpus()[index % gpus];
-    if (sharers > 1) desc.sm_budget = hopper_sm_count() / sharers / 2 * 2;
+    if (sharers > 1 && !options.takes_turns) desc.sm_budget = hopper_sm_count() / sharers / 2 * 2;
   }
   if (ranks > 1 && backend == SHUNT_BACKEND_CPU) desc.cpu_threads = ranks > 3 ? 1 : 2;
   return desc;

@@ -17,7 +17,8 @@ struct RankOptions {
   shunt_transport transport = SHUNT_TRANSPORT_AUTO;
   bool mesh_for_one = false;  // otherwise a lone rank has no mesh
   bool on_one_gpu = false;
-  std::vector<int> hosts;  // the size of each; empty leaves them to be found
+  bool takes_turns = false;  // with the other ranks on all of its GPU's SMs, as a process of its own does
+  std::vector<int> hosts;    // the size of each; empty leaves them to be found
   int64_t exchange_bytes = 0;
 };
 

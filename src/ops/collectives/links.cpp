@@ -50,10 +50,10 @@ LinkLayout layout_on(const LinkSpec& spec, const shunt_mesh_desc& mesh, const Ho
   return {spec, group, of_mesh.of(group)};
 }
 
-WindowSpec window_spec(const LinkSpec& spec, const shunt_mesh_desc& mesh, PlanSettings settings) {
+WindowSpec window_spec(const LinkSpec& spec, PlanSettings settings) {
   settings.cluster_axis = spec.cluster_axis;
-  return {std::move(settings), [spec, group = RankGroup::of(mesh, spec.cluster_axis)](const Hosts& hosts) {
-            const LinkLayout layout(spec, group, hosts);
+  return {std::move(settings), [spec](const Window& window) {
+            const LinkLayout layout(spec, window.group(), window.hosts());
             return WindowSpec::Contents{static_cast<size_t>(layout.bytes), layout.channels.first_words()};
           }};
 }
@@ -134,7 +134,7 @@ Links::Links(const std::shared_ptr<Device>& device, const std::shared_ptr<Mesh>&
     : mesh_(mesh ? mesh : make_mesh(device, queried_ranks(nullptr))),
       spec_(spec),
       layout_(layout_on(spec, mesh_->desc(), mesh_->hosts())),
-      window_(mesh_, window_spec(spec, mesh_->desc(), std::move(settings)),
+      window_(mesh_, window_spec(spec, std::move(settings)),
               [this](const Window& window) { layout_ = LinkLayout(spec_, window.group(), window.hosts()); }) {}
 
 GroupWindows Links::windows() const {

@@ -50,14 +50,13 @@ CombinePlan::CombinePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> m
   if (!combiner_.exchanges()) return;
   exchange_ = std::make_unique<TokenExchange>(
       this->mesh(), kOperation, combiner_.exchange_spec(),
-      std::vector<Setting>{
-          {"max_tokens", desc.max_tokens},
-          {"hidden", desc.hidden},
-          {"top_k", desc.top_k},
-          {"num_slots", desc.num_slots},
-          {"receive_capacity", capacity_},
-          {"row_dtype", desc.row_dtype, &kDtypeNames},
-          {.name = "dtype", .value = desc.dtype, .names = &kDtypeNames, .may_differ_on_one_host = true}});
+      std::vector<Setting>{{"max_tokens", desc.max_tokens},
+                           {"hidden", desc.hidden},
+                           {"top_k", desc.top_k},
+                           {"num_slots", desc.num_slots},
+                           {"receive_capacity", capacity_},
+                           {"row_dtype", desc.row_dtype, &kDtypeNames},
+                           {.name = "dtype", .value = desc.dtype, .names = &kDtypeNames, .may_differ = true}});
 }
 
 void CombinePlan::execute(const shunt_combine_args& args, Stream stream) {

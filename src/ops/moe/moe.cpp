@@ -15,7 +15,7 @@ MoePlan::MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, con
   if (layout_.dispatcher.exchanges()) {
     exchange_ = std::make_unique<TokenExchange>(this->mesh(), kOperation, layout_.exchange_spec(), layout_.settings());
   } else if (ranks().num_ranks > 1) {
-    const auto nothing = [](const Hosts& /*hosts*/) { return WindowSpec::Contents{}; };
+    const auto nothing = [](const Window& /*window*/) { return WindowSpec::Contents{}; };
     agreement_ = std::make_unique<Window>(this->mesh(), WindowSpec{{kOperation, layout_.settings()}, nothing});
   }
   if (layout_.scatters()) {

@@ -10,9 +10,15 @@ ExchangeLayout layout_on(const ExchangeSpec& spec, const Hosts& hosts, const shu
   return {spec, hosts, mesh.rank, mesh.exchange_bytes};
 }
 
-WindowSpec window_spec(const ExchangeSpec& spec, const shunt_mesh_desc& mesh, PlanSettings settings) {
-  return {std::move(settings), [spec, mesh](const Hosts& hosts) {
-            const ExchangeLayout layout = layout_on(spec, hosts, mesh);
+// Ranks whose outputs differ in type exchange their hosts' sums in F32.
+ExchangeSpec agreed(ExchangeSpec spec, const Window& window) {
+  if (spec.results && window.settings_differ()) spec.results->sum_dtype = SHUNT_DTYPE_F32;
+  return spec;
+}
+
+WindowSpec window_spec(const ExchangeSpec& spec, PlanSettings settings) {
+  return {std::move(settings), [spec](const Window& window) {
+            const ExchangeLayout layout = layout_on(agreed(spec, window), window.hosts(), window.mesh().desc());
             return WindowSpec::Contents{layout.bytes(), layout.first_words()};
           }};
 }
@@ -27,10 +33,11 @@ TokenExchange::TokenExchange(std::shared_ptr<Mesh> mesh, const char* operation, 
                              std::vector<Setting> settings)
     : spec_(spec),
       layout_(layout_on(spec, mesh->hosts(), mesh->desc())),
-      window_(mesh, window_spec(spec, mesh->desc(), {operation, std::move(settings)}),
+      window_(std::move(mesh), window_spec(spec, {operation, std::move(settings)}),
               [this](const Window& window) { open(window); }) {}
 
 void TokenExchange::open(const Window& window) {
+  spec_ = agreed(spec_, window);
   layout_ = layout_on(spec_, window.hosts(), window.mesh().desc());
   const Host host = layout_.host;
   const int rank = window.group().own;

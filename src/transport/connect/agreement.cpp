@@ -46,11 +46,11 @@ void check_same_window(Tickets tickets, int index, const PlanSettings& own, bool
   size_t listed = own.values.size();
   for (const Ticket& ticket : tickets) listed = std::min<size_t>(listed, record(ticket).num_settings);
   for (size_t at = 0; at < listed; ++at) {
-    const auto value = [&](const Ticket& ticket) { return ticket.settings[record(ticket).first_setting + at]; };
+    const auto value = [&](const Ticket& ticket) { return ticket.settings_of(index)[at]; };
     const auto as_float = [&](const Ticket& ticket) {
       return std::bit_cast<float>(static_cast<uint32_t>(value(ticket)));
     };
-    if (own.values[at].may_differ_on_one_host && is_one_host) continue;
+    if (own.values[at].may_differ) continue;
     if (own.values[at].is_float) {
       compare(own.values[at].name, as_float);
     } else if (const EnumNames* names = own.values[at].names) {

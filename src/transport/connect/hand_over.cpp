@@ -13,13 +13,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A notice may be read while another process writes it. The checksum tells a whole one from a torn one, and from what
-// the board held before.
+// A notice may be read while another process writes it. The checksum tells a whole one from a torn one. It covers the
+// board's serial, since a board may lie in the memory of an earlier one.
 struct Notice {
   WindowRecord record;
   uint64_t checksum;
 
-  bool is_whole() const { return checksum == digest(&record, sizeof record); }
+  static Notice on(const WindowRecord& board, const WindowRecord& record) {
+    return {record, digest(&record, sizeof record, board.block_serial)};
+  }
+  bool is_whole_on(const WindowRecord& board) const { return checksum == on(board, record).checksum; }
 };
 
 // Ranks of one process take turns, which spares them the data race.
@@ -32,18 +35,20 @@ struct Turns {
 size_t hand_over_bytes(int num_ranks) { return num_ranks * sizeof(Notice); }
 
 std::vector<WindowRecord> hand_over_records(Device& device, Health& health,
-                                            std::span<const std::shared_ptr<Block>> boards, int own,
-                                            const WindowRecord& record) {
+                                            std::span<const std::shared_ptr<Block>> boards,
+                                            std::span<const WindowRecord> listed, int own, const WindowRecord& record) {
   std::unique_lock turn(PerProcess<Turns>::get().mutex);
-  const Notice mine{record, digest(&record, sizeof record)};
-  for (const auto& board : boards) device.upload(board->data() + own * sizeof mine, &mine, sizeof mine);
+  for (size_t at = 0; at < boards.size(); ++at) {
+    const Notice mine = Notice::on(listed[at], record);
+    device.upload(boards[at]->data() + own * sizeof mine, &mine, sizeof mine);
+  }
 
   std::vector<Notice> notices(boards.size());
   const Clock::time_point deadline = Clock::now() + health.connect_limit();
   for (;; turn.lock()) {
-    device.download(notices.data(), boards[own]->data(), notices.size() * sizeof mine);
+    device.download(notices.data(), boards[own]->data(), notices.size() * sizeof(Notice));
     turn.unlock();
-    if (std::ranges::all_of(notices, &Notice::is_whole)) break;
+    if (std::ranges::all_of(notices, [&](const Notice& notice) { return notice.is_whole_on(listed[own]); })) break;
     if (Clock::now() > deadline) {
       health.finish({SHUNT_ERROR_TIMEOUT, text("a peer on this host did not connect within {} ms; the mesh is finished",
                                                health.connect_limit().count())});

@@ -16,11 +16,11 @@ namespace shunt {
 // What a block needs in order to serve so many ranks as a notice board.
 size_t hand_over_bytes(int num_ranks);
 
-// Collective among the owners of `boards`, which are old blocks that all of them have mapped and none still needs. This
-// rank owns boards[own]. It posts `record` on every board, and returns all the records once they are on its own. No
-// peer touches that board afterwards, so it may be freed.
+// Collective among the owners of `boards`, which are old blocks that all of them have mapped and none still needs, and
+// which `listed` describes. This rank owns boards[own]. It posts `record` on every board, and returns all the records
+// once they are on its own. No peer touches that board afterwards, so it may be freed.
 std::vector<WindowRecord> hand_over_records(Device& device, Health& health,
-                                            std::span<const std::shared_ptr<Block>> boards, int own,
-                                            const WindowRecord& record);
+                                            std::span<const std::shared_ptr<Block>> boards,
+                                            std::span<const WindowRecord> listed, int own, const WindowRecord& record);
 
 }  // namespace shunt

@@ -16,7 +16,7 @@ struct Setting {
   int64_t value;
   const EnumNames* names = nullptr;  // if `value` is a constant of an enum
   bool is_float = false;             // `value` then holds its bits
-  bool may_differ_on_one_host = false;
+  bool may_differ = false;           // connecting then only tells the window: see Window::settings_differ
 
   static Setting of_float(const char* name, float number) {
     return {name, std::bit_cast<uint32_t>(number), nullptr, true};

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -53,6 +54,10 @@ struct Ticket {
   nccl::UniqueId nccl_id;  // all zero if the rank offers none
   std::array<WindowRecord, kMaxNewWindows> windows;
   std::array<int64_t, kMaxNewSettings> settings;
+
+  std::span<const int64_t> settings_of(int window) const {
+    return std::span(settings).subspan(windows[window].first_setting, windows[window].num_settings);
+  }
 };
 static_assert(sizeof(Ticket) <= SHUNT_TICKET_BYTES && std::has_unique_object_representations_v<Ticket>);
 

@@ -170,6 +170,10 @@ void WatchedExchange::add_trailers(Comm comm, Stream stream) {
 }
 
 void WatchedExchange::queue(Stream stream, std::span<const Message> messages) {
+  const auto is_elsewhere = [&](const Message& each) {
+    return communicator_.peers_[each.rank] == Communicator::kElsewhere;
+  };
+  if (std::ranges::all_of(messages, is_elsewhere)) return;
   const auto launch = [&](Comm comm) {
     std::ranges::fill(directions_, 0);
     check(library().group_start(), "ncclGroupStart");

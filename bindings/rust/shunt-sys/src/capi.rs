@@ -361,6 +361,9 @@ pub struct shunt_mesh_desc {
     pub num_ranks: i32,
     pub columns: i32,
     pub transport: shunt_transport,
+    pub exchange_bytes: i64,
+    pub ranks_per_host: i32,
+    pub reserved: i32,
 }
 pub type shunt_all_gather_function = ::std::option::Option<
     unsafe extern "C" fn(
@@ -409,8 +412,9 @@ pub struct shunt_peer_info {
     pub struct_size: usize,
     pub fallback_reason: *const ::std::os::raw::c_char,
     pub transport: shunt_transport,
-    pub reserved: i32,
+    pub host: i32,
     pub nccl_bytes_sent: i64,
+    pub relayed_bytes: i64,
 }
 impl Default for shunt_peer_info {
     fn default() -> Self {
@@ -470,6 +474,9 @@ extern "C" {
 }
 extern "C" {
     pub fn shunt_plan_limit_tokens(plan: *mut shunt_plan, tokens: i64) -> shunt_status;
+}
+extern "C" {
+    pub fn shunt_plan_send_exact_sizes(plan: *mut shunt_plan, enabled: i32) -> shunt_status;
 }
 extern "C" {
     pub fn shunt_plan_destroy(plan: *mut shunt_plan);
