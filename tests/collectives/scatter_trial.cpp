@@ -112,7 +112,7 @@ Bytes ScatterTrial::expected(int member) const {
   // Each host's sum is rounded, and then the sum of those.
   std::vector<bool> ends_host(group_.size(), true);
   for (int term = 0; term + 1 < group_.size(); ++term)
-    ends_host[term] = rank_.peer(group_.ranks[term]).host != rank_.peer(group_.ranks[term + 1]).host;
+    ends_host[term] = rank_.host_of(group_.ranks[term]) != rank_.host_of(group_.ranks[term + 1]);
   for (int64_t base = 0; base < rows * row; base += row) {
     for (int64_t index = base + first; index < base + end; ++index, next += width) {
       float sum = -0.0F;

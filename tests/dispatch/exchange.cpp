@@ -226,7 +226,7 @@ void Step::check_combine() const {
   for (const Side& side : sides_) sums.emplace_back(side.tokens.rows, param_.hidden);
   std::vector<Table> tolerances = sums;
   // Across hosts each host's sum is rounded too, by at most half a step of its terms' magnitudes.
-  const bool spans_hosts = exchange_.ranks[0].peer(exchange_.ranks.size() - 1).host > 0;
+  const bool spans_hosts = exchange_.ranks[0].host_of(exchange_.ranks.size() - 1) > 0;
   const FloatType crossing = type_of(param_.row_dtype == SHUNT_DTYPE_F32 ? SHUNT_DTYPE_F32 : param_.dtype);
   const double relative_error = param_.top_k * 0x1p-24 + (spans_hosts ? crossing.rounding_error(1.0) : 0.0);
   for (int rank = 0; rank < exchange_.ranks.size(); ++rank) {

@@ -10,6 +10,7 @@
 #include "collectives/scatter_trial.h"
 #include "mesh/workloads.h"
 #include "support/backend.h"
+#include "transport/connect/ticket.h"
 
 namespace shunt::test {
 namespace {
@@ -220,7 +221,7 @@ BACKEND_TEST(MeshArguments, Tickets) {
   for (const size_t bytes : {size_t{0}, good.size() / 2, good.size() - 1, std::numeric_limits<size_t>::max()}) {
     EXPECT_INVALID(shunt_mesh_connect(ranks[0].mesh(), good.data(), bytes), "bytes");
   }
-  for (size_t byte = 20; byte < 15000; byte += 499) {
+  for (size_t byte = 20; byte < sizeof(Ticket); byte += 499) {
     Bytes damaged = good;
     damaged[SHUNT_TICKET_BYTES + byte] ^= 1;
     EXPECT_INVALID(connect(ranks[0], damaged), "tickets[1] is damaged");

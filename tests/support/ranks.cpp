@@ -101,8 +101,14 @@ Rank::~Rank() { shunt_stream_destroy(context(), stream_); }
 
 shunt_peer_info Rank::peer(int other) const {
   auto info = sized<shunt_peer_info>();
-  if (mesh() != nullptr) REQUIRE_OK(shunt_mesh_get_peer(mesh(), other, &info));
+  REQUIRE_OK(shunt_mesh_get_peer(mesh(), other, &info));
   return info;
+}
+
+int Rank::host_of(int other) const {
+  auto desc = sized<shunt_mesh_desc>();
+  if (mesh() != nullptr) REQUIRE_OK(shunt_mesh_get_desc(mesh(), &desc));
+  return desc.transport == SHUNT_TRANSPORT_NCCL ? peer(other).host : 0;
 }
 
 void Rank::synchronize() const { REQUIRE_OK(shunt_stream_synchronize(context(), stream_)); }

@@ -37,6 +37,7 @@ class Rank {
   shunt_mesh* mesh() const { return mesh_.get(); }
   void* stream() const { return stream_; }
   shunt_peer_info peer(int other) const;
+  int host_of(int other) const;  // 0 until the ranks have connected
 
   void synchronize() const;
   // These three only queue work.

@@ -90,7 +90,7 @@ def test_ranks_form_hosts() -> None:
     peers = [meshes[0].peer(rank) for rank in (1, 2)]
     assert [(peer.transport, peer.host) for peer in peers] == [(shunt.Transport.PEER, 0), (shunt.Transport.NCCL, 1)]
 
-    desc = shunt.DispatchDesc(max_tokens=4, hidden=16, num_experts=4, top_k=1)
+    desc = shunt.DispatchDesc(max_tokens=40, hidden=16, num_experts=4, top_k=1)
     plan = shunt.Dispatch(context, desc, meshes[0])
     assert plan.sizes == shunt.Dispatch.query_sizes(desc, descs[0])
     assert plan.sizes != shunt.Dispatch.query_sizes(desc, shunt.MeshDesc(rank=0, num_ranks=4))
