@@ -6,6 +6,7 @@
 #include "mesh/workloads.h"
 #include "support/backend.h"
 #include "support/exemptions.h"
+#include "transport/connect/hand_over.h"
 
 namespace shunt::test {
 namespace {
@@ -60,6 +61,16 @@ CPU_TEST(Hosts, TakeAPlanThatWasMadeWhileTheyConnected) {
   for (const auto& each : trials) each->queue();
   for (const auto& each : trials) REQUIRE_OK(each->plan().finish());
   for (const auto& each : trials) each->check();
+}
+
+TEST(Hosts, TakeNeitherZerosNorAnotherBoardsNoticeForANewBlock) {
+  const WindowRecord record{.block_serial = 7};
+  for (uint64_t serial = 1; serial < 1000; ++serial) {
+    const WindowRecord board{.block_serial = serial};
+    EXPECT_TRUE(Notice::on(board, record).is_whole_on(board));
+    EXPECT_FALSE(Notice{}.is_whole_on(board)) << serial;
+    EXPECT_FALSE(Notice::on({.block_serial = serial + 1}, record).is_whole_on(board)) << serial;
+  }
 }
 
 CPU_TEST(Hosts, MustBeDescribedAlike) {

@@ -17,7 +17,7 @@ test_sources += files(
   'workloads.cpp',
 )
 
-# Two files test the choice of transport, which the library does not export.
+# Some tests are of the choice of transport, which the library does not export.
 test_sources += files(
   '../../src/core/base/error.cpp',
   '../../src/transport/connect/hidden_gpus.cpp',

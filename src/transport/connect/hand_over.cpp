@@ -6,24 +6,11 @@
 #include <thread>
 
 #include "core/base/per_process.h"
-#include "transport/connect/identity.h"
 
 namespace shunt {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-// A notice may be read while another process writes it. The checksum tells a whole one from a torn one. It covers the
-// board's serial, since a board may lie in the memory of an earlier one.
-struct Notice {
-  WindowRecord record;
-  uint64_t checksum;
-
-  static Notice on(const WindowRecord& board, const WindowRecord& record) {
-    return {record, digest(&record, sizeof record, board.block_serial)};
-  }
-  bool is_whole_on(const WindowRecord& board) const { return checksum == on(board, record).checksum; }
-};
 
 // Ranks of one process take turns, which spares them the data race.
 struct Turns {

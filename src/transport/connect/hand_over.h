@@ -7,11 +7,24 @@
 #include <vector>
 
 #include "core/device/device.h"
+#include "transport/connect/identity.h"
 #include "transport/connect/ticket.h"
 #include "transport/health.h"
 #include "transport/peer_memory.h"
 
 namespace shunt {
+
+// A notice may be read while another process writes it. The checksum tells a whole one from a torn one. It covers the
+// board's serial, since a board may lie in the memory of an earlier one.
+struct Notice {
+  WindowRecord record;
+  uint64_t checksum;
+
+  static Notice on(const WindowRecord& board, const WindowRecord& record) {
+    return {record, digest(&record, sizeof record, board.block_serial) | 1U};  // a board of zeros holds no notice
+  }
+  bool is_whole_on(const WindowRecord& board) const { return checksum == on(board, record).checksum; }
+};
 
 // What a block needs in order to serve so many ranks as a notice board.
 size_t hand_over_bytes(int num_ranks);
