@@ -192,7 +192,8 @@ public final class OperationsTest extends Fixture {
       Gemm gemm = keep(new Gemm(context, desc));
       Weights.Converted host = Weights.convert(bf16(b), DType.BF16, 24, 160, format);
       Weights weights = new Weights(format, keep(context.upload(host.data())), keep(context.upload(host.scales())));
-      if (format == Format.NVFP4) weights.tensorScales = keep(context.upload(host.tensorScales()));
+      if (format == Format.NVFP4)
+        weights.tensorScales = keep(context.upload(host.tensorScales()));
       Rows rows =
           new Rows(keep(context.allocate(5 * 320)), keep(context.allocate(5 * 4 * encoding.format.blocks(160))));
       Buffer c = keep(context.allocate(5 * 24 * 4));
@@ -235,8 +236,11 @@ public final class OperationsTest extends Fixture {
     Context.Desc onCpu = new Context.Desc();
     onCpu.backend = Backend.CPU;
     Context cpu = keep(new Context(onCpu));
-    List<Mesh> meshes = List.of(0, 1, 2, 3).stream()
-        .map(rank -> keep(new Mesh(cpu, new Mesh.Desc(rank, 4).ranksPerHost(2).exchangeBytes(1 << 20)))).toList();
+    List<Mesh> meshes =
+        List.of(0, 1, 2, 3)
+            .stream()
+            .map(rank -> keep(new Mesh(cpu, new Mesh.Desc(rank, 4).ranksPerHost(2).exchangeBytes(1 << 20))))
+            .toList();
     Mesh.connectLocal(meshes);
     assertEquals(List.of(2, 1L << 20), List.of(meshes.get(0).desc().ranksPerHost, meshes.get(0).desc().exchangeBytes));
     Mesh.Peer near = meshes.get(0).peer(1);

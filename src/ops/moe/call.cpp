@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
 #include "ops/common/operands.h"
 
@@ -243,9 +244,9 @@ shunt_moe_args args_of_round(const MoeLayout& layout, shunt_moe_args args, const
   if (args.num_tokens == 0) return args;
   const auto skip = [&]<class T>(T*& rows, int64_t stride, int64_t width, int64_t element_bytes) {
     if (rows == nullptr) return;
-    auto* first = static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(rows)));
-    rows =
-        static_cast<T*>(static_cast<void*>(first + round.first_token * (stride != 0 ? stride : width) * element_bytes));
+    using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
+    const int64_t row_bytes = (stride != 0 ? stride : width) * element_bytes;
+    rows = reinterpret_cast<T*>(reinterpret_cast<Byte*>(rows) + round.first_token * row_bytes);
   };
   const shunt_moe_desc& desc = layout.desc;
   const int token_bytes = bytes_of(desc.dtype);
