@@ -21,25 +21,25 @@ void pack_parcel(const PackParams& params, int64_t index) {
   params.close(host, served);
 }
 
-void forward_token(const ForwardParams& params, int slot, const Parcel& parcel, int32_t token) {
+void forward_token(const ForwardParams& params, int client, const Parcel& parcel, int32_t token) {
   const int32_t place = parcel.place_of(token);
   std::bitset<SHUNT_MAX_RANKS> has_message;
   for (int choice = 0; choice < params.relay.top_k; ++choice) {
-    params.pass_on(slot, parcel, token, choice);
+    params.pass_on(client, parcel, token, choice);
     const int peer = place >= 0 ? params.peer_of(parcel, token, choice) : ForwardParams::kNoPeer;
     if (peer == ForwardParams::kNoPeer) continue;
     params.count(peer, !has_message[peer]);
     if (params.peers != nullptr && !has_message[peer])
-      std::memcpy(params.message_at(peer, slot, token), parcel.message(place), parcel.message_bytes);
+      std::memcpy(params.message_at(peer, client, token), parcel.message(place), parcel.message_bytes);
     has_message.set(peer);
   }
 }
 
 void forward_parcel(const ForwardParams& params, int64_t index) {
   if (params.spin_limit.has_given_up()) return;
-  const auto slot = static_cast<int>(index);
-  const Parcel parcel = params.arrived(slot);
-  for (int32_t token = 0; token < params.relay.most_tokens; ++token) forward_token(params, slot, parcel, token);
+  const auto client = static_cast<int>(index);
+  const Parcel parcel = params.arrived(client);
+  for (int32_t token = 0; token < params.relay.most_tokens; ++token) forward_token(params, client, parcel, token);
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ void launch(Device& device, Stream stream, const PackParams& params) {
 }
 
 void launch(Device& device, Stream stream, const ForwardParams& params) {
-  enqueue_loop(device, stream, params, params.relay.num_slots, forward_parcel);
+  enqueue_loop(device, stream, params, params.relay.num_clients, forward_parcel);
 }
 
 }  // namespace shunt::cpu

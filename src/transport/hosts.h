@@ -42,13 +42,13 @@ class Hosts {
     }
   }
 
-  // Calls visit(slot, rank) for each rank of another host that `forwarder` serves.
+  // Calls visit(index, rank) for each client of `forwarder` on another host.
   template <class Visit>
-  void for_each_served(int forwarder, const Visit& visit) const {
+  void for_each_client(int forwarder, const Visit& visit) const {
     const Host host = host_of(forwarder);
-    for (int slot = 0; slot < host.num_slots(num_ranks()); ++slot) {
-      const int rank = host.served(forwarder, slot);
-      if (rank >= 0 && rank < num_ranks() && rank != forwarder) visit(slot, rank);
+    for (int index = 0; index < host.num_clients(num_ranks()); ++index) {
+      const int rank = host.client(forwarder, index);
+      if (rank >= 0 && rank < num_ranks() && rank != forwarder) visit(index, rank);
     }
   }
 

@@ -14,7 +14,7 @@ struct HostLayout {
   int num_ranks() const { return std::reduce(sizes.begin(), sizes.end()); }
 };
 
-// Each has an even number of ranks. Hosts of unequal size are found only by connecting, and have vacant slots.
+// Each has an even number of ranks. Hosts of unequal size are found only by connecting, and leave some clients vacant.
 inline std::vector<HostLayout> host_layouts() {
   return {{"2x2", {2, 2}}, {"4x1", {1, 1, 1, 1}}, {"3_1", {3, 1}}, {"1_3_2", {1, 3, 2}}, {"2x4", {4, 4}}};
 }

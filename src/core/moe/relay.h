@@ -52,16 +52,15 @@ struct Parcel {
   }
 };
 
-// A rank's two roles. It has a box for each of its slots as a forwarder, and then one for each host as a source.
-// Parcels, their counts and the hosts' sums all lie by box. As its own forwarder it uses one box for both, and sends
-// nothing.
+// A rank's two roles. It has a box for each of its clients as a forwarder, and then one for each host as a source.
+// Parcels, their counts and the hosts' sums all lie by box. As its own client it has one box for both roles.
 struct RelayLayout {
   const int32_t* host_bounds = nullptr;  // [num_hosts + 1]
   int32_t num_hosts = 0;
   int32_t own_host = 0;
   Host host;
   int32_t rank = 0;
-  int32_t num_slots = 0;
+  int32_t num_clients = 0;
   Partition experts;  // the expert slots, by rank
   int32_t top_k = 0;
   int32_t most_tokens = 0;  // that any rank has in this round
@@ -69,7 +68,9 @@ struct RelayLayout {
   int64_t parcel_stride = 0;
   int64_t message_bytes = 0;  // 0 if only routes and weights travel
 
-  SHUNT_HD int box_for(int to_host) const { return to_host == own_host ? host.slot(rank) : num_slots + to_host; }
+  SHUNT_HD int box_for(int to_host) const {
+    return to_host == own_host ? host.client_index(rank) : num_clients + to_host;
+  }
 
   SHUNT_HD bool serves(int by_host, int32_t route) const {
     return route >= experts.rank_unit_start(host_bounds[by_host]) &&
@@ -138,19 +139,21 @@ struct ForwardParams {
   int64_t weights_offset = 0;
   int64_t messages_offset = 0;
 
-  // Both [num_slots, most_tokens, top_k], by a token's place; null if no results come back. The results themselves lie
-  // as [tokens, num_slots, top_k], or with `reduces` as [tokens, num_slots].
+  // Both [num_clients, most_tokens, top_k], by a token's place; null if no results come back. The results themselves
+  // lie as [tokens, num_clients, top_k], or with `reduces` as [tokens, num_clients].
   int32_t* picks = nullptr;
   float* weights = nullptr;
   bool reduces = false;
   int64_t row_bytes = 0;
   uint64_t* relayed_bytes = nullptr;  // [num_ranks], added to
 
-  // The source of a slot. Where that is vacant, its parcel is empty.
-  SHUNT_HD int source(int slot) const { return relay.host.served(relay.rank, slot); }
-  SHUNT_HD bool has_source(int slot) const { return source(slot) >= 0 && source(slot) < relay.experts.num_ranks(); }
-  SHUNT_HD Parcel arrived(int slot) const {
-    return has_source(slot) ? relay.written_parcel(slot) : relay.parcel(slot, {});
+  // A client's rank. A vacant one's parcel is empty.
+  SHUNT_HD int source(int client) const { return relay.host.client(relay.rank, client); }
+  SHUNT_HD bool has_source(int client) const {
+    return source(client) >= 0 && source(client) < relay.experts.num_ranks();
+  }
+  SHUNT_HD Parcel arrived(int client) const {
+    return has_source(client) ? relay.written_parcel(client) : relay.parcel(client, {});
   }
 
   // The local number of the rank that serves a choice, or kNoPeer.
@@ -159,19 +162,19 @@ struct ForwardParams {
     return relay.serves(relay.own_host, route) ? relay.experts.owner(route) - relay.host.first : kNoPeer;
   }
 
-  SHUNT_HD std::byte* message_at(int peer, int slot, int32_t token) const {
-    return segment(peer, slot) + messages_offset + token * relay.message_bytes;
+  SHUNT_HD std::byte* message_at(int peer, int client, int32_t token) const {
+    return segment(peer, client) + messages_offset + token * relay.message_bytes;
   }
 
   // All that is done for one choice, the message apart. It is called for every token below most_tokens.
-  SHUNT_HD void pass_on(int slot, const Parcel& parcel, int32_t token, int choice) const {
-    if (peers != nullptr && has_source(slot)) copy_tables(slot, parcel, token, choice);
+  SHUNT_HD void pass_on(int client, const Parcel& parcel, int32_t token, int choice) const {
+    if (peers != nullptr && has_source(client)) copy_tables(client, parcel, token, choice);
     if (picks == nullptr) return;
-    const auto entry = [&](int32_t place) { return (slot * relay.most_tokens + place) * relay.top_k + choice; };
+    const auto entry = [&](int32_t place) { return (client * relay.most_tokens + place) * relay.top_k + choice; };
     if (token >= parcel.counts.num_messages) picks[entry(token)] = -1;
     const int32_t place = parcel.place_of(token);
     if (place < 0) return;
-    const int32_t row = token * relay.num_slots + slot;
+    const int32_t row = token * relay.num_clients + client;
     const bool is_term = reduces ? choice == 0 : peer_of(parcel, token, choice) != kNoPeer;
     picks[entry(place)] = !is_term ? -1 : (reduces ? row : row * relay.top_k + choice);
     weights[entry(place)] = parcel.weights()[token * relay.top_k + choice];
@@ -185,12 +188,12 @@ struct ForwardParams {
   }
 
  private:
-  SHUNT_HD std::byte* segment(int peer, int slot) const { return peers[peer] + source(slot) * segment_bytes; }
+  SHUNT_HD std::byte* segment(int peer, int client) const { return peers[peer] + source(client) * segment_bytes; }
 
-  SHUNT_HD void copy_tables(int slot, const Parcel& parcel, int32_t token, int choice) const {
+  SHUNT_HD void copy_tables(int client, const Parcel& parcel, int32_t token, int choice) const {
     const int32_t at = token * relay.top_k + choice;
     for (int peer = 0; peer < relay.host.size; ++peer) {
-      std::byte* to = segment(peer, slot);
+      std::byte* to = segment(peer, client);
       if (at == 0) *reinterpret_cast<int32_t*>(to) = parcel.counts.num_tokens;
       if (token >= parcel.counts.num_tokens) continue;
       reinterpret_cast<int32_t*>(to + routes_offset)[at] = parcel.routes()[at];

@@ -94,22 +94,22 @@ __global__ void __launch_bounds__(kWideBlock) forward_parcels(const __grid_const
   follow_previous_kernel();
   if (uniform(params.spin_limit.has_given_up() ? 1 : 0) != 0) return;
   const RelayLayout& relay = params.relay;
-  for_each_piece(relay.num_slots, relay.most_tokens, relay.message_bytes, [&](int slot, int token, int piece) {
-    const Parcel parcel = params.arrived(slot);
+  for_each_piece(relay.num_clients, relay.most_tokens, relay.message_bytes, [&](int client, int token, int piece) {
+    const Parcel parcel = params.arrived(client);
     const int32_t place = uniform(parcel.place_of(token));
     const bool has_choice = lane_index() < relay.top_k;
     const int peer = has_choice && place >= 0 ? params.peer_of(parcel, token, lane_index()) : ForwardParams::kNoPeer;
     const bool is_first = __ffs(static_cast<int>(__match_any_sync(kAllLanes, peer))) - 1 == lane_index();
     uint32_t carriers = __ballot_sync(kAllLanes, is_first && peer != ForwardParams::kNoPeer);
     if (piece == 0 && has_choice) {
-      params.pass_on(slot, parcel, token, lane_index());
+      params.pass_on(client, parcel, token, lane_index());
       if (peer != ForwardParams::kNoPeer) params.count(peer, is_first);
     }
     if (carriers == 0 || params.peers == nullptr) return;
     const MessagePiece message(parcel.message(place), relay.message_bytes, piece);
     for (; carriers != 0; carriers &= carriers - 1) {
       const int target = __shfl_sync(kAllLanes, peer, __ffs(static_cast<int>(carriers)) - 1);
-      message.store(params.message_at(target, slot, token));
+      message.store(params.message_at(target, client, token));
     }
   });
 }
@@ -136,7 +136,7 @@ void launch(Device& device, Stream stream, const PackParams& params) {
 void launch(Device& device, Stream stream, const ForwardParams& params) {
   const RelayLayout& relay = params.relay;
   launch_on(device, stream, kForwardParcels,
-            warp_per_piece(device, relay.num_slots, relay.most_tokens, relay.message_bytes), params);
+            warp_per_piece(device, relay.num_clients, relay.most_tokens, relay.message_bytes), params);
 }
 
 }  // namespace shunt::cuda

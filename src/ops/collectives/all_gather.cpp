@@ -92,7 +92,7 @@ class NetworkRound {
     const Hosts& hosts = links_.window().hosts();
     links_.window().exchange(stream_, [&](Messages& messages) {
       hosts.for_each_forwarder(own(), [&](int /*host*/, int forwarder) { send(messages, forwarder, own()); });
-      hosts.for_each_served(own(), [&](int /*slot*/, int origin) { receive(messages, origin, origin); });
+      hosts.for_each_client(own(), [&](int /*client*/, int origin) { receive(messages, origin, origin); });
     });
     if (layout_.host.size == 1) return;
     if (const Piece mine = params_.division.whole(placement_.bytes(own())); mine.bytes > 0)
@@ -102,15 +102,16 @@ class NetworkRound {
     lengths.fill(1);
     const int64_t stride = params_.message_stride;
     const int64_t row_bytes = layout_.host.size * stride;
-    const Placement by_forwarder{.lengths = std::span(lengths).first(layout_.host.size),
-                                 .walk = {.num_dims = 2, .extents = {0, layout_.num_slots}, .strides = {1, row_bytes}},
-                                 .axis_unit = stride,
-                                 .bytes_per_length = layout_.num_slots * stride,
-                                 .shortest = 1,
-                                 .longest = 1,
-                                 .output_bytes = layout_.num_slots * row_bytes};
+    const Placement by_forwarder{
+        .lengths = std::span(lengths).first(layout_.host.size),
+        .walk = {.num_dims = 2, .extents = {0, layout_.num_clients}, .strides = {1, row_bytes}},
+        .axis_unit = stride,
+        .bytes_per_length = layout_.num_clients * stride,
+        .shortest = 1,
+        .longest = 1,
+        .output_bytes = layout_.num_clients * row_bytes};
     queue_on_host(links_,
-                  params_of(links_, by_forwarder, links_.at(layout_.by_slot), links_.at(layout_.by_member), false),
+                  params_of(links_, by_forwarder, links_.at(layout_.by_client), links_.at(layout_.by_member), false),
                   by_forwarder, stream_);
     links_.count_relayed(by_forwarder.bytes_per_length);
   }
@@ -119,7 +120,7 @@ class NetworkRound {
   int own() const { return links_.group().own; }
 
   std::byte* held(int origin, Piece piece) const {
-    return links_.at(layout_.by_slot + layout_.host.slot(origin) * params_.message_stride + piece.first -
+    return links_.at(layout_.by_client + layout_.host.client_index(origin) * params_.message_stride + piece.first -
                      params_.division.range.first);
   }
 

@@ -112,14 +112,14 @@ std::vector<uint32_t> LinkGeometry::first_words() const {
 
 LinkLayout::LinkLayout(const LinkSpec& given, const RankGroup& group, const Hosts& hosts)
     : host(hosts.host_of(group.own)),
-      num_slots(host.num_slots(group.size)),
+      num_clients(host.num_clients(group.size)),
       message_bytes(hosts.count() > 1 ? message_bytes_of(given, group.size) : 0),
-      channels(on_host(given, num_slots * message_bytes),
+      channels(on_host(given, num_clients * message_bytes),
                {host.size, group.own - host.first, group.rank(host.first), group.rank_stride}),
       bytes(channels.bytes()) {
   const auto take = [&](int64_t messages) { return std::exchange(bytes, bytes + messages * message_bytes); };
-  by_member = take(int64_t{num_slots} * host.size);
-  by_slot = host.size > 1 ? take(num_slots) : by_member;
+  by_member = take(int64_t{num_clients} * host.size);
+  by_client = host.size > 1 ? take(num_clients) : by_member;
   by_host = take(given.sums ? hosts.count() : 0);
   extra = round_up(bytes, kAlignment);
   bytes = extra + (hosts.count() > 1 ? given.extra_bytes_across_hosts : given.extra_bytes_on_one_host);

@@ -62,18 +62,18 @@ class LinkGeometry {
 };
 
 // A group that spans hosts works in rounds, each of which moves one range of every shard as a message. Messages cross
-// between a member and its forwarders, and the channels carry all of a forwarder's slots at once.
+// between a member and its forwarders, and the channels carry those of all a forwarder's clients at once.
 struct LinkLayout {
   // `hosts` count in members.
   LinkLayout(const LinkSpec& given, const RankGroup& group, const Hosts& hosts);
 
   Host host;
-  int32_t num_slots;
+  int32_t num_clients;
   int64_t message_bytes;  // the most that a round moves of each shard; 0 on one host
   LinkGeometry channels;
-  // Offsets of messages, by Host::position, by slot and by host. A host of one member has the first two in one place.
+  // Offsets of messages, by Host::position, by client and by host. A host of one member has the first two in one place.
   int64_t by_member = 0;
-  int64_t by_slot = 0;
+  int64_t by_client = 0;
   int64_t by_host = 0;
   int64_t extra = 0;
   int64_t bytes = 0;
@@ -114,7 +114,7 @@ class Links {
   void for_each_round(int64_t longest, const Visit& visit) const {
     for (int64_t first = 0; first < longest; first += layout_.message_bytes) {
       const Piece range{first, std::min(layout_.message_bytes, longest - first)};
-      visit(Division::of(range, geometry().channels(range.bytes * layout_.num_slots, mesh_->budget())),
+      visit(Division::of(range, geometry().channels(range.bytes * layout_.num_clients, mesh_->budget())),
             round_up(range.bytes, Division::kQuantum));
     }
   }

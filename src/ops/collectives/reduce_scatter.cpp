@@ -63,18 +63,19 @@ void queue_across_hosts(const Links& links, const Parts& parts, const void* inpu
     queue.push(params);
     if (layout.host.size > 1) {
       const Partition by_forwarder(layout.host.size, layout.host.size, stride / bytes_of(parts.dtype));
-      queue_on_host(links, {by_forwarder, layout.num_slots, parts.dtype}, links.at(layout.by_member), InputOwner::kPlan,
-                    links.at(layout.by_slot), stream);
-      links.count_relayed(layout.num_slots * stride);
+      queue_on_host(links, {by_forwarder, layout.num_clients, parts.dtype}, links.at(layout.by_member),
+                    InputOwner::kPlan, links.at(layout.by_client), stream);
+      links.count_relayed(layout.num_clients * stride);
     }
 
     const auto bytes_of_part = [&](int member) { return division.whole(parts.bytes(member)).bytes; };
-    const auto of_slot = [&](int slot) { return links.at(layout.by_slot + slot * stride); };
+    const auto of_client = [&](int client) { return links.at(layout.by_client + client * stride); };
     const auto of_host = [&](int host) { return links.at(layout.by_host + host * stride); };
-    device.copy(of_host(window.hosts().index_of(own)), of_slot(layout.host.slot(own)), bytes_of_part(own), stream);
+    device.copy(of_host(window.hosts().index_of(own)), of_client(layout.host.client_index(own)), bytes_of_part(own),
+                stream);
     window.exchange(stream, [&](Messages& messages) {
-      window.hosts().for_each_served(
-          own, [&](int slot, int owner) { messages.send(owner, of_slot(slot), bytes_of_part(owner)); });
+      window.hosts().for_each_client(
+          own, [&](int client, int owner) { messages.send(owner, of_client(client), bytes_of_part(owner)); });
       window.hosts().for_each_forwarder(
           own, [&](int host, int forwarder) { messages.receive(forwarder, of_host(host), bytes_of_part(own)); });
     });

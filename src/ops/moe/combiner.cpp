@@ -123,8 +123,8 @@ Combiner::Step Combiner::prepare(const Arguments& arguments) const {
       sum.top_k = 1;
       sum.weights = nullptr;
       sum.pick_limit = arguments.num_tokens;
-      const int64_t sums =
-          round.spans_hosts() ? int64_t{round.most_tokens} * round.exchange->layout().num_slots : arguments.num_tokens;
+      const int64_t sums = round.spans_hosts() ? int64_t{round.most_tokens} * round.exchange->layout().num_clients
+                                               : arguments.num_tokens;
       step.sums_clear = {sum.rows, sums, shape_.hidden};
       break;
     }

@@ -10,13 +10,13 @@ ExchangeLayout::ExchangeLayout(const ExchangeSpec& spec, const Hosts& hosts, int
 ExchangeLayout::ExchangeLayout(const ExchangeSpec& spec, const Hosts& hosts, Host own, int32_t tokens)
     : spans_hosts(hosts.count() > 1),
       host(own),
-      num_slots(own.num_slots(hosts.num_ranks())),
+      num_clients(own.num_clients(hosts.num_ranks())),
       round_tokens(tokens),
       segment(spec.tokens.value_or(DispatchBufferLayout{})),
       phases(spec.is_layer() || spans_hosts ? 1 : 2) {
   segment.max_tokens = tokens;
   if (spec.tokens) segments_bytes = hosts.num_ranks() * segment.bytes();
-  const int64_t forwarded = int64_t{num_slots} * tokens;
+  const int64_t forwarded = int64_t{num_clients} * tokens;
   results_bytes = round_up(forwarded * spec.rows_per_token() * spec.row_bytes(), DispatchBufferLayout::kAlignment);
   flags = places_.add<uint32_t>(host.size);
   counters = places_.add<uint32_t>(2);
@@ -25,15 +25,15 @@ ExchangeLayout::ExchangeLayout(const ExchangeSpec& spec, const Hosts& hosts, Hos
   results = places_.add<std::byte>(phases * results_bytes);
   if (!spans_hosts) return;
 
-  const int64_t boxes = num_slots + hosts.count();
+  const int64_t boxes = num_clients + hosts.count();
   const int64_t returned_choices = spec.results ? int64_t{tokens} * spec.top_k : 0;
   parcel_stride = Parcel{nullptr, {tokens, tokens}, spec.top_k, spec.message_bytes()}.bytes();
   host_bounds = places_.add<int32_t>(hosts.count() + 1);
   messages = places_.add<std::byte>(tokens * spec.message_bytes());
   parcels = places_.add<std::byte>(boxes * parcel_stride);
   counts = places_.add<ParcelCounts>(boxes);
-  host_picks = places_.add<int32_t>(num_slots * returned_choices);
-  host_weights = places_.add<float>(num_slots * returned_choices);
+  host_picks = places_.add<int32_t>(num_clients * returned_choices);
+  host_weights = places_.add<float>(num_clients * returned_choices);
   picks = places_.add<int32_t>(returned_choices);
   sums = places_.add<std::byte>(boxes * tokens * spec.sum_bytes());
 }
@@ -46,7 +46,7 @@ int32_t ExchangeLayout::choose_round(const ExchangeSpec& spec, const Hosts& host
   if (hosts.count() == 1 || !spec.is_layer()) return spec.max_tokens;
   Host busiest = hosts[0];
   for (int index = 1; index < hosts.count(); ++index) {
-    if (hosts[index].num_slots(hosts.num_ranks()) > busiest.num_slots(hosts.num_ranks())) busiest = hosts[index];
+    if (hosts[index].num_clients(hosts.num_ranks()) > busiest.num_clients(hosts.num_ranks())) busiest = hosts[index];
   }
   const auto whole = static_cast<int64_t>(ExchangeLayout(spec, hosts, busiest, spec.max_tokens).bytes());
   const int64_t rounds = whole <= budget ? 1 : ceil_div(whole, budget);

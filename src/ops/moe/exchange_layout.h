@@ -45,7 +45,7 @@ struct ExchangeLayout {
 
   bool spans_hosts;
   Host host;
-  int32_t num_slots;     // of a forwarder; 1 on a single host, where every rank is its own
+  int32_t num_clients;   // of a forwarder; 1 on a single host, where every rank is its own
   int32_t round_tokens;  // that each rank can send at a time
   DispatchBufferLayout segment;
   int64_t segments_bytes = 0;  // of one phase
@@ -60,8 +60,8 @@ struct ExchangeLayout {
   Place<uint32_t> counters;    // Signals::epoch and Signals::arrivals, on a cache line of their own
   Place<std::byte*> pointers;  // [host.size] to flags, [host.size] to segments, and [num_ranks] to results
   Place<std::byte> segments;   // [phases, num_ranks], one for each source
-  // [phases, round_tokens, num_slots, rows of a token]. Only the rank that served a choice writes its row, and sums are
-  // added to, so all peers share these.
+  // [phases, round_tokens, num_clients, rows of a token]. Only the rank that served a choice writes its row, and sums
+  // are added to, so all peers share these.
   Place<std::byte> results;
 
   // No peer touches the rest, which exists only across hosts. See core/moe/relay.h.

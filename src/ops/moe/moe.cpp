@@ -54,8 +54,7 @@ void MoePlan::execute(const shunt_moe_args& args, const Workspace& workspace, St
   if (call.num_tokens == 0 && !exchange_) return;
   if (!exchange_ || first.most_tokens == limit_.tokens()) return run(call, stream);
 
-  // Every rank takes as many rounds as the fullest may need. A part of a call that has passed its checks passes them
-  // too.
+  // Every rank takes as many rounds as the fullest may need. The whole call has passed, so no part is refused.
   for (int32_t token = 0; token < limit_.tokens(); token += first.most_tokens) {
     const Round round = exchange_->round(limit_, token);
     run(checked_moe_call(layout_, args_of_round(layout_, args, round), workspace, round, faults()), stream);

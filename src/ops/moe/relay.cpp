@@ -18,7 +18,7 @@ Relay::Relay(const Round& round, const Queue& queue)
               .own_host = exchange_.window().hosts().index_of(places_.host.first),
               .host = places_.host,
               .rank = exchange_.window().group().own,
-              .num_slots = places_.num_slots,
+              .num_clients = places_.num_clients,
               .experts = exchange_.spec().slots,
               .top_k = exchange_.spec().top_k,
               .most_tokens = round.most_tokens,
@@ -52,7 +52,8 @@ void Relay::exchange(Message::Direction of_source, const Run& run) const {
     };
     window.hosts().for_each_forwarder(
         layout_.rank, [&](int host, int forwarder) { add(of_source == kSend, forwarder, layout_.box_for(host)); });
-    window.hosts().for_each_served(layout_.rank, [&](int slot, int source) { add(of_source != kSend, source, slot); });
+    window.hosts().for_each_client(layout_.rank,
+                                   [&](int client, int source) { add(of_source != kSend, source, client); });
   });
 }
 
@@ -99,7 +100,7 @@ void Relay::forward() const {
 
 void Relay::sum_on_host() const {
   const ExchangeSpec& spec = exchange_.spec();
-  const int32_t forwarded = layout_.num_slots * layout_.most_tokens;
+  const int32_t forwarded = layout_.num_clients * layout_.most_tokens;
   queue_.push(
       SumParams{.num_tokens = forwarded,
                 .hidden = spec.results->hidden,

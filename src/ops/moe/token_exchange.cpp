@@ -51,7 +51,8 @@ void TokenExchange::open(const Window& window) {
   for (int peer = host.first; peer < host.end(); ++peer)
     pointers.push_back(window.at(peer) + layout_.segments.offset + (layout_.spans_hosts ? 0 : rank * segment_bytes));
   for (int source = 0; source < num_ranks; ++source)
-    pointers.push_back(window.at(host.forwarder(source)) + layout_.results.offset + host.slot(source) * token_bytes);
+    pointers.push_back(window.at(host.forwarder(source)) + layout_.results.offset +
+                       host.client_index(source) * token_bytes);
 
   const Workspace own{window.data()};
   Device& device = *window.mesh().device();
@@ -60,7 +61,7 @@ void TokenExchange::open(const Window& window) {
   if (layout_.spans_hosts) {
     const std::span bounds = window.hosts().bounds();
     device.upload(layout_.host_bounds.in(own), bounds.data(), bounds.size_bytes());
-    known_counts_.resize(layout_.num_slots + window.hosts().count());
+    known_counts_.resize(layout_.num_clients + window.hosts().count());
   }
 
   signals_ = {.outgoing = reinterpret_cast<uint32_t**>(table),
@@ -93,7 +94,7 @@ Round TokenExchange::round(const TokenLimit& limit, int32_t first_token) const {
 
 ResultLayout TokenExchange::results() const {
   return {.all_to_all = results_,
-          .token_stride = int64_t{layout_.num_slots} * spec_.rows_per_token() * spec_.row_bytes(),
+          .token_stride = int64_t{layout_.num_clients} * spec_.rows_per_token() * spec_.row_bytes(),
           .choice_stride = spec_.results->reduces ? 0 : spec_.row_bytes()};
 }
 
