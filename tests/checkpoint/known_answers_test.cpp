@@ -20,6 +20,7 @@ BACKEND_CASES(CheckpointRanks, MatchTransformers, samples()) {
   for (const int ranks : {1, 2, 3, 8}) expect_known_answer(backend, param, ranks);
 }
 
+EXEMPT_TEST(CheckpointRanks, MatchEachFamily, kThreadSanitizer);  // more of the same
 BACKEND_CASES(CheckpointRanks, MatchEachFamily, family_samples()) {
   for (const int ranks : {1, 3, 8}) expect_known_answer(backend, param, ranks);
 }

@@ -70,6 +70,7 @@ BACKEND_CASES(Tool, Benchmarks, benches()) {
   EXPECT_EQ(numbers_after(json, "\"host_us\":").size(), param.line.starts_with("moe") ? param.rows : 0);
 }
 
+EXEMPT_TEST(Tool, BenchmarksACheckpointsLayer, kThreadSanitizer);  // it repeats the layer many times
 BACKEND_TEST(Tool, BenchmarksACheckpointsLayer) {
   for (const std::string sample :
        {"gpt_oss_mxfp4", "qwen3_moe_fp8", "deepseek_v4_hash_fp4", "nemotron_h_latent", "longcat_flash"}) {
@@ -92,6 +93,7 @@ TEST(Tool, BenchmarksNoticeWrongResults) {
   }
 }
 
+EXEMPT_TEST(Tool, ReplicasRelieveTheBusiestRank, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, ReplicasRelieveTheBusiestRank) {
   const auto busiest = [](const std::string& replicas) {
     const Folder folder;

@@ -74,6 +74,7 @@ TEST(ToolProcesses, CheckEveryOperation) {
   EXPECT_TRUE(succeeded(outcome, "every operation is right"));
 }
 
+EXEMPT_TEST(ToolProcesses, RunEveryBenchmark, kAddressSanitizer);  // slow, and more of the same
 TEST(ToolProcesses, RunEveryBenchmark) {
   const Folder meeting;
   for (const std::string line :
@@ -157,6 +158,7 @@ void expect_survivors_to_name(int victim, int signal, const Words& command, cons
   EXPECT_LT(std::chrono::duration<double>(std::chrono::steady_clock::now() - lost).count(), 1.9 * timeout);
 }
 
+EXEMPT_TEST(ToolProcesses, NameALostRankAfterOneTimeOut, kAddressSanitizer);  // it mostly waits
 TEST(ToolProcesses, NameALostRankAfterOneTimeOut) {
   SKIP_WITHOUT_PRELOADS();
   // Both commands compute very little, so that a loaded machine adds little to the wait.

@@ -264,7 +264,7 @@ TEST(Tool, ExcusesOnlyAFewTiedTokens) {
   EXPECT_TRUE(failed(run_tool(words("run --check --tokens 2", {model.path()}), wrong), 1, "wrong result: token 1"));
 }
 
-EXEMPT_TEST(Tool, NoticesAFiniteButWrongLayer, kThreadSanitizer);  // slow, and more of the same
+EXEMPT_TEST(Tool, NoticesAFiniteButWrongLayer, kAddressSanitizer | kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, NoticesAFiniteButWrongLayer) {
   SKIP_WITHOUT_PRELOADS();
   const Folder folder;

@@ -192,6 +192,7 @@ BACKEND_TEST(AllGatherRanks, EachParameterChangesTheScheduleAndNoneTheValues) {
             (5 - usual.num_buffers_per_channel) * 5 * usual.buffer_bytes);
 }
 
+EXEMPT_TEST(AllGatherRanks, StreamsThroughItsStaging, kThreadSanitizer);  // too large
 BACKEND_TEST(AllGatherRanks, StreamsThroughItsStaging) {
   const Ranks ranks(backend, 4);
   for (const shunt_topology topology : kTopologies) {

@@ -5,6 +5,7 @@
 #include "dispatch/exchange.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -108,6 +109,7 @@ std::vector<ExchangeCase> role_cases() {
   return for_each_activation_format(shapes);
 }
 
+EXEMPT_TEST(Dispatch, RoleSplitChangesNoByte, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Dispatch, RoleSplitChangesNoByte, role_cases()) {
   std::vector<Encoded> rows;
   for (const shunt_toggle toggle : {SHUNT_TOGGLE_ON, SHUNT_TOGGLE_OFF}) {

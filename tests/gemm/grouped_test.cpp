@@ -187,6 +187,7 @@ std::vector<GemmCase> layout_cases() {
                                     {.name = "masked", .sizes = {20, 150, 10}, .n = 136, .layout = kMasked}});
 }
 
+EXEMPT_TEST(Gemm, OneGraphServesAllSizes, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(Gemm, OneGraphServesAllSizes, layout_cases()) {
   const Rank rank(backend);
   GroupedGemm gemm(rank, param);

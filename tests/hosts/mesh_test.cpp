@@ -24,7 +24,7 @@ CPU_CASES(Hosts, RunEveryKindOfWait, host_layouts()) {
   run_trials(Ranks(backend, param.num_ranks(), {.hosts = param.sizes}), cases);
 }
 
-EXEMPT_TEST(Hosts, EightOfEight, kThreadSanitizer);  // too many threads
+EXEMPT_TEST(Hosts, EightOfEight, kAddressSanitizer | kThreadSanitizer);  // too many threads
 CPU_TEST(Hosts, EightOfEight) {
   run_trials(Ranks(backend, 64, {.columns = 4, .hosts = std::vector(8, 8)}),
              {moe_trial(), moe_trial(SHUNT_COMBINE_REDUCE),

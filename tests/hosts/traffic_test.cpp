@@ -13,7 +13,7 @@
 namespace shunt::test {
 namespace {
 
-EXEMPT_SUITE(HostsTraffic, kThreadSanitizer);  // too many threads
+EXEMPT_SUITE(HostsTraffic, kAddressSanitizer | kThreadSanitizer);  // too many threads
 
 struct Traffic {
   int64_t between_hosts = 0;

@@ -10,6 +10,7 @@
 #include "collectives/scatter_trial.h"
 #include "mesh/workloads.h"
 #include "support/backend.h"
+#include "support/exemptions.h"
 #include "transport/connect/ticket.h"
 
 namespace shunt::test {
@@ -80,6 +81,7 @@ BACKEND_TEST(MeshRanks, SaysHowItReachesEachPeer) {
 
 BACKEND_TEST(MeshRanks, OfOneRank) { run_trials(Ranks(backend, 1, {.mesh_for_one = true}), every_kind_of_wait()); }
 
+EXEMPT_TEST(MeshRanks, OneThreadDrivesAll, kThreadSanitizer);  // too large
 BACKEND_TEST(MeshRanks, OneThreadDrivesAll) { run_trials(Ranks(backend, 4, {.columns = 2}), every_operation(4)); }
 
 // An all-gather among threads which, like MPI's, waits for ever.

@@ -17,6 +17,7 @@ constexpr int64_t kPatientMs = 20000;  // processes take turns on the GPU
 
 EXEMPT_SUITE(MeshProcess, kThreadSanitizer | kComputeSanitizer);  // its ranks are other processes
 
+EXEMPT_TEST(MeshProcess, RunsEveryOperation, kAddressSanitizer);  // slow, and more of the same
 BACKEND_CASES(MeshProcess, RunsEveryOperation, rank_counts({2, 4})) {
   on_processes(param.count, [&](Process& process) {
     const Rank rank(backend, process.index(), process.count(), {.timeout_ms = kPatientMs * slowdown(), .columns = 2});

@@ -164,6 +164,7 @@ EXEMPT_TEST(Moe, Dtype, kThreadSanitizer);  // more of the same
 BACKEND_CASES(Moe, Dtype, dtype_cases()) { run_and_check(backend, param); }
 EXEMPT_TEST(Moe, Activation, kThreadSanitizer);  // one rank, and more of the same
 BACKEND_CASES(Moe, Activation, activation_cases()) { run_and_check(backend, param); }
+EXEMPT_TEST(Moe, Replicated, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Moe, Replicated, replicated_cases()) { run_and_check(backend, param); }
 
 }  // namespace
