@@ -192,8 +192,7 @@ public final class OperationsTest extends Fixture {
       Gemm gemm = keep(new Gemm(context, desc));
       Weights.Converted host = Weights.convert(bf16(b), DType.BF16, 24, 160, format);
       Weights weights = new Weights(format, keep(context.upload(host.data())), keep(context.upload(host.scales())));
-      if (format == Format.NVFP4)
-        weights.tensorScales = keep(context.upload(host.tensorScales()));
+      if (format == Format.NVFP4) weights.tensorScales = keep(context.upload(host.tensorScales()));
       Rows rows =
           new Rows(keep(context.allocate(5 * 320)), keep(context.allocate(5 * 4 * encoding.format.blocks(160))));
       Buffer c = keep(context.allocate(5 * 24 * 4));
