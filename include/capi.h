@@ -87,15 +87,32 @@ enum {
   SHUNT_FORMAT_NVFP4 = 4, /* E2M1 likewise; an E4M3 scale per 1 x 16, times one F32 per tensor; multiples of 32 */
 
   /* The rest are for weights only. */
-  SHUNT_FORMAT_FP8_ROW = 5,  /* E4M3; an F32 scale per row; multiples of 16 */
-  SHUNT_FORMAT_INT4_G32 = 6, /* a nibble, packed as in MXFP4, minus its zero point; a 16-bit scale per 1 x 32 */
-  SHUNT_FORMAT_INT4_G64 = 7, /* likewise per 1 x 64; in all three, widths are multiples of 32 */
-  SHUNT_FORMAT_INT4_G128 = 8 /* likewise per 1 x 128 */
+  SHUNT_FORMAT_FP8_ROW = 5,   /* E4M3; an F32 scale per row; multiples of 16 */
+  SHUNT_FORMAT_INT4_G32 = 6,  /* a nibble, placed as in MXFP4, minus its zero point; a 16-bit scale per 1 x 32 */
+  SHUNT_FORMAT_INT4_G64 = 7,  /* likewise per 1 x 64; in all three, widths are multiples of 32 */
+  SHUNT_FORMAT_INT4_G128 = 8, /* likewise per 1 x 128 */
+
+  /* The four-bit formats with their codes reordered for the kernels, by shunt_weights_pack, shunt_weights_convert or
+   * shunt_layer_load. Sizes, scales and values are those of the stored format. Rows are dense and come in eights. The
+   * order is opaque and is no file format: any build of the library may change it, so keep it only in memory. */
+  SHUNT_FORMAT_MXFP4_PACKED = 9,
+  SHUNT_FORMAT_NVFP4_PACKED = 10,
+  SHUNT_FORMAT_INT4_G32_PACKED = 11,
+  SHUNT_FORMAT_INT4_G64_PACKED = 12,
+  SHUNT_FORMAT_INT4_G128_PACKED = 13,
+
+  /* Likewise, in an order for the FP8 tensor cores: these multiply FP8 activations. Each 128 weights of a row may be
+   * rounded to E4M3 under their largest scale, which changes none in INT4_G128 and hardly ever one in MXFP4. */
+  SHUNT_FORMAT_MXFP4_W4A8 = 14,
+  SHUNT_FORMAT_NVFP4_W4A8 = 15,
+  SHUNT_FORMAT_INT4_G32_W4A8 = 16,
+  SHUNT_FORMAT_INT4_G64_W4A8 = 17,
+  SHUNT_FORMAT_INT4_G128_W4A8 = 18
 };
 
 typedef struct shunt_format_info {
   size_t struct_size;
-  const char* name; /* the constant's last word in lower case, as a static string */
+  const char* name; /* the constant after SHUNT_FORMAT_, in lower case, as a static string */
   int32_t code_bits;
   int32_t width_multiple;    /* of a row's elements */
   int32_t scale_bytes;       /* 0 if there are no scales */
@@ -103,7 +120,9 @@ typedef struct shunt_format_info {
   int32_t weight_block_rows; /* rows of a weight matrix that share a scale */
   int32_t has_tensor_scale;
   shunt_format activations; /* of the rows that weights in this format multiply */
-  int32_t reserved;
+  shunt_format stored;      /* these three are the forms of the same numbers; a format with only one gives itself */
+  shunt_format packed;
+  shunt_format w4a8;
 } shunt_format_info;
 
 /* Formats are numbered from 0 with no gap, so the first that is refused ends the list. */
@@ -225,6 +244,22 @@ typedef struct shunt_transpose_args {
 
 /* Queued. Turns the matrices, bit for bit, into the layout that shunt_weights describes. */
 shunt_status shunt_weights_transpose(shunt_context* context, const shunt_transpose_args* args, void* stream);
+
+/* Four-bit codes, in the layout that shunt_weights describes. Their scales and zero points need no packing. */
+typedef struct shunt_pack_args {
+  size_t struct_size;
+  const void* input; /* [num_experts, n, k], in the stored form of `format` */
+  int64_t row_stride;
+  int64_t expert_stride;
+  void* output; /* the input itself, if its rows are dense and k is at most 32,768; or else dense and apart from it */
+  int64_t n;    /* a multiple of 8 */
+  int64_t k;
+  int32_t num_experts;
+  shunt_format format; /* a _PACKED or a _W4A8 one */
+} shunt_pack_args;
+
+/* Queued. It needs no other memory. Nothing marks the result as packed, so packing it again would spoil it. */
+shunt_status shunt_weights_pack(shunt_context* context, const shunt_pack_args* args, void* stream);
 
 typedef void (*shunt_host_function)(void* user_data);
 
@@ -516,7 +551,7 @@ typedef struct shunt_gemm_desc {
   const shunt_gemm_config* config;
   int32_t num_groups;
   shunt_gemm_layout layout;
-  shunt_format format; /* of B. A is FP8 where B is FP8, and BF16 otherwise */
+  shunt_format format; /* of B. A is FP8 where B is FP8, FP8_ROW or W4A8, and BF16 otherwise */
   shunt_dtype c_dtype;
   shunt_epilogue epilogue;
   int32_t reserved;
@@ -539,7 +574,7 @@ typedef struct shunt_gemm_args {
   /* General. Each is an array over the groups. A is [L, M, K], B [L, N, K] and C [L, M, N]; scales are dense. */
   const int32_t* problems; /* [num_groups, 4] of M, N, K, L */
   const void* const* a_pointers;
-  const void* const* a_scale_pointers; /* FP8 only */
+  const void* const* a_scale_pointers; /* if A is FP8 */
   const void* const* b_pointers;
   const void* const* b_scale_pointers; /* null for BF16 */
   void* const* c_pointers;
@@ -773,7 +808,7 @@ typedef struct shunt_moe_desc {
   int32_t num_experts;
   int32_t top_k;
   shunt_dtype dtype;   /* of input and output */
-  shunt_format format; /* of the weights. Activations are FP8 with FP8 weights, and BF16 otherwise */
+  shunt_format format; /* of the weights. Activations are FP8 with FP8, FP8_ROW or W4A8 ones, and BF16 otherwise */
   shunt_activation activation;
   float activation_limit; /* 0 is none, or 7 for GPT_OSS */
   shunt_combine_mode combine;

@@ -53,7 +53,8 @@ std::vector<StoredMatrix> from_each(std::span<const StoredExpert> experts, Membe
 
 // Such a tensor is copied whole, and gate and up become strided views of it.
 bool can_stay_interleaved(const StoredMatrix& both, Format format) {
-  return both.is_copied_to(format) && both.dense_codes() != nullptr && format.weight_block_rows() == 1;
+  return both.is_copied_to(format) && both.dense_codes() != nullptr && format.weight_block_rows() == 1 &&
+         !format.is_packed();
 }
 
 // The even or the odd rows of dense [2 * n, k] matrices.

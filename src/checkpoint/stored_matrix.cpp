@@ -55,7 +55,7 @@ Element scale_element(Format format, shunt_dtype half) {
 }
 
 bool StoredMatrix::fits(Format wanted) const {
-  if (wanted.id == format.id) return true;
+  if (wanted.stored().id == format.id) return true;
   if (wanted.code_type() != format.code_type() || wanted.has_tensor_scale() || format.has_tensor_scale()) return false;
   return scale_rows % wanted.weight_block_rows() == 0 && (scales.columns == 1 || scale_columns % wanted.block() == 0) &&
          (wanted.scale_type() != ScaleType::kE8m0 || has_power_of_two_scales);

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/formats/packing.h"
 #include "core/formats/weight_conversion.h"
 
 namespace shunt::checkpoint {
@@ -51,21 +52,26 @@ void move_piece(Device& device, const Piece& piece, std::vector<std::byte>& scra
   const Format format = piece.encoding.format;
   const WeightBytes bytes = weight_bytes(format, source.n, source.k);
   const bool is_copied = source.is_copied_to(format);
-  const std::byte* mapped_codes = is_copied ? source.dense_codes() : nullptr;  // go from the file to the device
-  const size_t staged_code_bytes = mapped_codes != nullptr ? 0 : bytes.data;
-  scratch.resize(larger(scratch.size(), staged_code_bytes + bytes.scales));
-  std::byte* codes = scratch.data();
-  std::byte* scales = codes + staged_code_bytes;
+  // Codes that need no change go from the file to the device. Others are staged, and staged again once they are packed.
+  const std::byte* codes = is_copied ? source.dense_codes() : nullptr;
+  const size_t staged_bytes = codes != nullptr ? 0 : bytes.data;
+  const size_t packed_bytes = is_copied && format.is_packed() ? bytes.data : 0;
+  scratch.resize(larger(scratch.size(), staged_bytes + packed_bytes + bytes.scales));
+  std::byte* staged = scratch.data();
+  std::byte* packed = staged + staged_bytes;
+  std::byte* scales = packed + packed_bytes;
 
   float tensor_scale = source.tensor_scale();
   if (is_copied) {
-    if (mapped_codes == nullptr) source.copy_codes_to(codes);
+    if (codes == nullptr) source.copy_codes_to(staged);
     if (format.has_scales()) source.copy_scales_to(scales, format, scale_element(format, piece.encoding.scale_dtype));
   } else {
     tensor_scale = convert_weights([&](int64_t row, std::span<float> values) { source.read_row(row, values); },
-                                   source.n, source.k, format, codes, scales);
+                                   source.n, source.k, format, staged, scales);
   }
-  device.upload(piece.data, mapped_codes != nullptr ? mapped_codes : codes, bytes.data);
+  if (codes == nullptr) codes = staged;
+  if (packed_bytes > 0) pack_bands(RepackParams::dense(codes, packed, source.n, source.k, format));
+  device.upload(piece.data, packed_bytes > 0 ? packed : codes, bytes.data);
   if (format.has_scales()) device.upload(piece.scales, scales, bytes.scales);
   if (piece.tensor_scale != nullptr) device.upload(piece.tensor_scale, &tensor_scale, sizeof tensor_scale);
 

@@ -5,5 +5,6 @@ library_sources += files(
   'device/fault.cpp',
   'formats/encoding.cpp',
   'formats/format_table.cpp',
+  'formats/packing.cpp',
   'formats/weight_conversion.cpp',
 )

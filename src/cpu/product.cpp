@@ -1,6 +1,7 @@
 #include "cpu/product.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <span>
 
@@ -33,6 +34,19 @@ void load_a(const EncodedRows& a, const int32_t* sources, int64_t row, Span k, R
   run.scale = a.format.has_scales() ? load_scale(a.scale(row, k.first / a.format.block()), a.format) : 1.0F;
 }
 
+// The FP8 tensor cores take the weights in E4M3, so a run's largest scale is set aside for its sum.
+void round_to_fp8(const Weights& b, int32_t expert, int32_t n, Span k, Run& run) {
+  const Format format = b.format;
+  const float gain = format.has_zero_points() ? 16.0F : 64.0F;  // lifts the codes to the top of E4M3's range
+  float largest = FLT_MIN * gain;
+  for (int64_t block = k.first / format.block(); block < format.blocks(k.first + k.count); ++block) {
+    const std::byte* scale = b.row_scales(expert, n) + block * format.scale_bytes();
+    largest = larger(largest, std::abs(load_scale(scale, format, b.scale_dtype)));
+  }
+  run.scale = largest / gain;
+  for (float& value : std::span(run.values).first(k.count)) value = from_e4m3(to_e4m3(value / run.scale));
+}
+
 void load_b(const Weights& b, int32_t expert, int32_t n, Span k, Run& run) {
   const Format format = b.format;
   const std::span values = std::span(run.values).first(k.count);
@@ -41,6 +55,7 @@ void load_b(const Weights& b, int32_t expert, int32_t n, Span k, Run& run) {
     run.scale = load_scale(b.row_scales(expert, n) + k.first / format.block() * format.scale_bytes(), format);
   } else {
     decode(b, expert, n, k.first, values);
+    if (format.packing() == Packing::kForFp8) return round_to_fp8(b, expert, n, k, run);
     // The tensor cores take BF16, which holds a code times a one-byte scale, but not times a half.
     if (format.scale_type() == ScaleType::kHalf) {
       for (float& value : values) value = from_bf16(to_bf16(value));

@@ -29,11 +29,17 @@ library_sources += files(
   'gemm/sm90/fp8.cu',
   'gemm/sm90/fp8_row.cu',
   'gemm/sm90/int4.cu',
+  'gemm/sm90/int4_packed.cu',
+  'gemm/sm90/int4_w4a8.cu',
   'gemm/sm90/launch.cu',
   'gemm/sm90/logits.cu',
   'gemm/sm90/mxfp4.cu',
+  'gemm/sm90/mxfp4_packed.cu',
+  'gemm/sm90/mxfp4_w4a8.cu',
   'gemm/sm90/mxfp8.cu',
   'gemm/sm90/nvfp4.cu',
+  'gemm/sm90/nvfp4_packed.cu',
+  'gemm/sm90/nvfp4_w4a8.cu',
   'moe/combine.cu',
   'moe/decode/kernel.cu',
   'moe/dispatch.cu',
@@ -43,7 +49,8 @@ library_sources += files(
   'moe/signal.cu',
   'moe/small_dispatch.cu',
   'runtime.cpp',
-  'transpose.cu',
+  'weights/pack.cu',
+  'weights/transpose.cu',
 )
 
 subdir('collectives')

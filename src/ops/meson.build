@@ -26,6 +26,7 @@ library_sources += files(
   'moe/router.cpp',
   'moe/shared_experts.cpp',
   'moe/token_exchange.cpp',
+  'weights/pack.cpp',
   'weights/transpose.cpp',
 )
 

@@ -4,6 +4,7 @@
 #include "api/handles.h"
 #include "core/formats/encoding.h"
 #include "core/formats/weight_conversion.h"
+#include "ops/weights/pack.h"
 #include "ops/weights/transpose.h"
 
 using namespace shunt;
@@ -30,7 +31,10 @@ shunt_status shunt_format_query(shunt_format format, shunt_format_info* info) {
                                    .block_width = known.block(),
                                    .weight_block_rows = known.weight_block_rows(),
                                    .has_tensor_scale = known.has_tensor_scale() ? 1 : 0,
-                                   .activations = known.activations().id},
+                                   .activations = known.activations().id,
+                                   .stored = known.stored().id,
+                                   .packed = known.with(Packing::kForBf16).id,
+                                   .w4a8 = known.with(Packing::kForFp8).id},
                  info, "info");
   });
 }
@@ -74,4 +78,8 @@ shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_
 
 shunt_status shunt_weights_transpose(shunt_context* context, const shunt_transpose_args* args, void* stream) {
   return guarded([&] { transpose_weights(*device_of(context), read_struct(args, "args"), stream); });
+}
+
+shunt_status shunt_weights_pack(shunt_context* context, const shunt_pack_args* args, void* stream) {
+  return guarded([&] { pack_weights(*device_of(context), read_struct(args, "args"), stream); });
 }

@@ -12,7 +12,7 @@ namespace shunt {
 struct EnumNames {
   using Constant = std::pair<int32_t, const char*>;  // the name is null after the enum's last constant
 
-  std::array<Constant, 16> constants;
+  std::array<Constant, 24> constants;
 
   // A static string, so that naming a value allocates nothing. It is null if the enum has no such value.
   constexpr const char* of(int64_t value) const {
@@ -41,7 +41,12 @@ inline constexpr EnumNames kEpilogueNames{{SHUNT_NAMED(SHUNT_EPILOGUE_STORE), SH
 inline constexpr EnumNames kFormatNames{
     {SHUNT_NAMED(SHUNT_FORMAT_BF16), SHUNT_NAMED(SHUNT_FORMAT_FP8), SHUNT_NAMED(SHUNT_FORMAT_MXFP8),
      SHUNT_NAMED(SHUNT_FORMAT_MXFP4), SHUNT_NAMED(SHUNT_FORMAT_NVFP4), SHUNT_NAMED(SHUNT_FORMAT_FP8_ROW),
-     SHUNT_NAMED(SHUNT_FORMAT_INT4_G32), SHUNT_NAMED(SHUNT_FORMAT_INT4_G64), SHUNT_NAMED(SHUNT_FORMAT_INT4_G128)}};
+     SHUNT_NAMED(SHUNT_FORMAT_INT4_G32), SHUNT_NAMED(SHUNT_FORMAT_INT4_G64), SHUNT_NAMED(SHUNT_FORMAT_INT4_G128),
+     SHUNT_NAMED(SHUNT_FORMAT_MXFP4_PACKED), SHUNT_NAMED(SHUNT_FORMAT_NVFP4_PACKED),
+     SHUNT_NAMED(SHUNT_FORMAT_INT4_G32_PACKED), SHUNT_NAMED(SHUNT_FORMAT_INT4_G64_PACKED),
+     SHUNT_NAMED(SHUNT_FORMAT_INT4_G128_PACKED), SHUNT_NAMED(SHUNT_FORMAT_MXFP4_W4A8),
+     SHUNT_NAMED(SHUNT_FORMAT_NVFP4_W4A8), SHUNT_NAMED(SHUNT_FORMAT_INT4_G32_W4A8),
+     SHUNT_NAMED(SHUNT_FORMAT_INT4_G64_W4A8), SHUNT_NAMED(SHUNT_FORMAT_INT4_G128_W4A8)}};
 inline constexpr EnumNames kGemmLayoutNames{{SHUNT_NAMED(SHUNT_GEMM_LAYOUT_RAGGED),
                                              SHUNT_NAMED(SHUNT_GEMM_LAYOUT_MASKED),
                                              SHUNT_NAMED(SHUNT_GEMM_LAYOUT_GENERAL)}};

@@ -8,6 +8,7 @@
 #include "core/base/vectorised.h"
 #include "core/formats/block_scale.h"
 #include "core/formats/numbers.h"
+#include "core/formats/packing.h"
 
 namespace shunt {
 namespace {
@@ -38,6 +39,16 @@ void for_each_block(Format format, int32_t first_column, std::span<T> values, co
   for (size_t at = 0; at < values.size(); at += block) {
     const int32_t column = first_column + static_cast<int32_t>(at);
     body(column / format.block(), column, values.subspan(at, std::min(block, values.size() - at)));
+  }
+}
+
+void load_packed_codes(const Weights& weights, int expert, int32_t n, int32_t first_column, std::span<float> values) {
+  constexpr int32_t kRun = 256;
+  for (int32_t done = 0; done < std::ssize(values); done += kRun) {
+    const int32_t count = smaller(static_cast<int32_t>(values.size()) - done, kRun);
+    std::array<std::byte, kRun / 2> codes;
+    unpack_row(weights, expert, n, (first_column + done) / kVectorCodes, count / kVectorCodes, codes.data());
+    load_codes(codes.data(), weights.format, values.subspan(done, count));
   }
 }
 
@@ -144,7 +155,11 @@ void encode(std::span<const float> values, const EncodedRows& rows, int64_t row,
 SHUNT_VECTORISED void decode(const Weights& weights, int expert, int32_t n, int32_t first_column,
                              std::span<float> values) {
   const Format format = weights.format;
-  load_codes(weights.row(expert, n) + format.code_bytes(first_column), format, values);
+  if (format.is_packed()) {
+    load_packed_codes(weights, expert, n, first_column, values);
+  } else {
+    load_codes(weights.row(expert, n) + format.code_bytes(first_column), format, values);
+  }
   if (!format.has_scales()) return;
   const std::byte* scales = weights.row_scales(expert, n);
   for_each_block(format, first_column, values, [&](int64_t index, int32_t /*column*/, std::span<float> block) {

@@ -16,6 +16,9 @@ constexpr int kDefaultZeroPoint = 8;
 // An INT4 code is a nibble minus its block's zero point. A half is a BF16 or an F16, as each matrix says.
 enum class CodeType : uint8_t { kBf16, kE4m3, kE2m1, kInt4 };
 enum class ScaleType : uint8_t { kNone, kF32, kE8m0, kE4m3, kHalf };
+// The order of a matrix's codes: row by row as they are stored, or as packing.h describes.
+enum class Packing : uint8_t { kNone, kForBf16, kForFp8 };
+constexpr int kBandRows = 8;  // that are packed together
 
 SHUNT_HD constexpr int bits_of(CodeType type) {
   switch (type) {
@@ -48,9 +51,11 @@ struct FormatTraits {
   int weight_block_rows;  // rows of a weight matrix that share a scale
   bool has_tensor_scale;
   shunt_format activations;  // the format of the rows that such weights multiply
+  Packing packing = Packing::kNone;
+  shunt_format stored = id;  // the format that it is packed from
 };
 
-inline constexpr auto kFormatTable = std::to_array<FormatTraits>({
+inline constexpr auto kStoredFormats = std::to_array<FormatTraits>({
     {SHUNT_FORMAT_BF16, "bf16", CodeType::kBf16, ScaleType::kNone, 0, 1, false, SHUNT_FORMAT_BF16},
     {SHUNT_FORMAT_FP8, "fp8", CodeType::kE4m3, ScaleType::kF32, kFp8Block, kFp8Block, false, SHUNT_FORMAT_FP8},
     {SHUNT_FORMAT_MXFP8, "mxfp8", CodeType::kE4m3, ScaleType::kE8m0, 32, 1, false, SHUNT_FORMAT_BF16},
@@ -62,6 +67,33 @@ inline constexpr auto kFormatTable = std::to_array<FormatTraits>({
     {SHUNT_FORMAT_INT4_G64, "int4_g64", CodeType::kInt4, ScaleType::kHalf, 64, 1, false, SHUNT_FORMAT_BF16},
     {SHUNT_FORMAT_INT4_G128, "int4_g128", CodeType::kInt4, ScaleType::kHalf, 128, 1, false, SHUNT_FORMAT_BF16},
 });
+
+inline constexpr auto kFormatTable = [] {
+  const auto packed = [](shunt_format id, const char* name, shunt_format stored, Packing packing) {
+    FormatTraits row = kStoredFormats[stored];
+    row.id = id;
+    row.name = name;
+    row.packing = packing;
+    if (packing == Packing::kForFp8) row.activations = SHUNT_FORMAT_FP8;
+    return row;
+  };
+  const std::array packed_formats = {
+      packed(SHUNT_FORMAT_MXFP4_PACKED, "mxfp4_packed", SHUNT_FORMAT_MXFP4, Packing::kForBf16),
+      packed(SHUNT_FORMAT_NVFP4_PACKED, "nvfp4_packed", SHUNT_FORMAT_NVFP4, Packing::kForBf16),
+      packed(SHUNT_FORMAT_INT4_G32_PACKED, "int4_g32_packed", SHUNT_FORMAT_INT4_G32, Packing::kForBf16),
+      packed(SHUNT_FORMAT_INT4_G64_PACKED, "int4_g64_packed", SHUNT_FORMAT_INT4_G64, Packing::kForBf16),
+      packed(SHUNT_FORMAT_INT4_G128_PACKED, "int4_g128_packed", SHUNT_FORMAT_INT4_G128, Packing::kForBf16),
+      packed(SHUNT_FORMAT_MXFP4_W4A8, "mxfp4_w4a8", SHUNT_FORMAT_MXFP4, Packing::kForFp8),
+      packed(SHUNT_FORMAT_NVFP4_W4A8, "nvfp4_w4a8", SHUNT_FORMAT_NVFP4, Packing::kForFp8),
+      packed(SHUNT_FORMAT_INT4_G32_W4A8, "int4_g32_w4a8", SHUNT_FORMAT_INT4_G32, Packing::kForFp8),
+      packed(SHUNT_FORMAT_INT4_G64_W4A8, "int4_g64_w4a8", SHUNT_FORMAT_INT4_G64, Packing::kForFp8),
+      packed(SHUNT_FORMAT_INT4_G128_W4A8, "int4_g128_w4a8", SHUNT_FORMAT_INT4_G128, Packing::kForFp8),
+  };
+  std::array<FormatTraits, kStoredFormats.size() + packed_formats.size()> table{};
+  for (const FormatTraits& row : kStoredFormats) table[row.id] = row;
+  for (const FormatTraits& row : packed_formats) table[row.id] = row;
+  return table;
+}();
 constexpr shunt_format kNumFormats = kFormatTable.size();
 // Activations can be encoded in the formats below this id.
 constexpr shunt_format kNumActivationFormats = SHUNT_FORMAT_FP8_ROW;
@@ -74,7 +106,7 @@ static_assert(
       }
       return true;
     }(),
-    "The rows must be in the order of their ids, and a format has blocks only if it has scales.");
+    "Every id must have a row, and a format has blocks only if it has scales.");
 
 // Throws an Error.
 [[noreturn]] void refuse_unknown_format(shunt_format id);

@@ -39,6 +39,19 @@ struct Format {
   SHUNT_HD constexpr int64_t blocks(int64_t width) const { return has_scales() ? ceil_div(width, block()) : 0; }
   SHUNT_HD constexpr int weight_block_rows() const { return traits().weight_block_rows; }
 
+  SHUNT_HD constexpr Packing packing() const { return traits().packing; }
+  SHUNT_HD constexpr bool is_packed() const { return packing() != Packing::kNone; }
+  // The rows whose codes lie together. To TMA, and to a stride, they are one long row.
+  SHUNT_HD constexpr int band_rows() const { return is_packed() ? kBandRows : 1; }
+  // The format of the same numbers in that order, or this one if there is none.
+  SHUNT_HD constexpr Format with(Packing wanted) const {
+    for (shunt_format other = 0; other < kNumFormats; ++other) {
+      if (traits_of(other).stored == traits().stored && traits_of(other).packing == wanted) return {other};
+    }
+    return *this;
+  }
+  SHUNT_HD constexpr Format stored() const { return {traits().stored}; }
+
   // The format of the activations that weights in this format multiply.
   SHUNT_HD constexpr Format activations() const { return {traits().activations}; }
 };

@@ -8,6 +8,7 @@
 #include "core/base/arguments.h"
 #include "core/formats/block_scale.h"
 #include "core/formats/encoding.h"
+#include "core/formats/packing.h"
 
 namespace shunt {
 namespace {
@@ -37,8 +38,19 @@ void convert_by_rows(const RowReader& read_row, int64_t n, int64_t k, const Enco
   }
 }
 
-// Here a row of `output`'s scales serves a band of several rows of codes.
-void convert_by_bands(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
+void convert_and_pack(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
+  std::vector<std::byte> stored(kBandRows * output.stride_bytes);
+  for (int64_t first = 0; first < n; first += kBandRows) {
+    EncodedRows band = output;
+    band.data = stored.data();
+    band.scales = output.scale(first, 0);
+    convert_by_rows([&](int64_t row, std::span<float> values) { read_row(first + row, values); }, kBandRows, k, band);
+    pack_bands(RepackParams::dense(stored.data(), output.row(first), kBandRows, k, output.format));
+  }
+}
+
+// Here a row of `output`'s scales serves several rows of codes.
+void convert_by_blocks(const RowReader& read_row, int64_t n, int64_t k, const EncodedRows& output) {
   const Format format = output.format;
   const int64_t band_rows = format.weight_block_rows();
   const int64_t block = format.block();
@@ -67,6 +79,7 @@ void convert_by_bands(const RowReader& read_row, int64_t n, int64_t k, const Enc
 WeightBytes weight_bytes(Format format, int64_t n, int64_t k) {
   check_enum(format.id, kFormatNames, "format");
   check_range(n, 0, SHUNT_MAX_ROWS, "n");
+  check_multiple(n, format.band_rows(), "n", "rows are packed together");
   check_range(k, 0, SHUNT_MAX_WIDTH, "k");
   check_multiple(k, format.width_multiple(), "k", "a row's codes must fill whole 16-byte vectors");
   const int64_t scales = ceil_div(n, format.weight_block_rows()) * format.blocks(k);
@@ -85,10 +98,12 @@ float convert_weights(const RowReader& read_row, int64_t n, int64_t k, Format fo
                            .scale_block_bytes = format.scale_bytes(),
                            .tensor_scale = &tensor_scale,
                            .format = format};
-  if (format.weight_block_rows() == 1) {
+  if (format.is_packed()) {
+    convert_and_pack(read_row, n, k, output);
+  } else if (format.weight_block_rows() == 1) {
     convert_by_rows(read_row, n, k, output);
   } else {
-    convert_by_bands(read_row, n, k, output);
+    convert_by_blocks(read_row, n, k, output);
   }
   return tensor_scale;
 }

@@ -22,6 +22,7 @@ enum class Mainloop : uint8_t {
   kBf16,          // as they are
   kFp8,           // as they are; each stage's sums are scaled afterwards
   kDequantising,  // converted to BF16 in registers, with their scales
+  kW4a8,          // converted to E4M3 in registers; each stage's sums are scaled afterwards
 };
 
 SHUNT_HD constexpr Mainloop mainloop_for(Format weights) {
@@ -30,7 +31,7 @@ SHUNT_HD constexpr Mainloop mainloop_for(Format weights) {
     case ScaleType::kF32: return Mainloop::kFp8;
     case ScaleType::kE8m0:
     case ScaleType::kE4m3:
-    case ScaleType::kHalf: return Mainloop::kDequantising;
+    case ScaleType::kHalf: return weights.packing() == Packing::kForFp8 ? Mainloop::kW4a8 : Mainloop::kDequantising;
   }
   __builtin_unreachable();
 }
@@ -40,7 +41,8 @@ SHUNT_HD constexpr int tile_k(Format weights) {
   switch (mainloop_for(weights)) {
     case Mainloop::kBf16: return 64;
     case Mainloop::kFp8:
-    case Mainloop::kDequantising: return 128;
+    case Mainloop::kDequantising:
+    case Mainloop::kW4a8: return 128;
   }
   __builtin_unreachable();
 }
@@ -52,7 +54,8 @@ SHUNT_HD constexpr int most_swap_ab_rows(Format weights) {
   switch (mainloop_for(weights)) {
     case Mainloop::kBf16: return 112;
     case Mainloop::kFp8: return 96;
-    case Mainloop::kDequantising: return kMaxTileM;
+    case Mainloop::kDequantising:
+    case Mainloop::kW4a8: return kMaxTileM;
   }
   __builtin_unreachable();
 }
@@ -91,8 +94,8 @@ struct Panel {
   static constexpr int kZeroPointsOffset = kScaleBytesBesideZeroPoints + kVectorBytes;
 };
 
-// The ring of operand buffers in shared memory. A stage is two halves of B, then A. After the ring come the scales: in
-// FP8 each stage's, and for dequantised weights the panels.
+// The ring of operand buffers in shared memory. A stage is two halves of B, then A. After the ring come the scales:
+// with FP8 rows each stage's, and then for dequantised weights the panels.
 struct Ring {
   static constexpr int kSharedBytes = 227 * 1024;
   static constexpr int kMaxStages = 8;
@@ -104,6 +107,12 @@ struct Ring {
 
   SHUNT_HD constexpr int b_row_bytes() const { return static_cast<int>(format.code_bytes(tile_k(format))); }
   SHUNT_HD constexpr int half_bytes() const { return kHalfN * b_row_bytes(); }
+  // TMA takes a band as one row. A box is at most 256 elements wide, so packed codes are mapped as words.
+  SHUNT_HD constexpr int b_element_bytes() const { return format.is_packed() ? 4 : 1; }
+  SHUNT_HD constexpr int64_t b_map_width(int64_t k) const {
+    return format.code_bytes(k) * format.band_rows() / b_element_bytes();
+  }
+  SHUNT_HD constexpr int b_box_width() const { return static_cast<int>(b_map_width(tile_k(format))); }
 
   // A arrives in boxes, so that a short tile loads little more than its rows.
   SHUNT_HD constexpr int a_box_rows() const { return tile_m % 32 == 0 ? 32 : kRowQuantum; }
@@ -120,9 +129,9 @@ struct Ring {
   }
 
   SHUNT_HD constexpr int panel_bytes_per_stage() const { return format.blocks(tile_k(format)) * format.scale_bytes(); }
-  SHUNT_HD constexpr bool has_stage_scales() const { return mainloop_for(format) == Mainloop::kFp8; }
+  SHUNT_HD constexpr bool has_stage_scales() const { return format.activations().has_scales(); }
   SHUNT_HD constexpr int scale_bytes() const { return has_stage_scales() ? kVectorBytes + a_rows() * 4 : 0; }
-  SHUNT_HD constexpr bool has_panels() const { return mainloop_for(format) == Mainloop::kDequantising; }
+  SHUNT_HD constexpr bool has_panels() const { return format.has_scales() && mainloop_for(format) != Mainloop::kFp8; }
 
   SHUNT_HD constexpr int max_stages() const {
     const int room = kSharedBytes - kReservedBytes - (has_panels() ? Panel::kNumBuffers * Panel::kBytes : 0);

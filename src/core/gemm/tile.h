@@ -105,6 +105,7 @@ SHUNT_HD GeneralGroup general_group(const GemmParams& params, int group, const P
               .scales = pointer(all.b_scales, reads && b_format.has_scales(), b_format.scale_bytes()),
               .scale_row_stride = b_format.blocks(problem.k) * b_format.scale_bytes(),
               .format = b_format};
+  valid = valid && (!b_format.is_packed() || result.b.row_stride == b_format.code_bytes(problem.k));
   result.b.expert_stride = problem.n * result.b.row_stride;
   result.b.scale_expert_stride = ceil_div(problem.n, b_format.weight_block_rows()) * result.b.scale_row_stride;
   result.c = {pointer(all.c, true, kVectorBytes), stride_bytes(2, problem.n, 8 * bytes_of(c_dtype)), c_dtype};

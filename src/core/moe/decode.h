@@ -10,6 +10,9 @@
 
 namespace shunt {
 
+// The launch is bound by memory, so four-bit weights gain nothing from FP8 tokens, and always get BF16 ones.
+SHUNT_HD constexpr Format decoding_activations(Format weights) { return weights.stored().activations(); }
+
 // The routed experts or the shared ones. Each set has its own format, width and activation.
 struct DecodeExperts {
   static constexpr int kGate = 0;
@@ -21,7 +24,7 @@ struct DecodeExperts {
   int32_t count = 0;
   int32_t intermediate = 0;    // 0 if the layer has no such experts
   Matrix input;                // [num_tokens, hidden]
-  EncodedRows tokens;          // the input in the activations' format; a row's scales follow its codes
+  EncodedRows tokens;          // the input in decoding_activations(); a row's scales follow its codes
   bool writes_tokens = false;  // the launch fills `tokens`; otherwise they are the input itself, or the other set's
   Matrix activations;          // [rows, intermediate] in BF16; a row is a choice, or for the shared experts a token
 

@@ -44,6 +44,16 @@ SHUNT_DEVICE void store_shared(SharedAddress address, float value) {
   asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value));
 }
 
+// Loads four 8 x 8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix l / 8, and gets word
+// l % 4 of row l / 4 of each.
+SHUNT_DEVICE uint4 load_matrices(SharedAddress address) {
+  uint4 fragments;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(fragments.x), "=r"(fragments.y), "=r"(fragments.z), "=r"(fragments.w)
+               : "r"(address));
+  return fragments;
+}
+
 // Stores four 8 x 8 matrices of 16-bit elements. Lane l gives the address of stored row l % 8 of matrix l / 8.
 template <bool kTransposed>
 SHUNT_DEVICE void store_matrices(SharedAddress address, const uint4& fragments) {

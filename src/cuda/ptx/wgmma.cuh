@@ -25,6 +25,7 @@ struct Instructions;
   template <>                                                                                       \
   struct Instructions<N> {                                                                          \
     using Fp8 = gmma::MMA_64x##N##x32_F32E4M3E4M3_SS_TN<>;                                          \
+    using Fp8FromRegisters = gmma::MMA_64x##N##x32_F32E4M3E4M3_RS_TN<>;                             \
     using Bf16 = gmma::MMA_64x##N##x16_F32BF16BF16_SS<gmma::Major::K, gmma::Major::K>;              \
     using Bf16FromRegisters = gmma::MMA_64x##N##x16_F32BF16BF16_RS<gmma::Major::K, gmma::Major::K>; \
   }

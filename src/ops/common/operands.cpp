@@ -143,6 +143,15 @@ EncodedRows checked_rows(const shunt_rows* argument, int64_t rows, int64_t width
   return view;
 }
 
+// Weights are only read, so experts may interleave or overlap.
+WeightStrides checked_weight_strides(WeightStrides given, int64_t experts, int64_t n, int64_t k, Format format,
+                                     std::string_view name) {
+  const int bits = format.code_bits();
+  const int64_t row = checked_stride_bytes(given.row, {n, k, bits, kVectorBytes}, FieldName(name, "row_stride"));
+  return {row, checked_stride_bytes(given.expert, {experts, n * row * 8 / bits, bits, kVectorBytes},
+                                    FieldName(name, "expert_stride"), k)};
+}
+
 Weights checked_weights(const shunt_weights* argument, int64_t experts, int64_t n, int64_t k, Format format,
                         std::string_view name) {
   const bool has_elements = experts * n * k > 0;
@@ -151,19 +160,20 @@ Weights checked_weights(const shunt_weights* argument, int64_t experts, int64_t 
   check_enum(given.format, kFormatNames, FieldName(name, "format"));
   require(given.format == format.id, "{}.format is {}, but the plan's is {}", name, kFormatNames.of(given.format),
           kFormatNames.of(format.id));
-  const int bits = format.code_bits();
-  Weights view{
-      .data = checked_data(given.data, has_elements, kVectorBytes, FieldName(name, "data")),
-      .row_stride = checked_stride_bytes(given.row_stride, {n, k, bits, kVectorBytes}, FieldName(name, "row_stride")),
-      .zero_points = checked_zero_points(given.zero_points, format, FieldName(name, "zero_points")),
-      .tensor_scales = checked_tensor_scales(given.tensor_scales, format, FieldName(name, "tensor_scales")),
-      .bias = given.bias,
-      .format = format,
-      .scale_dtype = checked_scale_dtype(given.scale_dtype, format, FieldName(name, "scale_dtype"))};
-  // Weights are only read, so experts may interleave or overlap.
-  view.expert_stride =
-      checked_stride_bytes(given.expert_stride, {experts, n * view.row_stride * 8 / bits, bits, kVectorBytes},
-                           FieldName(name, "expert_stride"), k);
+  std::byte* data = checked_data(given.data, has_elements, kVectorBytes, FieldName(name, "data"));
+  const auto [row_stride, expert_stride] =
+      checked_weight_strides({given.row_stride, given.expert_stride}, experts, n, k, format, name);
+  require(!format.is_packed() || row_stride == format.code_bytes(k),
+          "{}.row_stride is {}, but the rows of {} are dense: slice or separate the matrix before packing it", name,
+          given.row_stride, kFormatNames.of(format.id));
+  Weights view{.data = data,
+               .row_stride = row_stride,
+               .expert_stride = expert_stride,
+               .zero_points = checked_zero_points(given.zero_points, format, FieldName(name, "zero_points")),
+               .tensor_scales = checked_tensor_scales(given.tensor_scales, format, FieldName(name, "tensor_scales")),
+               .bias = given.bias,
+               .format = format,
+               .scale_dtype = checked_scale_dtype(given.scale_dtype, format, FieldName(name, "scale_dtype"))};
   view.bias_dtype = checked_real_type(given.bias_type, FieldName(name, "bias_type"));
   const int bias_bytes = bytes_of(view.bias_dtype);
   check_aligned(given.bias, bias_bytes, FieldName(name, "bias"));

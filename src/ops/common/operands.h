@@ -35,4 +35,13 @@ T* checked_array(T* pointer, int64_t count, std::string_view name) {
   return pointer;
 }
 
+struct WeightStrides {
+  int64_t row;
+  int64_t expert;
+};
+
+// From a caller's elements to bytes.
+WeightStrides checked_weight_strides(WeightStrides given, int64_t experts, int64_t n, int64_t k, Format format,
+                                     std::string_view name);
+
 }  // namespace shunt

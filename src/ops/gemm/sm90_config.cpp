@@ -74,8 +74,7 @@ int choose_split_k(const GemmShape& shape, const Workload& work, const shunt_con
 // weights to dequantise the limit is the arithmetic. An odd number of n-tiles leaves one block of each last pair idle.
 int choose_cta_group(const GemmShape& shape, const Workload& work, int blocks) {
   const bool pairs_up = blocks % 2 == 0 && (std::fmod(work.n_tiles, 2) == 0 || work.n_tiles > 32);
-  return pairs_up && mainloop_for(shape.format) != Mainloop::kDequantising && work.rows_per_group > 3 * kRowQuantum ? 2
-                                                                                                                    : 1;
+  return pairs_up && !Ring{shape.format}.has_panels() && work.rows_per_group > 3 * kRowQuantum ? 2 : 1;
 }
 
 // B is read again for each band, so a band is as much of A as stays in L2. It has at least 16 m-tiles: the tiles in

@@ -47,14 +47,14 @@ EncodedRows encoded_tokens(Format format, int64_t width, uint16_t* room) {
 
 DecodeExperts describe(const Experts::Shape& shape, const Experts::Matrices& matrices, const Matrix& input,
                        uint16_t* tokens, uint16_t* activations) {
-  const bool reads_input = serves_as(input, shape.format.activations());
+  const bool reads_input = serves_as(input, decoding_activations(shape.format));
   return {.matrices = {matrices.gate, matrices.up, matrices.down},
           .activation = shape.activation,
           .count = shape.count,
           .intermediate = shape.intermediate,
           .input = input,
           .tokens = reads_input ? EncodedRows{.data = input.data, .stride_bytes = input.stride_bytes}
-                                : encoded_tokens(shape.format.activations(), shape.hidden, tokens),
+                                : encoded_tokens(decoding_activations(shape.format), shape.hidden, tokens),
           .writes_tokens = !reads_input,
           .activations = dense_matrix(activations, shape.intermediate, SHUNT_DTYPE_BF16)};
 }
@@ -135,7 +135,7 @@ void Decoder::run(const Queue& queue, const MoeCall& call) {
     shared = describe(layout_.shared.shape(), call.shared, call.shared_input, scratch.shared_tokens.in(rows),
                       scratch.shared_activations.in(rows));
     params.shared_score = call.shared_score;
-    if (call.shares_input() && shared.format().activations().id == routed.format().activations().id) {
+    if (call.shares_input() && shared.tokens.format.id == routed.tokens.format.id) {
       shared.tokens = routed.tokens;
       shared.writes_tokens = false;
     }

@@ -5,8 +5,8 @@
 #include "core/base/arguments.h"
 
 // clang-format off
-#include "cpu/transpose.h"
-#include "cuda/transpose.h"
+#include "cpu/weights.h"
+#include "cuda/weights/launchers.h"
 #include "ops/common/queue.h"
 // clang-format on
 

@@ -19,6 +19,11 @@ template <shunt_format kFormat>
 constexpr bool kHasRowScales = Format{kFormat}.has_row_scales();
 template <shunt_format kFormat>
 constexpr bool kIsInt4 = Format{kFormat}.code_type() == CodeType::kInt4;
+template <shunt_format kFormat>
+constexpr bool kIsPacked = Format{kFormat}.is_packed();
+// The mainloop then keeps a second set of sums, for each stage's own.
+template <shunt_format kFormat>
+constexpr bool kHasFp8Rows = Format{kFormat}.activations().id == SHUNT_FORMAT_FP8;
 
 // Warpgroups 0 and 1 multiply. Of the third, one warp schedules tiles, one loads B, one loads A and one sends C.
 constexpr int kMathWarps = 8;
@@ -50,6 +55,7 @@ struct Parameters {
   int32_t stage_bytes;
   int32_t scale_bytes;
   int32_t scales_offset;
+  int32_t panels_offset;
   int32_t a_box_rows;
   int32_t a_span_bytes;
   Staging staging;
@@ -158,7 +164,7 @@ class Pipeline {
     if (lane_index() < warps && parameters_.gemm.config.cta_group == 2) empty.arrive_in(block_in_cluster() ^ 1);
   }
 
-  SHUNT_DEVICE SharedAddress panel() const { return ring() + parameters_.scales_offset + panel_.slot * Panel::kBytes; }
+  SHUNT_DEVICE SharedAddress panel() const { return ring() + parameters_.panels_offset + panel_.slot * Panel::kBytes; }
   SHUNT_DEVICE void wait_until_panel_empty() const {
     shared_memory().control.panel_empty[panel_.slot].wait(panel_.empty_parity());
   }

@@ -23,7 +23,7 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
 #pragma unroll 1
   for (int left = uniform(job.k_tiles.count); left > 0; --left, pipeline.advance()) {
     Row rows[kOwnRows];
-    SharedAddress first[1] = {pipeline.b_half(half) + RowCodes<Format{kFormat}.code_bits()>::offset(first_row)};
+    SharedAddress first[1] = {pipeline.b_half(half) + CodesOf<kFormat>::offset(first_row)};
     wgmma::pin<1>(first);  // or each address would be worked out anew
     const auto load_chunk = [&](int chunk) {
 #pragma unroll

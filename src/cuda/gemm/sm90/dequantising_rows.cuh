@@ -43,11 +43,59 @@ struct RowCodes {
   }
 };
 
-// Byte `index` of a word.
-SHUNT_DEVICE uint32_t e2m1_pair_to_tiny_bf16(uint32_t word, uint32_t index) {
-  uint32_t extended;  // in each half a nibble at bits 4 to 7, and above it copies of its sign
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(extended) : "r"(word << 4), "r"(word), "r"(0xC480 + 0x1111 * index));
-  return extended << 2 & kTinyE2m1Bits;
+// Packed codes: one ldmatrix brings the thread's word of each chunk of the stage.
+struct PackedRowCodes {
+  uint32_t words[4];
+
+  // The offset of the vector that this lane names, in the band of `row`.
+  SHUNT_DEVICE static int offset(int row) {
+    return packed_offset(row - lane_index() / 4 + lane_index() % kBandRows, lane_index() / kBandRows, kFp8Block / 2);
+  }
+
+  SHUNT_DEVICE void load(SharedAddress first, int bytes_on, int chunk) {
+    if (chunk > 0) return;
+    const uint4 fragments = load_matrices(first + bytes_on);
+    words[0] = fragments.x;
+    words[1] = fragments.y;
+    words[2] = fragments.z;
+    words[3] = fragments.w;
+  }
+};
+
+template <shunt_format kFormat>
+using CodesOf = std::conditional_t<kIsPacked<kFormat>, PackedRowCodes, RowCodes<Format{kFormat}.code_bits()>>;
+
+// Pair `index` of a chunk, as 2^-126 times its values.
+SHUNT_DEVICE uint32_t tiny_e2m1_pair(const RowCodes<4>& codes, int /*chunk*/, int index) {
+  // In each half a nibble at bits 4 to 7, and above it copies of its sign.
+  const uint32_t word = codes.words[index];
+  return permute_bytes(word << 4, word, 0xC480 + 0x1111 * (lane_index() % 4)) << 2 & kTinyE2m1Bits;
+}
+
+SHUNT_DEVICE uint32_t tiny_e2m1_pair(const PackedRowCodes& codes, int chunk, int index) {
+  return packed_e2m1_pair(codes.words[chunk], index);
+}
+
+// Pair `index` of a chunk, at the bottom of each half. The multiplication copies a byte's high nibble there.
+SHUNT_DEVICE uint32_t nibble_pair(const RowCodes<4>& codes, int /*chunk*/, int index) {
+  return __byte_perm(codes.words[index], 0, 0x4440 + lane_index() % 4) * 0x1001;
+}
+
+SHUNT_DEVICE uint32_t nibble_pair(const PackedRowCodes& codes, int chunk, int index) {
+  return codes.words[chunk] >> 4 * index;
+}
+
+// One-byte scales, from any address.
+template <int kWords>
+SHUNT_DEVICE void load_scale_words(SharedAddress scales, uint32_t (&words)[kWords]) {
+  const SharedAddress aligned = scales & ~3;
+  uint32_t low = load_shared(aligned);
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) {
+    const uint32_t high = load_shared(aligned + 4 * (i + 1));
+    words[i] = __funnelshift_r(low, high, 8 * scales);  // the shift wraps at 32
+    low = high;
+  }
 }
 
 // Byte `index` of a word, plus `bias`, as the exponent field of both halves of a BF16 pair.
@@ -59,22 +107,15 @@ SHUNT_DEVICE uint32_t power_pair(uint32_t word, int index, uint32_t bias) {
 template <shunt_format kFormat>
 class MicroscaledRow {
  public:
-  static_assert(kFormat == SHUNT_FORMAT_MXFP8 || kFormat == SHUNT_FORMAT_MXFP4 || kFormat == SHUNT_FORMAT_NVFP4,
+  static constexpr shunt_format kStored = Format{kFormat}.stored().id;
+  static_assert(kStored == SHUNT_FORMAT_MXFP8 || kStored == SHUNT_FORMAT_MXFP4 || kStored == SHUNT_FORMAT_NVFP4,
                 "Each format needs its own branch of widen().");
   using Panels = PanelReader<kFormat>;
 
-  RowCodes<Format{kFormat}.code_bits()> codes;
+  CodesOf<kFormat> codes;
 
   SHUNT_DEVICE void load_scales(const Pipeline<kFormat>& pipeline, const Panels& panels, int row) {
-    const SharedAddress scales = panels.address(pipeline, row);
-    const SharedAddress words = scales & ~3;
-    uint32_t low = load_shared(words);
-#pragma unroll
-    for (int i = 0; i < kScaleWords; ++i) {
-      const uint32_t high = load_shared(words + 4 * (i + 1));
-      scales_[i] = __funnelshift_r(low, high, 8 * scales);  // the shift wraps at 32
-      low = high;
-    }
+    load_scale_words(panels.address(pipeline, row), scales_);
   }
 
   // MXFP4 takes its 2^126 and its scale in one factor, which a BF16 holds only for scales up to 1. Weights seldom have
@@ -83,7 +124,7 @@ class MicroscaledRow {
     uint32_t large_scales = 0;
 #pragma unroll
     for (const MicroscaledRow& row : rows) large_scales |= row.scales_[0] & 0x80808080;
-    return kFormat == SHUNT_FORMAT_MXFP4 && __any_sync(kAllLanes, large_scales != 0);
+    return kStored == SHUNT_FORMAT_MXFP4 && __any_sync(kAllLanes, large_scales != 0);
   }
 
   SHUNT_DEVICE void split_scales() {
@@ -96,14 +137,14 @@ class MicroscaledRow {
   SHUNT_DEVICE void widen(int chunk, ChunkPairs& pairs) const {
 #pragma unroll
     for (int i = 0; i < kChunkPairs; ++i) {
-      const uint32_t word = codes.words[i];
-      if constexpr (kFormat == SHUNT_FORMAT_MXFP8) {
-        pairs[i] = multiply_pairs(e4m3_pair_to_bf16(word), max(power_pair(scales_[0], chunk, 0), kTwoToMinus127));
-      } else if constexpr (kFormat == SHUNT_FORMAT_MXFP4) {
-        pairs[i] = multiply_pairs(e2m1_pair_to_tiny_bf16(word, lane_index() % 4), power_pair(scales_[0], chunk, 126));
-      } else if constexpr (kFormat == SHUNT_FORMAT_NVFP4) {
+      if constexpr (kStored == SHUNT_FORMAT_MXFP8) {
+        pairs[i] =
+            multiply_pairs(e4m3_pair_to_bf16(codes.words[i]), max(power_pair(scales_[0], chunk, 0), kTwoToMinus127));
+      } else if constexpr (kStored == SHUNT_FORMAT_MXFP4) {
+        pairs[i] = multiply_pairs(tiny_e2m1_pair(codes, chunk, i), power_pair(scales_[0], chunk, 126));
+      } else if constexpr (kStored == SHUNT_FORMAT_NVFP4) {
         const int block = 2 * chunk + i / 2;
-        pairs[i] = multiply_pairs(multiply_pairs(e2m1_pair_to_tiny_bf16(word, lane_index() % 4), kTwoTo126),
+        pairs[i] = multiply_pairs(multiply_pairs(tiny_e2m1_pair(codes, chunk, i), kTwoTo126),
                                   e4m3_pair_to_bf16(__byte_perm(scales_[block / 4], 0, 0x11 * (block % 4))));
       }
     }
@@ -130,7 +171,7 @@ class Int4Row {
  public:
   using Panels = PanelReader<kFormat>;
 
-  RowCodes<4> codes;
+  CodesOf<kFormat> codes;
 
   SHUNT_DEVICE void load_scales(const Pipeline<kFormat>&, const Panels&, int) {}
   SHUNT_DEVICE static bool need_two_factors(const Int4Row (&)[kOwnRows], const Panels& panels) {
@@ -142,13 +183,10 @@ class Int4Row {
     panels.load_group(pipeline, row, chunk, loaded_);
   }
 
-  SHUNT_DEVICE void widen(int /*chunk*/, ChunkPairs& pairs) {
+  SHUNT_DEVICE void widen(int chunk, ChunkPairs& pairs) {
     widened_ = loaded_;
 #pragma unroll
-    for (int i = 0; i < kChunkPairs; ++i) {
-      // The multiplication copies the byte's high nibble to the bottom of the upper half.
-      pairs[i] = widened_.centre(__byte_perm(codes.words[i], 0, 0x4440 + lane_index() % 4) * 0x1001);
-    }
+    for (int i = 0; i < kChunkPairs; ++i) pairs[i] = widened_.centre(nibble_pair(codes, chunk, i));
   }
 
   template <bool kTwoFactors>

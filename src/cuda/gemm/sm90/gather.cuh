@@ -68,7 +68,7 @@ class GatheredRows {
   static constexpr Format kRowFormat = Format{kFormat}.activations();
   static constexpr int kStageBytes = Pipeline<kFormat>::kRing.a_spans() * kSwizzleBytes;  // of a row
   // Eight lanes cover a cache line, but then a thread has twice the rows. FP8's mainloop leaves no registers for those.
-  static constexpr int kRowLanes = kMainloop<kFormat> == Mainloop::kFp8 ? 4 : 8;
+  static constexpr int kRowLanes = kHasFp8Rows<kFormat> ? 4 : 8;
   static constexpr int kCopyBytes = kRowLanes * kVectorBytes;
   static constexpr int kCopies = kStageBytes / kCopyBytes;  // of a thread, in each of its rows
   static constexpr int kPassRows = kGatheringThreads / kRowLanes;

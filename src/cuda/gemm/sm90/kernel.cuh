@@ -14,12 +14,13 @@
 #include "cuda/gemm/sm90/scheduler.cuh"
 #include "cuda/gemm/sm90/sender.cuh"
 #include "cuda/gemm/sm90/streaming_mainloop.cuh"
+#include "cuda/gemm/sm90/w4a8_mainloop.cuh"
 
 namespace shunt::cuda::sm90 {
 
-// The block starts with 168 registers a thread, and shares them out. The FP8 mainloop keeps two sets of sums.
+// The block starts with 168 registers a thread, and shares them out.
 template <shunt_format kFormat>
-constexpr int kMathRegisters = kMainloop<kFormat> == Mainloop::kFp8 ? 232 : 216;
+constexpr int kMathRegisters = kHasFp8Rows<kFormat> ? 232 : 216;
 template <shunt_format kFormat>
 constexpr int kProducerRegisters = 3 * 168 - 2 * kMathRegisters<kFormat>;
 
@@ -68,7 +69,7 @@ template <int kLeast, int kMost, shunt_format kFormat>
 SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
                                 int warpgroup, Accumulators& sums) {
   // Streaming takes K in another order than the other mainloops do.
-  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_bits() == 4) {
+  if constexpr (kMost == kRowQuantum && Format{kFormat}.code_bits() == 4 && !kHasFp8Rows<kFormat>) {
     if (parameters.gemm.config.is_batch_invariant) {
       multiply<kMost>(pipeline, parameters, job, warpgroup, sums);
     } else if (rows <= kMost / 2) {

@@ -12,12 +12,7 @@ struct Kernels {
   KernelEntry gated;  // activates the products with B and `up`
 };
 
-// The format whose kernels serve `weights`. To the kernels, INT4's group size is a parameter.
-constexpr shunt_format kernel_format(Format weights) {
-  return weights.code_type() == CodeType::kInt4 ? shunt_format{SHUNT_FORMAT_INT4_G32} : weights.id;
-}
-
-// Each of those instantiates this in a file of its own. The library does not link if one is missing.
+// Each kernel_format() instantiates this in a file of its own. The library does not link if one is missing.
 template <shunt_format kFormat>
 struct KernelsFor {
   static const Kernels kKernels;

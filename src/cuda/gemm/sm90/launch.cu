@@ -3,6 +3,7 @@
 #include <cuda/ptx>
 
 #include "core/formats/per_format.h"
+#include "cuda/gemm/kernel_format.h"
 #include "cuda/gemm/sm90/block.cuh"
 #include "cuda/gemm/sm90/kernels.h"
 #include "cuda/gemm/sm90/tensor_map.h"
@@ -11,18 +12,21 @@
 namespace shunt::cuda::sm90 {
 namespace {
 
-// A and B are mapped as bytes, whatever their format.
+// A is mapped as bytes, whatever its format.
 CUtensorMap map_tokens(const EncodedRows& a, int32_t rows, int32_t k, const Ring& ring) {
   return encode_map<2>(CU_TENSOR_MAP_DATA_TYPE_UINT8, a.data, {a.format.code_bytes(k), rows}, {a.stride_bytes},
                        {kSwizzleBytes, ring.a_box_rows()});
 }
 
-// B comes from HBM, so L2 fetches two stages' worth of a row at a time.
+// B comes from HBM, so L2 fetches two stages' worth of a stored row at a time. Packing has done the swizzle's work.
 CUtensorMap map_weights(const Weights& b, int32_t experts, int32_t n, int32_t k, const Ring& ring) {
-  const bool is_narrow = ring.b_row_bytes() < kSwizzleBytes;
-  return encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT8, b.data, {b.format.code_bytes(k), n, experts},
-                       {b.row_stride, b.expert_stride}, {ring.b_row_bytes(), kHalfN, 1},
-                       is_narrow ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
+  const int band = b.format.band_rows();
+  const bool is_narrow = band * ring.b_row_bytes() < kSwizzleBytes;
+  const CUtensorMapSwizzle swizzle = is_narrow ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
+  return encode_map<3>(ring.b_element_bytes() == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                       b.data, {ring.b_map_width(k), n / band, experts}, {band * b.row_stride, b.expert_stride},
+                       {ring.b_box_width(), kHalfN / band, 1},
+                       b.format.is_packed() ? CU_TENSOR_MAP_SWIZZLE_NONE : swizzle,
                        is_narrow ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
 }
 
@@ -66,8 +70,9 @@ __global__ void prepare_general_groups(const __grid_constant__ Parameters parame
   set_extent<0>(prepared.a_map, operands.a.format.code_bytes(problem.k));
   set_outer_dimension<1>(prepared.a_map, batches * problem.m, operands.a.stride_bytes);
   ::cuda::ptx::tensormap_replace_global_address(::cuda::ptx::space_global, &prepared.b_map, operands.b.data);
-  set_extent<0>(prepared.b_map, operands.b.format.code_bytes(problem.k));
-  set_outer_dimension<1>(prepared.b_map, problem.n, operands.b.row_stride);
+  const int band = operands.b.format.band_rows();
+  set_extent<0>(prepared.b_map, Ring{operands.b.format}.b_map_width(problem.k));
+  set_outer_dimension<1>(prepared.b_map, problem.n / band, band * operands.b.row_stride);
   set_outer_dimension<2>(prepared.b_map, batches, operands.b.expert_stride);
   // Pairs with acquire_map in the loader warps.
   ::cuda::ptx::fence_proxy_tensormap_generic(::cuda::ptx::sem_release, ::cuda::ptx::scope_gpu);
@@ -127,6 +132,7 @@ void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
                         .stage_bytes = ring.stage_bytes(),
                         .scale_bytes = ring.scale_bytes(),
                         .scales_offset = config.pipeline_stages * ring.stage_bytes(),
+                        .panels_offset = config.pipeline_stages * (ring.stage_bytes() + ring.scale_bytes()),
                         .a_box_rows = ring.a_box_rows(),
                         .a_span_bytes = ring.a_span_bytes(),
                         .staging = staging,

@@ -33,16 +33,16 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
     for (int k_tile = job.k_tiles.first; k_tile < end; ++k_tile, pipeline.advance()) {
       pipeline.wait_until_empty();
       if (elect_one()) {
-        const int x = k_tile * kRing.b_row_bytes();
+        const int x = k_tile * kRing.b_box_width();
+        const auto y = [&](int half) { return not_negative(job.columns[half]) / kRing.format.band_rows(); };
         if (k_tile == larger(end - kTilesOfNotice, job.k_tiles.first)) ask_for_a_job();
         pipeline.full().arrive_expecting(2 * kRing.half_bytes());
         if (job.shared == SharedOperand::kB) {
           const int half = block_in_cluster();
-          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, job.columns[half], job.expert,
-                            pipeline.full());
+          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, y(half), job.expert, pipeline.full());
         } else {
-          load_box(pipeline.b_half(0), maps[0], x, job.columns[0], job.expert, pipeline.full(), policy);
-          load_box(pipeline.b_half(1), maps[second_map], x, job.columns[1], job.expert, pipeline.full(), policy);
+          load_box(pipeline.b_half(0), maps[0], x, y(0), job.expert, pipeline.full(), policy);
+          load_box(pipeline.b_half(1), maps[second_map], x, y(1), job.expert, pipeline.full(), policy);
         }
       }
       scales.copy(pipeline);

@@ -178,6 +178,8 @@ template <shunt_format kFormat>
 struct WeightScalesOf<kFormat, Mainloop::kFp8> : std::conditional<kHasRowScales<kFormat>, NoScales, Fp8WeightScales> {};
 template <shunt_format kFormat>
 struct WeightScalesOf<kFormat, Mainloop::kDequantising> : std::type_identity<PanelWriter<kFormat>> {};
+template <shunt_format kFormat>
+struct WeightScalesOf<kFormat, Mainloop::kW4a8> : std::type_identity<PanelWriter<kFormat>> {};
 
 template <shunt_format kFormat>
 using WeightScales = typename WeightScalesOf<kFormat>::type;

@@ -79,6 +79,6 @@ class Fp8TokenScales {
 };
 
 template <shunt_format kFormat>
-using TokenScales = std::conditional_t<kMainloop<kFormat> == Mainloop::kFp8, Fp8TokenScales, NoScales>;
+using TokenScales = std::conditional_t<kHasFp8Rows<kFormat>, Fp8TokenScales, NoScales>;
 
 }  // namespace shunt::cuda::sm90

@@ -27,7 +27,9 @@ SHUNT_DEVICE void stream(Pipeline<kFormat>& pipeline, const Parameters& paramete
   constexpr int kOctets = kRows / 8;  // of A's rows
   const int quarter = lane_index() % 4;
   const int first_row = Accumulators::column(0, 0);
-  const int codes_offset = RowCodes<4>::offset(first_row) ^ quarter * kVectorBytes;
+  const int codes_offset = kIsPacked<kFormat>
+                               ? packed_offset(first_row, quarter, Pipeline<kFormat>::kRing.b_row_bytes())
+                               : RowCodes<4>::offset(first_row) ^ quarter * kVectorBytes;
   PanelReader<kFormat> scales(parameters, job, half);
   const int tokens_offset = lane_index() / 4 * kSwizzleBytes + (quarter % 2 * 4 ^ lane_index() / 4) * kVectorBytes;
 

@@ -31,6 +31,7 @@ constexpr int kOtherRegisters = 64;
 constexpr int kGroupRows = 8;
 constexpr int kHalfRows = 8;
 constexpr int kTileRows = 2 * kHalfRows;
+static_assert(kHalfRows == kBandRows);
 
 // A piece is as much of a tile's K as one warp multiplies in one round.
 SHUNT_HD constexpr int piece_elements(Format format) { return format.code_bits() == 16 ? 128 : 256; }
@@ -56,7 +57,8 @@ struct InputTiling {
 struct SetTiling {
   uint8_t format = 0;  // this and the next are a Run's
   uint8_t group_shift = 0;
-  int32_t row_bytes = 0;      // of a piece
+  int32_t band_shift = 0;     // log2 of the rows that a box takes as one
+  int32_t row_bytes = 0;      // of a piece, in such a row
   int32_t scale_bytes = 0;    // of a piece, in one row
   int32_t scale_shift = 0;    // log2 of the rows that share a scale
   int32_t scale_rows = 0;     // of a half; 0 if the format has no scales

@@ -60,11 +60,12 @@ void encode_maps(const DecodeExperts& experts, const SetTiling& tiling, int64_t 
     const int64_t n = is_down ? hidden : experts.intermediate;
     const int64_t k = is_down ? experts.intermediate : hidden;
     const int box_width = (is_down ? 1 : tiling.up_box_pieces) * tiling.row_bytes / kMapElementBytes;
-    maps[matrix] =
-        encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT64, weights.data,
-                      {weights.format.code_bytes(k) / kMapElementBytes, n, experts.count},
-                      {weights.row_stride, weights.expert_stride}, {box_width, is_down ? kTileRows : kHalfRows, 1},
-                      CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_NONE);
+    const int band = weights.format.band_rows();
+    maps[matrix] = encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT64, weights.data,
+                                 {band * weights.format.code_bytes(k) / kMapElementBytes, n / band, experts.count},
+                                 {band * weights.row_stride, weights.expert_stride},
+                                 {box_width, (is_down ? kTileRows : kHalfRows) / band, 1}, CU_TENSOR_MAP_SWIZZLE_NONE,
+                                 CU_TENSOR_MAP_L2_PROMOTION_NONE);
   }
 }
 

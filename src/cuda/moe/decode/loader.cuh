@@ -24,9 +24,10 @@ class HalfRun {
     // A box of `down` is a whole piece. One of the gate or the up is a half of several, so that there are few copies.
     const int in_box = task.is_down ? 0 : warp() & (tiling_.up_box_pieces - 1);
     row_step_ = (task.is_down ? 1 : tiling_.up_box_pieces) * tiling_.row_bytes;
-    half_step_ = task.is_down ? kHalfRows * row_step_ : kStageBytes / 2;
+    const int half_bytes = (kHalfRows >> tiling_.band_shift) * row_step_;
+    half_step_ = task.is_down ? half_bytes : kStageBytes / 2;
     offset_ = task.is_down ? warp() * 2 * kHalfBytes : (warp() - in_box) * kHalfBytes + in_box * tiling_.row_bytes;
-    box_bytes_ = (task.is_down ? half() : in_box) == 0 ? (task.is_down ? kTileRows : kHalfRows) * row_step_ : 0;
+    box_bytes_ = (task.is_down ? half() : in_box) == 0 ? (task.is_down ? 2 : 1) * half_bytes : 0;
   }
 
   // TMA zeroes what lies past a matrix's edges.
@@ -42,8 +43,8 @@ class HalfRun {
     __syncwarp();
     if (bytes > 0) {
       load_box(shared_address(shared.stages[stage.slot]) + offset_ + half() * half_step_,
-               parameters_.maps[tile_.set][matrix_], piece * (tiling_.row_bytes / kMapElementBytes), first_row_,
-               group_.slot, shared.full[stage.slot], L2Policy::evict_first());
+               parameters_.maps[tile_.set][matrix_], piece * (tiling_.row_bytes / kMapElementBytes),
+               first_row_ >> tiling_.band_shift, group_.slot, shared.full[stage.slot], L2Policy::evict_first());
     }
     __syncwarp();
     // Scales need not be aligned as TMA would ask, so the math warps load them, and by then they should be in L2.

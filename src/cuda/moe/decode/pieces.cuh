@@ -76,6 +76,7 @@ class Piece {
   static constexpr FormatTraits kTraits = kFormatTable[kFormat];
   static constexpr int kElements = piece_elements({kFormat});
   static constexpr int kQuadElements = 4 * Codes::kElements;
+  static constexpr int kQuadStep = 4 * kVectorBytes * Format{kFormat}.band_rows();
   static constexpr int kVectors = kElements / kQuadElements;        // of a thread, in each of its rows
   static constexpr int kEights = Codes::kElements / kItemElements;  // vectors of activations for each of those
   static constexpr bool kScalesSums = kTraits.scale == ScaleType::kF32;
@@ -93,8 +94,8 @@ class Piece {
 #pragma unroll
       for (int v = block * kVectorsPerBlock; v < (block + 1) * kVectorsPerBlock; ++v) {
         Codes(&rows)[2] = vectors_[v];
-        rows[0].set_codes(load_shared_vector(codes[0] + v * 4 * kVectorBytes));
-        rows[1].set_codes(load_shared_vector(codes[1] + v * 4 * kVectorBytes));
+        rows[0].set_codes(load_shared_vector(codes[0] + v * kQuadStep));
+        rows[1].set_codes(load_shared_vector(codes[1] + v * kQuadStep));
 #pragma unroll
         for (int step = 0; step < Codes::kSteps; ++step) {
           const auto pair = [&](int row, int index) { return rows[row].template pair<kTwoFactors>(step, index); };

@@ -1,7 +1,7 @@
 // A math warp's product of one run of pieces.
 #pragma once
 
-#include "cuda/gemm/sm90/kernels.h"
+#include "cuda/gemm/kernel_format.h"
 #include "cuda/moe/decode/pieces.cuh"
 #include "cuda/moe/decode/shared_memory.cuh"
 
@@ -26,6 +26,13 @@ SHUNT_DEVICE RowScales own_scales(const DecodeParams& layer, const Run& run, int
           weights.scale_dtype == SHUNT_DTYPE_F16, run.group_shift};
 }
 
+// Where the lane's first vector lies in a half of a piece.
+template <shunt_format kFormat>
+SHUNT_DEVICE int own_codes(const Run& run) {
+  if constexpr (Format{kFormat}.is_packed()) return packed_offset(lane_index() / 4, lane_index() % 4, 0);
+  return lane_index() / 4 * run.row_step + lane_index() % 4 * kVectorBytes;
+}
+
 // Gives lane l the sums of its two rows of weights with the group's rows 2 (l % 4) and 2 (l % 4) + 1: x and y for the
 // first half of the tile, z and w for the second. A warp takes part in every round, whether it has a piece or not.
 SHUNT_DEVICE float4 multiply(const DecodeParams& layer, const Run& run, bool is_up, int rounds, RingCursor& stage) {
@@ -42,8 +49,7 @@ SHUNT_DEVICE float4 multiply(const DecodeParams& layer, const Run& run, bool is_
     for (int index = run.first; index < run.end; index += run.step) {
       Product piece({own_scales<kFormat>(layer, run, 0), own_scales<kFormat>(layer, run, 1)}, own_activations(run),
                     run.k, not_negative(index));
-      const SharedAddress codes = shared_address(shared.stages[stage.slot]) + run.codes +
-                                  lane_index() / 4 * run.row_step + lane_index() % 4 * kVectorBytes;
+      const SharedAddress codes = shared_address(shared.stages[stage.slot]) + run.codes + own_codes<kFormat>(run);
       shared.full[stage.slot].wait(stage.full_parity());
       piece.accumulate({codes, codes + run.half_step}, sums);
       fence_shared_for_tma();
@@ -51,8 +57,8 @@ SHUNT_DEVICE float4 multiply(const DecodeParams& layer, const Run& run, bool is_
     }
   };
   with_format({uniform<shunt_format>(run.format)}, [&]<shunt_format kFormat> {
-    if constexpr (kFormat == sm90::kernel_format({kFormat})) {
-      if constexpr (Format{kFormat}.activations().id == SHUNT_FORMAT_FP8) {
+    if constexpr (kFormat == kernel_format({kFormat})) {
+      if constexpr (decoding_activations({kFormat}).id == SHUNT_FORMAT_FP8) {
         if (is_up) return add_pieces.template operator()<kFormat, Fp8Piece<kFormat>>();
       }
       add_pieces.template operator()<kFormat, Piece<kFormat>>();

@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/gemm/sm90/kernels.h"
+#include "cuda/gemm/kernel_format.h"
 #include "cuda/moe/decode/input_tasks.cuh"
 
 namespace shunt::cuda::decode {
 
 constexpr int kMostWarpShift = 4;  // log2 of kWarps
 constexpr int kMostBoxRowBytes = 1024;
+constexpr int kMostBoxBandBytes = 256 * kMapElementBytes;
 constexpr int kPartialRowBytes = kTileRows * sizeof(float);
 static_assert((DecodeLimits::kMaxChoices + DecodeLimits::kMaxTokens) * kPartialRowBytes <= kScratchBytes);
 
@@ -42,9 +43,10 @@ inline InputTiling cut_input_tasks(const DecodeParams& layer, int blocks) {
 inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden) {
   const Format format = experts.format();
   SetTiling tiling{
-      .format = static_cast<uint8_t>(sm90::kernel_format(format)),
+      .format = static_cast<uint8_t>(kernel_format(format)),
       .group_shift = static_cast<uint8_t>(std::countr_zero(static_cast<uint32_t>(format.block()))),
-      .row_bytes = piece_row_bytes(format),
+      .band_shift = std::countr_zero(static_cast<uint32_t>(format.band_rows())),
+      .row_bytes = piece_row_bytes(format) * format.band_rows(),
       .scale_bytes = format.has_scales() ? piece_elements(format) / format.block() * format.scale_bytes() : 0,
       .scale_shift = std::countr_zero(static_cast<uint32_t>(format.weight_block_rows())),
       .scale_rows = format.has_scales() ? ceil_div(kHalfRows, format.weight_block_rows()) : 0,
@@ -54,7 +56,8 @@ inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden) {
       .down_pieces = ceil_div(experts.intermediate, piece_elements(format))};
   while (4 * tiling.up_pieces < 3 * round_up(tiling.up_pieces, 1 << tiling.up_shift)) --tiling.up_shift;
   tiling.up_tiles = ceil_div(experts.intermediate, tiling.up_tile_columns);
-  tiling.up_box_pieces = std::min(1 << tiling.up_shift, kMostBoxRowBytes / tiling.row_bytes);
+  tiling.up_box_pieces =
+      std::min(1 << tiling.up_shift, (format.is_packed() ? kMostBoxBandBytes : kMostBoxRowBytes) / tiling.row_bytes);
   tiling.up_strips = ceil_div(tiling.up_tiles, kWarps >> tiling.up_shift);
   return tiling;
 }

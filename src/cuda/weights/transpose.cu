@@ -1,6 +1,6 @@
 #include "cuda/launch.h"
 #include "cuda/ptx/thread.cuh"
-#include "cuda/transpose.h"
+#include "cuda/weights/launchers.h"
 
 namespace shunt::cuda {
 namespace {

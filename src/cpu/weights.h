@@ -1,11 +1,13 @@
-// The CPU backend's launcher for the transposition of weights.
+// The CPU backend's launchers for the one-time conversions of weights.
 #pragma once
 
 #include "core/device/device.h"
+#include "core/formats/packing.h"
 #include "core/formats/transpose.h"
 
 namespace shunt::cpu {
 
+void launch(Device& device, Stream stream, const RepackParams& params);
 void launch(Device& device, Stream stream, const TransposeParams& params);
 
 }  // namespace shunt::cpu

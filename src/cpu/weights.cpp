@@ -1,4 +1,4 @@
-#include "cpu/transpose.h"
+#include "cpu/weights.h"
 
 #include "cpu/device.h"
 
@@ -17,6 +17,10 @@ void transpose_tile(const TransposeParams& params, const TransposeParams::Tile& 
 }
 
 }  // namespace
+
+void launch(Device& device, Stream stream, const RepackParams& params) {
+  enqueue_loop(device, stream, params, params.num_bands(), pack_band);
+}
 
 void launch(Device& device, Stream stream, const TransposeParams& params) {
   enqueue(device, stream, [params](ThreadPool& pool) {

@@ -1,0 +1,7 @@
+#include "cuda/gemm/sm90/kernel.cuh"
+
+namespace shunt::cuda::sm90 {
+
+template struct KernelsFor<SHUNT_FORMAT_INT4_G32_W4A8>;
+
+}  // namespace shunt::cuda::sm90
