@@ -1,4 +1,4 @@
-/* Shunt: the expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA Hopper.
+/* Shunt: the expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA GPUs.
  *
  * Conventions
  * - Zero a struct, set `struct_size` to its sizeof, and fill in what you need: zero always means the default. Structs
@@ -177,8 +177,16 @@ shunt_status shunt_weights_convert(const void* source, shunt_dtype dtype, int64_
 typedef int32_t shunt_backend;
 enum {
   SHUNT_BACKEND_AUTO = 0, /* CUDA if the device is a Hopper GPU, else the CPU */
-  SHUNT_BACKEND_CUDA = 1,
+  SHUNT_BACKEND_CUDA = 1, /* any GPU of compute capability 8.0 or later */
   SHUNT_BACKEND_CPU = 2
+};
+
+/* Which kernels run. On the CPU it only says whose GEMM tiles are walked, and whose limits hold. */
+typedef int32_t shunt_code_path;
+enum {
+  SHUNT_CODE_PATH_AUTO = 0,
+  SHUNT_CODE_PATH_HOPPER = 1,  /* compute capability 9.0 only */
+  SHUNT_CODE_PATH_PORTABLE = 2 /* 8.0 and later */
 };
 
 /* One rank's share of a GPU or of the CPU. Meshes, plans, buffers, layers, events and graphs keep theirs alive. */
@@ -190,6 +198,9 @@ typedef struct shunt_context_desc {
   int32_t device;      /* CUDA ordinal */
   int32_t sm_budget;   /* SMs that a kernel may fill; 0 is all. Ranks that share a GPU divide its SMs. CUDA only */
   int32_t cpu_threads; /* 0 is one per core. CPU only */
+
+  shunt_code_path code_path;
+  int32_t shared_bytes; /* that a block of the portable path may use, at least 99 KiB; 0 is what the card offers */
 } shunt_context_desc;
 
 typedef struct shunt_context_info {
@@ -201,6 +212,8 @@ typedef struct shunt_context_info {
   int32_t sm_count;            /* the card's; 0 on the CPU */
   int32_t sm_budget;           /* on the CPU, the threads */
   const char* fallback_reason; /* why AUTO took the CPU, or else empty; lives as long as the context */
+  shunt_code_path code_path;   /* never AUTO */
+  int32_t shared_bytes;
 } shunt_context_info;
 
 /* The number of CUDA devices of any kind: 0 where there is no driver. */
@@ -506,7 +519,7 @@ shunt_status shunt_scheduler_create(const shunt_scheduler_desc* desc, int32_t bl
 shunt_status shunt_scheduler_next(shunt_scheduler* scheduler, shunt_work_item* item);
 void shunt_scheduler_destroy(shunt_scheduler* scheduler);
 
-/* How the GEMM's epilogue stages a tile for TMA, to store it or to add it. */
+/* How the epilogue of Hopper's GEMM stages a tile for TMA, to store it or to add it. */
 typedef struct shunt_epilogue_info {
   size_t struct_size;
   int32_t tma_bm;  /* rows of a box */
@@ -529,14 +542,14 @@ enum {
 typedef int32_t shunt_epilogue;
 enum {
   SHUNT_EPILOGUE_STORE = 0,
-  SHUNT_EPILOGUE_REDUCE = 1 /* C += by TMA; with several adders (split_k) the bits may differ between runs */
+  SHUNT_EPILOGUE_REDUCE = 1 /* C += atomically; with several adders (split_k) the bits may differ between runs */
 };
 
 /* A kernel configuration. As an override, a field left at 0 stays the planner's choice. */
 typedef struct shunt_gemm_config {
   size_t struct_size;
   int32_t tile_m;          /* most rows of A in a tile: a multiple of 16, up to 128 */
-  int32_t cta_group;       /* 1, or 2 blocks that share an operand by multicast */
+  int32_t cta_group;       /* 1, or 2 blocks that share an operand: on Hopper by multicast */
   int32_t pipeline_stages; /* operand buffers in shared memory */
   int32_t split_k;         /* parts of K that are tiles of their own; a GEMM plan takes more than 1 only with REDUCE */
   int32_t band;            /* as in shunt_scheduler_desc */
@@ -786,7 +799,7 @@ enum { SHUNT_WEIGHTING_OUTPUT = 0 /* weight * expert(x) */, SHUNT_WEIGHTING_INPU
 typedef int32_t shunt_combine_mode;
 enum {
   SHUNT_COMBINE_ORDERED = 0, /* the same bits on every run */
-  SHUNT_COMBINE_REDUCE = 1   /* TMA reduce-add: rounds once per expert, in arrival order, in less workspace */
+  SHUNT_COMBINE_REDUCE = 1   /* atomic adds: rounds once per expert, in arrival order, in less workspace */
 };
 
 typedef int32_t shunt_token_mode;

@@ -39,6 +39,12 @@ has_command() { command -v "$1" >/dev/null; }
 # Whether NVIDIA's driver is there: on Linux, in a container, or under WSL.
 has_gpu() { [[ -e /proc/driver/nvidia || -e /dev/nvidiactl || -e /dev/dxg ]]; }
 
+# Prints the architectures that this machine's cards run, for Meson. Nothing, which means all, if the driver does not say.
+local_architectures() {
+  { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
+    sed -nE -e 's/^9\.0$/sm_90a/p' -e 's/^([89]|[1-9][0-9])\.[0-9]+$/sm_80/p' | sort -u | paste -sd ,
+}
+
 # has_version COMMAND LEAST [FIRST_TOO_NEW]
 has_version() {
   local version

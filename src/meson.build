@@ -2,6 +2,7 @@ source_include = include_directories('.')
 
 # Each layer adds its own files and dependencies.
 library_sources = []
+library_parts = []
 cuda_arguments = []
 library_dependencies = [
   dependency('threads'),
@@ -30,6 +31,7 @@ libshunt = shared_library(
   cuda_args: cuda_arguments,
   # nodelete: a thread that NCCL holds up outlives its mesh, and its code must outlive dlclose.
   link_args: ['-Wl,--version-script=' + version_script[0].full_path(), '-Wl,-z,nodelete'],
+  link_whole: library_parts,
   link_depends: version_script,
   link_language: 'cpp',
   version: meson.project_version(),

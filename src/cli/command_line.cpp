@@ -18,13 +18,6 @@ namespace {
 
 constexpr int64_t kMaxElements = int64_t{1} << 40;
 
-std::vector<std::string> format_names() {
-  std::vector<std::string> names;
-  auto info = sized<shunt_format_info>();
-  for (shunt_format format = 0; shunt_format_query(format, &info) == SHUNT_OK; ++format) names.emplace_back(info.name);
-  return names;
-}
-
 // `target` receives the position of the name, which is the C API's constant.
 template <class Target, class Names>
 CLI::Option* add_choice(CLI::App& app, const char* flag, Target& target, const Names& names, const char* help) {
@@ -107,7 +100,8 @@ CLI::Option* add_one_batch(CLI::App& app, Options& options, const char* help) {
 void add_team_options(CLI::App& app, Options& options) {
   TeamOptions& team = options.team;
   add_number(app, "--ranks", team.ranks, 1, SHUNT_MAX_RANKS, "Ranks in this process; under a launcher, one a process");
-  add_choice(app, "--backend", team.backend, kBackendNames, "auto is CUDA where there is a Hopper GPU");
+  add_choice(app, "--backend", team.backend, kBackendNames, "auto is CUDA where there is a GPU from Ampere on");
+  add_choice(app, "--code-path", team.code_path, kCodePathNames, "Of the kernels; auto is portable except on Hopper");
   add_number(app, "--sm-budget", team.sm_budget, 1, 1024, "SMs of each rank (its even share of the GPU)");
   add_number(app, "--timeout", team.timeout_seconds, 0.001, 86400.0, "Seconds to wait for another rank (120)");
   app.add_option("--rendezvous", team.rendezvous, "Folder where a launcher's processes meet; shared, between hosts")

@@ -14,6 +14,7 @@
 #include "core/base/error.h"
 #include "core/device/allocation_table.h"
 #include "core/device/capture.h"
+#include "core/device/code_path.h"
 #include "cpu/event.h"
 #include "cpu/streams.h"
 
@@ -65,13 +66,15 @@ class CpuGraph final : public Graph {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, std::string fallback_reason)
+  CpuDevice(int threads, shunt_code_path path, int32_t shared_bytes, std::string fallback_reason)
       : fallback_reason_(std::move(fallback_reason)),
         info_{.name = name_.c_str(),
               .memory_bytes = memory_bytes(),
               .backend = SHUNT_BACKEND_CPU,
               .sm_budget = threads,
-              .fallback_reason = fallback_reason_.c_str()},
+              .fallback_reason = fallback_reason_.c_str(),
+              .code_path = path,
+              .shared_bytes = shared_bytes},
         streams_(threads) {}
 
   const shunt_context_info& info() const override { return info_; }
@@ -155,7 +158,9 @@ class CpuDevice final : public Device {
 
 std::shared_ptr<Device> make_device(const shunt_context_desc& desc, std::string fallback_reason) {
   const int threads = desc.cpu_threads > 0 ? desc.cpu_threads : count_cores();
-  return std::make_shared<CpuDevice>(threads, std::move(fallback_reason));
+  const shunt_code_path path = desc.code_path == SHUNT_CODE_PATH_AUTO ? SHUNT_CODE_PATH_HOPPER : desc.code_path;
+  return std::make_shared<CpuDevice>(threads, path, checked_shared_bytes(desc, path, kHopperSharedBytes),
+                                     std::move(fallback_reason));
 }
 
 void enqueue(Device& device, Stream stream, const Task& task) {

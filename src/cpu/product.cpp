@@ -91,8 +91,12 @@ void finish(const Weights& b, const Patch& patch, Sums& sums) {
 
 void multiply(const EncodedRows& a, const Weights& b, const Patch& patch, Sums& sums) {
   for (int row = 0; row < patch.rows.count; ++row) sums[row].fill(0.0F);
-  for (int32_t done = 0; done < patch.k.count; done += kFp8Block) {
-    accumulate(a, b, patch, {patch.k.first + done, smaller(patch.k.count - done, kFp8Block)}, sums);
+  const int32_t end = patch.k.first + patch.k.count;
+  for (int32_t first = patch.k.first; first < end;) {
+    // A part of a split K may start within an F32 scale's block.
+    const int32_t next = first + kFp8Block - (a.format.has_scales() ? first % kFp8Block : 0);
+    accumulate(a, b, patch, {first, smaller(next, end) - first}, sums);
+    first = next;
   }
   finish(b, patch, sums);
 }

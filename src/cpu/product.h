@@ -14,7 +14,7 @@ constexpr int32_t kPatchColumns = kFp8Block;
 struct Patch {
   Span rows;                           // of A
   Span columns;                        // rows of B
-  Span k;                              // elements, from the start of a scale block
+  Span k;                              // elements, from the start of a pipeline stage
   const int32_t* a_sources = nullptr;  // as in GemmOperands
   int32_t expert = 0;
   bool adds_bias = false;

@@ -12,6 +12,7 @@
 #include "core/base/arguments.h"
 #include "core/device/allocation_table.h"
 #include "core/device/capture.h"
+#include "cuda/code_paths.h"
 #include "cuda/runtime.h"
 
 namespace shunt::cuda {
@@ -132,9 +133,11 @@ void close_stream(Stream stream) noexcept {
   ignore(cudaStreamDestroy(native(stream)));
 }
 
+int32_t shared_bytes_of(const cudaDeviceProp& card) { return static_cast<int32_t>(card.sharedMemPerBlockOptin); }
+
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const shunt_context_desc& desc, const cudaDeviceProp& card)
+  CudaDevice(const shunt_context_desc& desc, const cudaDeviceProp& card, shunt_code_path path)
       : name_(card.name),
         info_{.name = name_.c_str(),
               .memory_bytes = card.totalGlobalMem,
@@ -142,10 +145,12 @@ class CudaDevice final : public Device {
               .device = desc.device,
               .sm_count = card.multiProcessorCount,
               .sm_budget = desc.sm_budget > 0 ? desc.sm_budget : card.multiProcessorCount,
-              .fallback_reason = ""} {
+              .fallback_reason = "",
+              .code_path = path,
+              .shared_bytes = checked_shared_bytes(desc, path, shared_bytes_of(card))} {
     const CurrentDevice current(info_.device);
     const OutsideCapture outside;
-    KernelEntry::load_all();
+    KernelEntry::load_all(architecture_of(info_), shared_bytes_of(card));
   }
 
   ~CudaDevice() override {
@@ -342,11 +347,35 @@ std::string why_no_gpu(int& count) {
     case cudaErrorInsufficientDriver: return describe_old_driver();
     case cudaErrorStubLibrary: return "libcuda is the CUDA toolkit's stub, not a driver";
     case cudaErrorNoDevice: return "no NVIDIA GPU is visible to this process";
-    // Every Hopper GPU supports forward compatibility, so this is another card.
+    // Only data-centre cards support forward compatibility.
     case cudaErrorCompatNotSupportedOnDevice:
       return "the NVIDIA driver is older than release 580, and this card cannot use CUDA's compatibility package";
     default: check(result, "starting CUDA"); return {};
   }
+}
+
+// sm_90a code runs on no other compute capability.
+bool is_hopper(const cudaDeviceProp& card) { return card.major == 9 && card.minor == 0; }
+
+shunt_code_path choose_path(const shunt_context_desc& desc, const cudaDeviceProp& card) {
+  if (desc.code_path != SHUNT_CODE_PATH_AUTO) return desc.code_path;
+  return is_hopper(card) && is_built(Architecture::kSm90) ? SHUNT_CODE_PATH_HOPPER : SHUNT_CODE_PATH_PORTABLE;
+}
+
+// What the card, or this build, lacks for `desc`.
+std::string_view unmet_need(const shunt_context_desc& desc, const cudaDeviceProp& card) {
+  if (card.major < 8) return "the CUDA backend needs 8.0 (Ampere) or later";
+  if (choose_path(desc, card) == SHUNT_CODE_PATH_HOPPER) {
+    if (!is_hopper(card)) return "SHUNT_CODE_PATH_HOPPER needs 9.0";
+    return is_built(Architecture::kSm90) ? "" : "this library was built without sm_90a among its architectures";
+  }
+  if (!is_built(Architecture::kSm80)) return "this library was built without sm_80 among its architectures";
+  if (shared_bytes_of(card) < kLeastSharedBytes) return "the CUDA backend needs 99 KiB of shared memory for a block";
+  // A program of version 1.0 may rely on getting the CPU there.
+  if (desc.backend == SHUNT_BACKEND_AUTO && !is_hopper(card)) {
+    return "SHUNT_BACKEND_AUTO takes only Hopper (9.0), and SHUNT_BACKEND_CUDA takes this card too";
+  }
+  return {};
 }
 
 }  // namespace
@@ -356,20 +385,20 @@ int count_devices() {
   return why_no_gpu(count).empty() ? count : 0;
 }
 
-std::string why_unsupported(int ordinal) {
+std::string why_unsupported(const shunt_context_desc& desc) {
   int count = 0;
   if (std::string reason = why_no_gpu(count); !reason.empty()) return reason;
-  check_range(ordinal, 0, count - 1, "desc.device", "CUDA sees no other GPU");
-  const cudaDeviceProp card = properties(ordinal);
-  if (card.major == 9 && card.minor == 0) return {};  // sm_90a code runs on no other compute capability
-  return text("device {} is {}, of compute capability {}.{}; the CUDA backend needs Hopper (9.0)", ordinal, card.name,
-              card.major, card.minor);
+  check_range(desc.device, 0, count - 1, "desc.device", "CUDA sees no other GPU");
+  const cudaDeviceProp card = properties(desc.device);
+  const std::string_view need = unmet_need(desc, card);
+  if (need.empty()) return {};
+  return text("device {} is {}, of compute capability {}.{}; {}", desc.device, card.name, card.major, card.minor, need);
 }
 
 std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
   const cudaDeviceProp card = properties(desc.device);
   check_range(desc.sm_budget, 0, card.multiProcessorCount, "desc.sm_budget", "the card has no more SMs");
-  return std::make_shared<CudaDevice>(desc, card);
+  return std::make_shared<CudaDevice>(desc, card, choose_path(desc, card));
 }
 
 }  // namespace shunt::cuda

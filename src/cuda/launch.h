@@ -23,9 +23,11 @@ inline LaunchShape warp_per_task(const Device& device, int64_t tasks) {
 template <class Parameter>
 void launch_on(const Device& device, Stream stream, const KernelEntry& kernel, LaunchShape shape,
                const Parameter& parameter) {
-  // A kernel that starts early holds SMs while it waits, and under a budget those would be another rank's.
-  if (device.info().sm_budget < device.info().sm_count) shape.overlaps_previous = false;
-  launch_kernel(device.info().device, stream, kernel, shape, &parameter);
+  // Only Hopper's kernels can start early. One that does holds SMs while it waits, and under a budget those would be
+  // another rank's.
+  const shunt_context_info& info = device.info();
+  if (architecture_of(info) != Architecture::kSm90 || info.sm_budget < info.sm_count) shape.overlaps_previous = false;
+  launch_kernel(info, stream, kernel, shape, &parameter);
 }
 
 }  // namespace shunt::cuda

@@ -1,6 +1,8 @@
 #include "cuda/runtime.h"
 
+#include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/base/error.h"
 
@@ -97,18 +99,21 @@ CurrentDevice::~CurrentDevice() {
   if (restore_ != nullptr) restore_(previous_);
 }
 
-KernelEntry::KernelEntry(const void* function, int max_dynamic_shared_bytes) noexcept
-    : function_(function), max_dynamic_shared_bytes_(max_dynamic_shared_bytes), next_(first_kernel) {
+KernelEntry::KernelEntry(const void* function, int max_dynamic_shared_bytes,
+                         std::optional<Architecture> only_on) noexcept
+    : function_(function), max_dynamic_shared_bytes_(max_dynamic_shared_bytes), only_on_(only_on), next_(first_kernel) {
   first_kernel = this;
 }
 
-void KernelEntry::load_all() {
+void KernelEntry::load_all(Architecture architecture, int card_shared_bytes) {
   for (const KernelEntry* kernel = first_kernel; kernel != nullptr; kernel = kernel->next_) {
+    if (kernel->only_on_.value_or(architecture) != architecture) continue;
     cudaFuncAttributes attributes{};  // asking for them loads the kernel
     check(cudaFuncGetAttributes(&attributes, kernel->function_), "cudaFuncGetAttributes");
     if (kernel->max_dynamic_shared_bytes_ == 0) continue;
+    const int room = card_shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
     check(cudaFuncSetAttribute(kernel->function_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               kernel->max_dynamic_shared_bytes_),
+                               std::min(kernel->max_dynamic_shared_bytes_, room)),
           "cudaFuncSetAttribute");
   }
 }
@@ -122,12 +127,17 @@ int count_resident_clusters(int device, const KernelEntry& kernel, const LaunchS
   return count;
 }
 
-void launch_kernel(int device, void* stream, const KernelEntry& kernel, const LaunchShape& shape,
+void launch_kernel(const shunt_context_info& device, void* stream, const KernelEntry& kernel, const LaunchShape& shape,
                    const void* parameter) {
+  // So that a large card, when it stands in for a small one, refuses what that would.
+  if (std::cmp_greater(shape.shared_bytes, device.shared_bytes)) {
+    fail(SHUNT_ERROR_INTERNAL, "a kernel asks for {} bytes of shared memory, of {}", shape.shared_bytes,
+         device.shared_bytes);
+  }
   LaunchAttributes attributes{};
   const cudaLaunchConfig_t config = configure(shape, stream, attributes);
   void* argument = const_cast<void*>(parameter);
-  const CurrentDevice current(device);
+  const CurrentDevice current(device.device);
   check(cudaLaunchKernelExC(&config, kernel.function(), &argument), "cudaLaunchKernelExC");
 }
 

@@ -5,6 +5,9 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <optional>
+
+#include "core/device/code_path.h"
 
 namespace shunt::cuda {
 
@@ -39,25 +42,27 @@ void clean_up_on(int device, const Body& body) noexcept {
 }
 
 // Lists a kernel for loading when a context is made: loading on first launch can wait for a kernel that spins on a
-// peer. Define one at namespace scope for each kernel.
+// peer. Define one at namespace scope for each kernel, and name its architecture unless it serves all.
 class KernelEntry {
  public:
   template <class... Parameters>
-  explicit KernelEntry(void (*kernel)(Parameters...), int max_dynamic_shared_bytes = 0) noexcept
-      : KernelEntry(reinterpret_cast<const void*>(kernel), max_dynamic_shared_bytes) {}
+  explicit KernelEntry(void (*kernel)(Parameters...), int max_dynamic_shared_bytes = 0,
+                       std::optional<Architecture> only_on = {}) noexcept
+      : KernelEntry(reinterpret_cast<const void*>(kernel), max_dynamic_shared_bytes, only_on) {}
   KernelEntry(const KernelEntry&) = delete;
   KernelEntry& operator=(const KernelEntry&) = delete;
 
   const void* function() const { return function_; }
 
-  // Loads every listed kernel on the current device, and raises its shared memory limit.
-  static void load_all();
+  // Loads an architecture's kernels on the current device, and raises their shared memory as far as the card allows.
+  static void load_all(Architecture architecture, int card_shared_bytes);
 
  private:
-  KernelEntry(const void* function, int max_dynamic_shared_bytes) noexcept;
+  KernelEntry(const void* function, int max_dynamic_shared_bytes, std::optional<Architecture> only_on) noexcept;
 
   const void* function_;
   int max_dynamic_shared_bytes_;
+  std::optional<Architecture> only_on_;
   const KernelEntry* next_;
 };
 
@@ -75,7 +80,7 @@ struct LaunchShape {
 int count_resident_clusters(int device, const KernelEntry& kernel, const LaunchShape& shape);
 
 // Launches a kernel whose one parameter is `*parameter`.
-void launch_kernel(int device, void* stream, const KernelEntry& kernel, const LaunchShape& shape,
+void launch_kernel(const shunt_context_info& device, void* stream, const KernelEntry& kernel, const LaunchShape& shape,
                    const void* parameter);
 
 }  // namespace shunt::cuda

@@ -4,6 +4,7 @@
 #include "arguments/probe.h"
 #include "support/allocations.h"
 #include "support/backend.h"
+#include "support/numbers.h"
 #include "support/ranks.h"
 
 namespace shunt::test {
@@ -115,7 +116,7 @@ void spoil_dispatch(const Probe& probe, Desc& desc) {
   probe.refuses("num_slots", desc.num_slots, {desc.num_experts + 1});
   probe.range("max_replicas", desc.max_replicas, 0, SHUNT_MAX_REPLICAS);
   constexpr bool kHasWeights = std::is_same_v<Desc, shunt_moe_desc>;
-  probe.range("format", desc.format, 0, kHasWeights ? SHUNT_FORMAT_INT4_G128 : SHUNT_FORMAT_NVFP4);
+  probe.range("format", desc.format, 0, kHasWeights ? kLastFormat : shunt_format{SHUNT_FORMAT_NVFP4});
   probe.range("role_split", desc.role_split, 0, SHUNT_TOGGLE_OFF);
   probe.refuses("role_split", desc.role_split, {SHUNT_TOGGLE_ON});  // no block fits the width
   probe.refuses("block_size", desc.block_size, {-32, 48, 2048, INT32_MAX});
@@ -134,7 +135,7 @@ BACKEND_TEST(Arguments, GemmDesc) {
                      probe.config("config", desc.config);
                      probe.range("num_groups", desc.num_groups, 1, SHUNT_MAX_EXPERTS);
                      probe.range("layout", desc.layout, 0, SHUNT_GEMM_LAYOUT_GENERAL);
-                     probe.range("format", desc.format, 0, SHUNT_FORMAT_INT4_G128);
+                     probe.range("format", desc.format, 0, kLastFormat);
                      probe.range("c_dtype", desc.c_dtype, 0, SHUNT_DTYPE_F32);
                      probe.range("epilogue", desc.epilogue, 0, SHUNT_EPILOGUE_REDUCE);
                      const auto split = sized<shunt_gemm_config>({.split_k = 2});
@@ -252,7 +253,7 @@ BACKEND_TEST(Arguments, LimitsHoldTogether) {
 
 CUDA_TEST(Arguments, GridBeyondTheBudget) {
   const Rank rank(backend, 0, 8, {.on_one_gpu = true});
-  const auto config = sized<shunt_gemm_config>({.grid = hopper_sm_count() / 2});
+  const auto config = sized<shunt_gemm_config>({.grid = gpu_sm_count() / 2});
   const auto desc = sized<shunt_gemm_desc>({.max_rows = 1, .n = 8, .k = 8, .config = &config, .num_groups = 1});
   shunt_plan* plan = nullptr;
   EXPECT_INVALID(shunt_gemm_plan(rank.context(), &desc, &plan), "config.grid");

@@ -61,9 +61,10 @@ void Probe::weights(const std::string& name, const shunt_weights*& field, int64_
   shunt_weights copy = *field;
   const shunt_weights* const original = std::exchange(field, &copy);
   const Encoded shape(copy.format, 0, k);
-  refuses(name + ".format", copy.format, {-1, (copy.format + 1) % 9, 9});
+  refuses(name + ".format", copy.format, {-1, (copy.format + 1) % kLastFormat, kLastFormat + 1});
   pointer(name + ".data", copy.data, 16);
   stride(name + ".row_stride", copy.row_stride, k, elements_in_16_bytes(copy.format));
+  if (is_packed(copy.format)) refuses(name + ".row_stride", copy.row_stride, {2 * k});
   stride(name + ".expert_stride", copy.expert_stride, k, elements_in_16_bytes(copy.format));
   if (copy.format == SHUNT_FORMAT_BF16) {
     refuses(name + ".scales", copy.scales, {copy.data});

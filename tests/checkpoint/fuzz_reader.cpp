@@ -88,7 +88,7 @@ bool load(const shunt_checkpoint* checkpoint, shunt_format format) {
 
 bool try_reader(std::string_view input) {
   const Scratch scratch;
-  const auto format = static_cast<shunt_format>(input.size() % (SHUNT_FORMAT_INT4_G128 + 1));
+  const auto format = static_cast<shunt_format>(input.size() % (SHUNT_FORMAT_INT4_G128_W4A8 + 1));
   scratch.write("config.json", take_part(input));
   const std::string_view index = take_part(input);
   if (!index.empty()) scratch.write("model.safetensors.index.json", index);

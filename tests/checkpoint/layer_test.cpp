@@ -8,6 +8,8 @@
 #include "support/allocations.h"
 #include "support/backend.h"
 #include "support/compare.h"
+#include "support/device_array.h"
+#include "support/numbers.h"
 #include "support/random.h"
 
 namespace shunt::test {
@@ -24,7 +26,7 @@ void expect_converted(const Rank& rank, const shunt_weights& loaded, int slot, c
   REQUIRE_OK(shunt_weights_query_bytes(loaded.format, n, k, &code_bytes, &scale_bytes));
   Bytes codes(code_bytes);
   Bytes scales(scale_bytes);
-  Bytes tensor_scale(loaded.format == SHUNT_FORMAT_NVFP4 ? sizeof(float) : 0);
+  Bytes tensor_scale(stored_format(loaded.format) == SHUNT_FORMAT_NVFP4 ? sizeof(float) : 0);
   REQUIRE_OK(shunt_weights_convert(stored.bytes.data(), SHUNT_DTYPE_BF16, n, k, loaded.format, codes.data(),
                                    scales.data(), reinterpret_cast<float*>(tensor_scale.data())));
   EXPECT_TRUE(is_equal(download(rank, loaded.data, slot * code_bytes, code_bytes), codes));
@@ -70,6 +72,35 @@ BACKEND_TEST(Layer, KeepsMxfp4AsStored) {
   EXPECT_EQ(gate.row_stride, 2 * 128);
 }
 
+// The stored layer, once its gate and up are apart and packed on the device, has the same bytes.
+BACKEND_TEST(Layer, LoadsStraightIntoAPackedForm) {
+  const Rank rank(backend);
+  for (const shunt_format format : {SHUNT_FORMAT_MXFP4_PACKED, SHUNT_FORMAT_MXFP4_W4A8}) {
+    const auto checkpoint = open_checkpoint(sample_folder("gpt_oss_mxfp4"));
+    auto desc = sized<shunt_moe_desc>();
+    REQUIRE_OK(shunt_checkpoint_describe(checkpoint.get(), 0, &desc));
+    const LoadedLayer stored = load_layer(rank, checkpoint);
+    const LoadedLayer packed = load_layer(rank, checkpoint, {.has_format = 1, .format = format});
+    const size_t bytes = desc.num_experts * desc.hidden * desc.intermediate / 2;
+    const DeviceArray expected(rank, bytes);
+    for (const auto matrix : {&shunt_moe_weights::gate, &shunt_moe_weights::up, &shunt_moe_weights::down}) {
+      const shunt_weights& source = *(weights_of(stored).*matrix);
+      const int64_t k = matrix == &shunt_moe_weights::down ? desc.intermediate : desc.hidden;
+      const auto args = sized<shunt_pack_args>({.input = source.data,
+                                                .row_stride = source.row_stride,
+                                                .expert_stride = source.expert_stride,
+                                                .output = expected.data(),
+                                                .n = desc.hidden * desc.intermediate / k,
+                                                .k = k,
+                                                .num_experts = desc.num_experts,
+                                                .format = format});
+      REQUIRE_OK(shunt_weights_pack(rank.context(), &args, rank.stream()));
+      EXPECT_EQ((weights_of(packed).*matrix)->format, format);
+      EXPECT_TRUE(is_equal(download(rank, (weights_of(packed).*matrix)->data, 0, bytes), expected.read()));
+    }
+  }
+}
+
 TEST(Layer, KeepsTheRoutersDtype) {
   const Folder folder("olmoe");
   SavedTensors tensors = folder.tensors();
@@ -101,7 +132,9 @@ BACKEND_TEST(Layer, ConvertsInPiecesOnSeveralThreads) {
                {kExperts + "0.down_proj.weight", down}});
 
   const Rank rank(backend);
-  for (const shunt_format format : kFormats) {
+  std::vector<shunt_format> formats(std::begin(kFormats), std::end(kFormats));
+  formats.push_back(SHUNT_FORMAT_NVFP4_PACKED);
+  for (const shunt_format format : formats) {
     SCOPED_TRACE(format_name(format));
     struct Seen {
       std::thread::id thread = std::this_thread::get_id();
@@ -190,8 +223,8 @@ TEST(Layer, RefusesBadArguments) {
   probe.range("desc.rank", fields.rank, 0, 1);
   probe.range("desc.num_ranks", fields.num_ranks, 0, SHUNT_MAX_RANKS);
   probe.range("desc.num_slots", fields.num_slots, 1, SHUNT_MAX_EXPERTS);
-  probe.range("desc.format", fields.format, 0, SHUNT_FORMAT_INT4_G128);
-  probe.range("desc.shared_format", fields.shared_format, 0, SHUNT_FORMAT_INT4_G128);
+  probe.range("desc.format", fields.format, 0, kLastFormat);
+  probe.range("desc.shared_format", fields.shared_format, 0, kLastFormat);
   probe.range("desc.slot_experts", slots[1], 0, 7);
   probe.pointer("desc.slot_experts", fields.slot_experts, alignof(int32_t));
   expect_to_survive_failing_allocations(load);

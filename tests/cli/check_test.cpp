@@ -1,6 +1,7 @@
 #include "cli/tool.h"
 #include "support/backend.h"
 #include "support/exemptions.h"
+#include "support/numbers.h"
 
 namespace shunt::test {
 namespace {
@@ -16,6 +17,9 @@ BACKEND_TEST(ToolCheck, CoversEveryOperationAndPair) {
   for (const std::string name :
        {"reduce-scatter", "all-gather", "all-reduce", "gemm-reduce-scatter", "dispatch", "moe"}) {
     EXPECT_NE(json.find(R"("operation": ")" + name + '"'), std::string::npos) << name;
+  }
+  for (shunt_format format = 0; format <= kLastFormat; ++format) {
+    EXPECT_NE(json.find(R"("variant": ")" + format_name(format) + '"'), std::string::npos) << format_name(format);
   }
   EXPECT_EQ(numbers_after(json, R"({"rank":)"), (std::vector<double>{0, 1, 2, 1, 0, 2, 2, 0, 1}));
   for (const char* label : {R"("checked":)", R"("us":)"}) {

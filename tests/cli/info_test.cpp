@@ -22,7 +22,7 @@ void expect_fallback_to_cpu(const Words& environment, const std::string& reason)
   EXPECT_TRUE(succeeded(info, "cuda     not available: " + reason));
   EXPECT_TRUE(succeeded(info, "the cpu backend"));
   const Outcome run = run_tool(words(kQuickRun), environment);
-  EXPECT_TRUE(succeeded(run, "no Hopper GPU was found"));
+  EXPECT_TRUE(succeeded(run, "no usable GPU was found"));
   EXPECT_TRUE(succeeded(run, "fallback " + reason));
   EXPECT_TRUE(succeeded(run_tool(words(kQuickBench + " --json"), environment), R"("why_cpu": ")" + reason));
   EXPECT_TRUE(failed(run_tool(words("run --backend cuda"), environment), 1, "backend is CUDA, but " + reason));
@@ -30,10 +30,11 @@ void expect_fallback_to_cpu(const Words& environment, const std::string& reason)
 
 EXEMPT_TEST(Tool, SaysWhatTheMachineCanRun, kThreadSanitizer);  // slow, and more of the same
 TEST(Tool, SaysWhatTheMachineCanRun) {
-  EXPECT_TRUE(succeeded(run_tool({"info"}), hopper_sm_count() > 0 ? "the cuda backend" : "the cpu backend"));
+  EXPECT_TRUE(succeeded(run_tool({"info"}), gpu_sm_count() > 0 ? "the cuda backend" : "the cpu backend"));
   const Outcome json = run_tool({"info", "--json"});
-  EXPECT_TRUE(succeeded(json, hopper_sm_count() > 0 ? R"("default_backend": "cuda")" : R"("default_backend": "cpu")"));
+  EXPECT_TRUE(succeeded(json, gpu_sm_count() > 0 ? R"("default_backend": "cuda")" : R"("default_backend": "cpu")"));
   EXPECT_TRUE(is_json(json.output));
+  EXPECT_EQ(json.output.find(R"("code_path": ")") != std::string::npos, gpu_sm_count() > 0);
   expect_fallback_to_cpu({"CUDA_VISIBLE_DEVICES="},
                          has_cuda_backend() ? "no NVIDIA" : "this library was built without");
   EXPECT_EQ(run_tool(on(SHUNT_BACKEND_CPU, words(kQuickRun))).output.find("fallback"), std::string::npos);

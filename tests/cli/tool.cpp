@@ -14,6 +14,8 @@
 #include <sstream>
 #include <string_view>
 
+#include "support/environment.h"
+
 namespace shunt::test {
 namespace {
 
@@ -52,6 +54,7 @@ Words words(const std::string& line, const Words& more) {
 
 Words on(shunt_backend backend, Words arguments) {
   arguments.emplace_back(backend == SHUNT_BACKEND_CUDA ? "--backend=cuda" : "--backend=cpu");
+  if (runs_portable()) arguments.emplace_back("--code-path=portable");
   return arguments;
 }
 

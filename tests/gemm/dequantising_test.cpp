@@ -23,6 +23,8 @@ std::vector<DequantisingCase> dequantising_cases() {
     const std::string suffix = "_height_" + std::to_string(height);
     cases.push_back({"mxfp4" + suffix, SHUNT_FORMAT_MXFP4, 0, 252, height});
     cases.push_back({"nvfp4" + suffix, SHUNT_FORMAT_NVFP4, 0, 126, height});
+    cases.push_back({"mxfp4_packed" + suffix, SHUNT_FORMAT_MXFP4_PACKED, 0, 252, height});
+    cases.push_back({"nvfp4_packed" + suffix, SHUNT_FORMAT_NVFP4_PACKED, 0, 126, height});
     cases.push_back({"mxfp8" + suffix, SHUNT_FORMAT_MXFP8, 3, 246, height});
   }
   return cases;

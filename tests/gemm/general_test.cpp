@@ -63,7 +63,7 @@ class GeneralGemm {
     std::vector<int64_t> strides;
     for (const Problem& problem : problems) {
       groups_.push_back(make_group(problem));
-      strides.insert(strides.end(), {problem.k + gap_, problem.k + gap_, problem.n + gap_});
+      strides.insert(strides.end(), {problem.k + gap_, problem.k + b_gap(), problem.n + gap_});
     }
     std::vector<void*> pointers;
     for (int operand = 0; operand < kNumOperands; ++operand) {
@@ -132,12 +132,15 @@ class GeneralGemm {
       expected.value.paste(row, batch.value);
       expected.tolerance.paste(row, batch.tolerance);
       a.append(left, gap_);
-      b.append(right.matrix, gap_);
+      b.append(right.matrix, b_gap());
     }
     const DeviceMatrix c(rank_, old, desc_.c_dtype, gap_);
-    return {
-        problem, {{rank_, a.codes}, {rank_, a.scales}, {rank_, b.codes}, {rank_, b.scales}, c.array()}, c, expected};
+    const DeviceArray b_codes(rank_, b.codes);
+    if (rows > 0) pack_in_place(rank_, b_codes.data(), desc_.format, std::max(problem.l, 1), problem.n, problem.k);
+    return {problem, {{rank_, a.codes}, {rank_, a.scales}, b_codes, {rank_, b.scales}, c.array()}, c, expected};
   }
+
+  int64_t b_gap() const { return is_packed(desc_.format) ? 0 : gap_; }
 
   void damage(const DeviceArray& array, const void* value, size_t bytes, size_t offset) {
     array.write(value, bytes, offset);
@@ -229,6 +232,16 @@ BACKEND_CASES(GemmGeneral, ReportsAndSkipsABadGroup, damages()) {
   const Rank rank(backend);
   GeneralGemm gemm(rank, {.problems = std::vector<Problem>(3, {8, 32, 32, 1}), .format = SHUNT_FORMAT_FP8, .gap = 32});
   param.apply(gemm);
+  gemm.execute();
+  EXPECT_STATUS(gemm.plan().finish(), SHUNT_ERROR_BAD_INPUT, "group 1");
+  gemm.check();
+}
+
+BACKEND_TEST(GemmGeneral, ReportsPackedRowsWithGaps) {
+  const Rank rank(backend);
+  GeneralGemm gemm(
+      rank, {.problems = std::vector<Problem>(3, {8, 32, 32, 1}), .format = SHUNT_FORMAT_MXFP4_PACKED, .gap = 32});
+  gemm.damage_stride(1, 64);
   gemm.execute();
   EXPECT_STATUS(gemm.plan().finish(), SHUNT_ERROR_BAD_INPUT, "group 1");
   gemm.check();

@@ -25,6 +25,8 @@ std::vector<Int4Case> int4_cases() {
       cases.push_back({name + "_zero_points", format, {dtype, true}});
     }
   }
+  cases.push_back({"int4_g32_packed_bf16_symmetric", SHUNT_FORMAT_INT4_G32_PACKED, {SHUNT_DTYPE_BF16, false}});
+  cases.push_back({"int4_g128_packed_f16_zero_points", SHUNT_FORMAT_INT4_G128_PACKED, {SHUNT_DTYPE_F16, true}});
   return cases;
 }
 
@@ -89,12 +91,14 @@ BACKEND_CASES(Gemm, FindsEachInt4Group, int4_cases()) {
 
 BACKEND_TEST(Gemm, ReadsTheLowFourBitsOfAZeroPoint) {
   Random random;
-  Projection weights = random_projection(random, SHUNT_FORMAT_INT4_G64, 8, 128, false);
-  const Encoded rows = random_encoded(random, SHUNT_FORMAT_BF16, 24, 128, Encoded::Role::kRows, 1.0);
-  const Table expected = multiply_groups(backend, rows, weights, {0, 4, 24});
-  ASSERT_FALSE(weights.matrix.zero_points.empty());
-  for (uint8_t& zero_point : weights.matrix.zero_points) zero_point |= 0xF0;
-  EXPECT_TRUE(is_equal(multiply_groups(backend, rows, weights, {0, 4, 24}), expected));
+  for (const shunt_format format : {SHUNT_FORMAT_INT4_G64, SHUNT_FORMAT_INT4_G64_PACKED, SHUNT_FORMAT_INT4_G64_W4A8}) {
+    Projection weights = random_projection(random, format, 8, 128, false);
+    change_storage(random, weights.matrix, {SHUNT_DTYPE_BF16, true});
+    const Encoded rows = random_encoded(random, activation_format(format), 24, 128, Encoded::Role::kRows, 1.0);
+    const Table expected = multiply_groups(backend, rows, weights, {0, 4, 24});
+    for (uint8_t& zero_point : weights.matrix.zero_points) zero_point |= 0xF0;
+    EXPECT_TRUE(is_equal(multiply_groups(backend, rows, weights, {0, 4, 24}), expected)) << format_name(format);
+  }
 }
 
 BACKEND_TEST(Gemm, RefusesToWriteOverZeroPoints) {

@@ -50,6 +50,7 @@ BigModel::Stack::Stack(const Rank& rank, Random& random, shunt_format format, in
       scales(rank, count * matrix_bytes(format, n, k).second) {
   fill_periodically(rank, codes, pattern.codes);
   fill_periodically(rank, scales, pattern.scales);
+  pack_in_place(rank, codes.data(), format, count, n, k);
 }
 
 Projection BigModel::Stack::read(int64_t expert) const {

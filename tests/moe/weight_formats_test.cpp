@@ -1,4 +1,4 @@
-// The layer with INT4 weights, and with FP8 weights that have a scale for each row.
+// The layer with INT4 weights, with packed ones, and with FP8 weights that have a scale for each row.
 #include "moe/big_model.h"
 #include "moe/problem.h"
 #include "support/backend.h"
@@ -12,8 +12,20 @@ struct PublishedCase {
   shunt_moe_desc desc;
 };
 
+shunt_moe_desc gpt_oss_120b(shunt_format format) {
+  return {.hidden = 2880,
+          .intermediate = 2880,
+          .num_experts = 128,
+          .top_k = 4,
+          .format = format,
+          .activation = SHUNT_ACTIVATION_GPT_OSS,
+          .renormalize = 1};
+}
+
 std::vector<PublishedCase> published_cases() {
-  return {{"int4_g32_kimi_k25",
+  return {{"mxfp4_packed_gpt_oss", gpt_oss_120b(SHUNT_FORMAT_MXFP4_PACKED)},
+          {"mxfp4_w4a8_gpt_oss", gpt_oss_120b(SHUNT_FORMAT_MXFP4_W4A8)},
+          {"int4_g32_kimi_k25",
            {.hidden = 7168,
             .intermediate = 2048,
             .shared_intermediate = 2048,
@@ -43,7 +55,7 @@ CUDA_CASES(WeightFormats, MatchAtPublishedSizes, published_cases()) {
 // Neither width is a multiple of 128.
 std::vector<MoeCase> width_cases() {
   std::vector<MoeCase> cases;
-  for (const shunt_format format : {SHUNT_FORMAT_FP8_ROW, SHUNT_FORMAT_INT4_G128}) {
+  for (const shunt_format format : {SHUNT_FORMAT_FP8_ROW, SHUNT_FORMAT_INT4_G128, SHUNT_FORMAT_INT4_G128_W4A8}) {
     cases.push_back({.name = format_name(format),
                      .tokens = {5},
                      .format = format,
@@ -72,6 +84,25 @@ BACKEND_TEST(WeightFormats, LetEachInt4MatrixChooseItsStorage) {
     change_storage(random, problem.model.shared->down.matrix, {SHUNT_DTYPE_F16, true});
     problem.check(Layer(backend, 1, problem.model).run(problem.batches));
   }
+}
+
+// Past the last column Hopper's kernel has the codes 0, which INT4 does not take for zero, and an earlier tile's
+// scales. Here those scales are huge, though their own weights are zero, and they must not enter the activations'
+// scale.
+EXEMPT_TEST(WeightFormats, IgnoreTheColumnsPastTheLast, kThreadSanitizer);  // one rank, and more of the same
+BACKEND_TEST(WeightFormats, IgnoreTheColumnsPastTheLast) {
+  Problem problem({.tokens = {40},
+                   .format = SHUNT_FORMAT_INT4_G128_W4A8,
+                   .desc = {.hidden = 128, .intermediate = 288, .num_experts = 1, .top_k = 1},
+                   .config = {.grid = 1}});
+  for (Encoded* matrix : {&problem.model.experts[0].gate.matrix, &problem.model.experts[0].up.matrix}) {
+    matrix->zero_points.clear();
+    for (int64_t row = 32; row < 256; ++row) {
+      matrix->set_scale(row, 0, 1024.0);
+      for (int64_t column = 0; column < matrix->width; ++column) matrix->set_code(row, column, 8);
+    }
+  }
+  problem.check(Layer(backend, 1, problem.model).run(problem.batches));
 }
 
 }  // namespace

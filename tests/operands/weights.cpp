@@ -39,6 +39,20 @@ struct Placement {
 
 }  // namespace
 
+void pack_in_place(const Rank& rank, void* codes, shunt_format format, int64_t experts, int64_t n, int64_t k,
+                   int64_t expert_stride) {
+  if (!is_packed(format)) return;
+  const auto args = sized<shunt_pack_args>({.input = codes,
+                                            .expert_stride = expert_stride,
+                                            .output = codes,
+                                            .n = n,
+                                            .k = k,
+                                            .num_experts = static_cast<int32_t>(experts),
+                                            .format = format});
+  REQUIRE_OK(shunt_weights_pack(rank.context(), &args, rank.stream()));
+  rank.synchronize();
+}
+
 DeviceWeights::DeviceWeights(const Rank& rank, const std::vector<Tensor>& tensors, Packing packing) {
   if (tensors[0].empty()) return;
   if (packing == Packing::kFused || packing == Packing::kInterleaved) {
@@ -52,7 +66,9 @@ void DeviceWeights::upload(const Rank& rank, const std::vector<Tensor>& tensors,
   const Projection& first = *tensors[0][0];
   const Encoded& shape = first.matrix;
   const int64_t count = std::ssize(tensors);
-  const Placement codes(count, shape.rows, shape.row_bytes(), packing, 16);
+  // Packed rows are dense, so there a tensor counts as one row.
+  const int64_t joined = is_packed(shape.format) ? shape.rows : 1;
+  const Placement codes(count, shape.rows / joined, joined * shape.row_bytes(), packing, 16);
   const Placement scales(count, shape.scale_rows(), shape.scale_row_bytes(), packing, shape.scale_bytes());
   const Placement zero_points(count, shape.rows, shape.zero_points.empty() ? 0 : shape.blocks(), packing, 1);
   const Placement bias(count, 1, std::ssize(first.bias) * 4, packing, 12);
@@ -73,13 +89,15 @@ void DeviceWeights::upload(const Rank& rank, const std::vector<Tensor>& tensors,
     view.zero_points = zero_point_array.data() + tensor * zero_points.tensor_stride;
     view.scale_dtype = shape.scale_dtype;
     if (packing != Packing::kDense) {
-      view.row_stride = codes.row_stride * 8 / code_type(shape.format).bits();
+      view.row_stride = is_packed(shape.format) ? shape.width : codes.row_stride * 8 / code_type(shape.format).bits();
       view.expert_stride = codes.expert_stride * 8 / code_type(shape.format).bits();
       view.scale_row_stride = scales.row_stride / shape.scale_bytes();
       view.scale_expert_stride = scales.expert_stride / shape.scale_bytes();
       view.bias_expert_stride = bias.expert_stride / 4;
     }
-    if (shape.format == SHUNT_FORMAT_NVFP4) {
+    pack_in_place(rank, code_array.data() + tensor * codes.tensor_stride, shape.format, std::ssize(tensors[0]),
+                  shape.rows, shape.width, view.expert_stride);
+    if (stored_format(shape.format) == SHUNT_FORMAT_NVFP4) {
       std::vector<float> tensor_scales;
       for (const Projection* expert : tensors[tensor]) tensor_scales.push_back(expert->matrix.tensor_scale);
       view.tensor_scales = arrays_.emplace_back(rank, tensor_scales).data<float>();

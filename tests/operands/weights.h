@@ -18,6 +18,10 @@ enum class Packing : uint8_t {
 
 using Tensor = std::vector<const Projection*>;  // one for each expert
 
+// Does nothing unless the format is a packed one.
+void pack_in_place(const Rank& rank, void* codes, shunt_format format, int64_t experts, int64_t n, int64_t k,
+                   int64_t expert_stride = 0);
+
 class DeviceWeights {
  public:
   DeviceWeights() = default;

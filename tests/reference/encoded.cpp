@@ -34,7 +34,7 @@ const Definition& definition(shunt_format format) {
       {kInt4, ScaleType::kHalf, 64},
       {kInt4, ScaleType::kHalf, 128},
   }};
-  return kDefinitions.at(format);
+  return kDefinitions.at(stored_format(format));
 }
 
 struct CodeBook {
@@ -57,7 +57,7 @@ struct CodeBook {
 
 const CodeBook& code_book(shunt_format format) {
   static const std::vector<CodeBook> books(std::begin(kFormats), std::end(kFormats));
-  return books.at(format);
+  return books.at(stored_format(format));
 }
 
 // The formats define a scale by F32 arithmetic.
@@ -77,7 +77,9 @@ FloatType code_type(shunt_format format) { return definition(format).code; }
 
 bool is_int4(shunt_format format) { return definition(format).scale == ScaleType::kHalf; }
 
-shunt_format activation_format(shunt_format format) { return definition(format).activations; }
+shunt_format activation_format(shunt_format format) {
+  return is_w4a8(format) ? shunt_format{SHUNT_FORMAT_FP8} : definition(format).activations;
+}
 
 Encoded::Encoded(shunt_format format, int64_t rows, int64_t width, Role role)
     : format(format),
@@ -224,7 +226,7 @@ Encoded random_encoded(Random& random, shunt_format format, int64_t rows, int64_
 
 void randomize_scales(Random& random, Encoded& matrix, double deviation) {
   double typical = deviation / code_book(matrix.format).bell_deviation;
-  if (matrix.format == SHUNT_FORMAT_NVFP4) {
+  if (stored_format(matrix.format) == SHUNT_FORMAT_NVFP4) {
     matrix.tensor_scale = static_cast<float>(typical / random.uniform(2, 8));
     typical /= matrix.tensor_scale;
   }
@@ -233,6 +235,7 @@ void randomize_scales(Random& random, Encoded& matrix, double deviation) {
       matrix.set_scale(row, block, typical * random.uniform(0.3, 1.5));
     }
   }
+  make_exact_in_fp8(matrix);
 }
 
 void change_storage(Random& random, Encoded& matrix, Int4Storage storage) {
@@ -243,6 +246,17 @@ void change_storage(Random& random, Encoded& matrix, Int4Storage storage) {
     for (int64_t block = 0; block < scales.columns; ++block) {
       matrix.set_scale(row, block, scales[row][block] * random.uniform(0.99, 1.01));  // which fills an F16's last bits
       if (storage.has_zero_points) matrix.zero_points.push_back(6 + random.next() % 5);
+    }
+  }
+  make_exact_in_fp8(matrix);
+}
+
+void make_exact_in_fp8(Encoded& matrix) {
+  const int64_t run = is_w4a8(matrix.format) ? 128 / matrix.block() : 1;
+  for (int64_t row = 0; row < matrix.rows && run > 1; ++row) {
+    for (int64_t block = 0; block < matrix.blocks(); ++block) {
+      const double first = matrix.scale(row, block / run * run);
+      matrix.set_scale(row, block, first * std::exp2(std::round(std::log2(matrix.scale(row, block) / first))));
     }
   }
 }

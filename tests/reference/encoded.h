@@ -13,7 +13,7 @@ bool is_int4(shunt_format format);
 // The format of the activations that multiply weights in `format`.
 shunt_format activation_format(shunt_format format);
 
-// Dense codes and dense scales.
+// Dense codes and dense scales. The codes are in the stored order even if the format is a packed one.
 struct Encoded {
   enum class Role : uint8_t { kRows, kWeights };
 
@@ -68,6 +68,10 @@ struct Int4Storage {
 
 // Keeps the codes, and the scales to within about 1%, and draws the zero points anew.
 void change_storage(Random& random, Encoded& matrix, Int4Storage storage);
+
+// In a W4A8 format, moves each scale to a power of two times the first of its 128 columns, so that no weight is
+// rounded. Random weights come so.
+void make_exact_in_fp8(Encoded& matrix);
 
 // Weights with `value` on the diagonal, in BF16 or as FP8 ones under that scale.
 Encoded diagonal(shunt_format format, int64_t rows, int64_t width, double value);

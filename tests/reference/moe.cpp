@@ -64,6 +64,12 @@ Noisy encoded_as(Noisy rows, shunt_format format) {
   return rows;
 }
 
+// The rows that weights in `format` multiply. With W4A8 a small batch stays in BF16, so FP8's rounding counts as noise.
+Noisy input_for(const Table& tokens, shunt_format format) {
+  if (is_w4a8(format)) return encoded_as(quantized_input(tokens, SHUNT_FORMAT_BF16), SHUNT_FORMAT_FP8);
+  return quantized_input(tokens, activation_format(format));
+}
+
 Noisy activations(const shunt_moe_desc& desc, const Noisy& gate, const Noisy& up) {
   Noisy result = gate;
   for (size_t at = 0; at < gate.value.values.size(); ++at) {
@@ -190,7 +196,7 @@ void add_shared_terms(shunt_moe_desc desc, const Expert& shared, const Table& to
                       MoeTerms& terms) {
   desc.format = shared_format(desc);
   if (desc.has_shared_limit != 0) desc.activation_limit = desc.shared_limit;
-  const Noisy rows = run_expert(desc, shared, quantized_input(tokens, activation_format(desc.format)));
+  const Noisy rows = run_expert(desc, shared, input_for(tokens, desc.format));
   for (int64_t token = 0; token < tokens.rows; ++token) {
     double score = 1.0;
     if (desc.has_shared_score != 0) {
@@ -234,10 +240,9 @@ Expert random_expert(Random& random, shunt_format format, int64_t hidden, int64_
 MoeTerms moe_terms(const shunt_moe_desc& desc, const ExpertSource& experts, const Expert* shared, const Table& tokens,
                    const std::vector<int32_t>& ids, const Table& weights, const MoeExtras& extras,
                    const Table& shared_tokens) {
-  MoeTerms terms = desc.latent != 0
-                       ? latent_terms(desc, experts, tokens, ids, weights, extras)
-                       : routed_terms(desc, experts, {tokens, Table(tokens.rows, tokens.columns)},
-                                      quantized_input(tokens, activation_format(desc.format)), ids, weights);
+  MoeTerms terms = desc.latent != 0 ? latent_terms(desc, experts, tokens, ids, weights, extras)
+                                    : routed_terms(desc, experts, {tokens, Table(tokens.rows, tokens.columns)},
+                                                   input_for(tokens, desc.format), ids, weights);
   if (shared != nullptr) {
     add_shared_terms(desc, *shared, shared_tokens.rows > 0 ? shared_tokens : tokens, extras.shared_score, terms);
   }

@@ -84,7 +84,8 @@ Projection random_projection(Random& random, shunt_format format, int64_t n, int
 Noisy multiply(const Noisy& a, const Projection& b) {
   const auto read_row = [&](int64_t row, double* values) {
     b.matrix.decode_row(row, values);
-    if (is_int4(b.matrix.format)) std::transform(values, values + b.matrix.width, values, to_eight_bits);
+    if (is_int4(b.matrix.format) && !is_w4a8(b.matrix.format))
+      std::transform(values, values + b.matrix.width, values, to_eight_bits);
   };
   return multiply_rows(a, b.matrix.rows, read_row, b.bias);
 }

@@ -29,7 +29,7 @@ struct Noisy {
   Table variance;
 };
 
-// a * b^T + bias, where each INT4 weight is first rounded to BF16.
+// a * b^T + bias, where each INT4 weight is first rounded to BF16, unless it is W4A8.
 Noisy multiply(const Noisy& a, const Projection& b);
 
 struct Accumulation {

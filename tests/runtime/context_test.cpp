@@ -57,23 +57,22 @@ TEST(Library, KeepsErrorsWithTheirThread) {
 }
 
 TEST(Context, DefaultsToHopperOrElseTheCpu) {
-  EXPECT_EQ(info_of(make_context(nullptr).get()).backend,
-            hopper_sm_count() > 0 ? SHUNT_BACKEND_CUDA : SHUNT_BACKEND_CPU);
-}
-
-TEST(Context, SaysWhyAutoTookTheCpu) {
+  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA, .code_path = SHUNT_CODE_PATH_HOPPER});
+  if (runs_portable()) GTEST_SKIP() << "the default is for Hopper's path";
+  const bool is_on_hopper = create_and_destroy(&desc) == SHUNT_OK;
   const Context context = make_context(nullptr);
-  const std::string reason = info_of(context.get()).fallback_reason;
-  EXPECT_EQ(reason.empty(), hopper_sm_count() > 0);
-  if (reason.empty()) return;
-  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
-  EXPECT_STATUS(create_and_destroy(&desc), SHUNT_ERROR_UNSUPPORTED, reason);
+  const shunt_context_info info = info_of(context.get());
+  EXPECT_EQ(info.backend, is_on_hopper ? SHUNT_BACKEND_CUDA : SHUNT_BACKEND_CPU);
+  EXPECT_EQ(info.code_path, SHUNT_CODE_PATH_HOPPER);
+  EXPECT_EQ(std::strlen(info.fallback_reason) == 0, is_on_hopper);
 }
 
-TEST(Context, RefusesCudaWithoutHopper) {
+TEST(Context, RefusesCudaWithoutAGpuForTheReasonThatAutoGives) {
   const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
-  if (hopper_sm_count() > 0) GTEST_SKIP() << "this machine has one";
+  if (gpu_sm_count() > 0) GTEST_SKIP() << "this machine has one";
+  const Context context = make_context(nullptr);
   EXPECT_STATUS(create_and_destroy(&desc), SHUNT_ERROR_UNSUPPORTED, "CUDA");
+  EXPECT_STATUS(create_and_destroy(&desc), SHUNT_ERROR_UNSUPPORTED, info_of(context.get()).fallback_reason);
 }
 
 EXEMPT_TEST(Context, RefusesAForkedChildInsteadOfTakingTheCpu, kComputeSanitizer);  // it forks
@@ -99,7 +98,7 @@ BACKEND_TEST(Context, TakesTheBudgetOfItsBackend) {
   EXPECT_STREQ(info.fallback_reason, "");
   EXPECT_GT(info.memory_bytes, size_t{1} << 28);
   EXPECT_EQ(info.sm_budget, backend == SHUNT_BACKEND_CUDA ? 5 : 3);
-  EXPECT_EQ(info.sm_count, backend == SHUNT_BACKEND_CUDA ? hopper_sm_count() : 0);
+  EXPECT_EQ(info.sm_count, backend == SHUNT_BACKEND_CUDA ? gpu_sm_count() : 0);
 }
 
 BACKEND_TEST(Context, RefusesBadArguments) {
@@ -116,7 +115,7 @@ BACKEND_TEST(Context, RefusesBadArguments) {
     int32_t devices = 0;
     REQUIRE_OK(shunt_device_count(&devices));
     probe.refuses("device", desc.device, {devices});
-    probe.refuses("sm_budget", desc.sm_budget, {hopper_sm_count() + 1});
+    probe.refuses("sm_budget", desc.sm_budget, {gpu_sm_count() + 1});
   }
   auto info = sized<shunt_context_info>();
   EXPECT_INVALID(shunt_context_get_info(nullptr, &info), "context");

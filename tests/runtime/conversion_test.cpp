@@ -184,7 +184,22 @@ TEST(FormatQuery, GivesEachFormatsGeometryAndThenRefuses) {
                        info.weight_block_rows, info.has_tensor_scale, info.activations),
               geometry);
   }
-  EXPECT_INVALID(shunt_format_query(format, &info), "format is 9");
+  for (; format <= kLastFormat; ++format) {
+    const shunt_format stored = stored_format(format);
+    Geometry geometry = expected[stored];
+    std::get<0>(geometry) = format_name(format);
+    std::get<7>(geometry) = activation_format(format);
+    REQUIRE_OK(shunt_format_query(format, &info));
+    EXPECT_EQ(Geometry(info.name, info.code_bits, info.width_multiple, info.scale_bytes, info.block_width,
+                       info.weight_block_rows, info.has_tensor_scale, info.activations),
+              geometry);
+    EXPECT_EQ(info.stored, stored);
+    REQUIRE_OK(shunt_format_query(stored, &info));
+    EXPECT_EQ(is_w4a8(format) ? info.w4a8 : info.packed, format);
+  }
+  REQUIRE_OK(shunt_format_query(SHUNT_FORMAT_FP8, &info));
+  EXPECT_EQ(std::tuple(info.stored, info.packed, info.w4a8), std::tuple(1, 1, 1));
+  EXPECT_INVALID(shunt_format_query(format, &info), "format is 19");
   EXPECT_INVALID(shunt_format_query(-1, &info), "format is -1");
   EXPECT_INVALID(shunt_format_query(SHUNT_FORMAT_FP8, nullptr), "info");
 }
@@ -195,7 +210,8 @@ TEST(WeightConversion, RefusesBadArguments) {
   Bytes scales(16);
   float scale = 0.0F;
   size_t bytes = 0;
-  EXPECT_INVALID(shunt_weights_query_bytes(9, 4, 32, &bytes, &bytes), "format");
+  EXPECT_INVALID(shunt_weights_query_bytes(kLastFormat + 1, 4, 32, &bytes, &bytes), "format");
+  EXPECT_INVALID(shunt_weights_query_bytes(SHUNT_FORMAT_MXFP4_PACKED, 4, 32, &bytes, &bytes), "multiple of 8");
   EXPECT_INVALID(shunt_weights_query_bytes(SHUNT_FORMAT_FP8, -1, 32, &bytes, &bytes), "n is");
   EXPECT_INVALID(shunt_weights_query_bytes(SHUNT_FORMAT_FP8, INT64_MAX, 32, &bytes, &bytes), "n is");
   EXPECT_INVALID(shunt_weights_query_bytes(SHUNT_FORMAT_FP8, 4, INT64_MIN, &bytes, &bytes), "k is");

@@ -1,7 +1,9 @@
 test_sources += files(
   'building_blocks_test.cpp',
+  'code_path_test.cpp',
   'context_test.cpp',
   'conversion_test.cpp',
+  'pack_test.cpp',
   'properties_test.cpp',
   'stream_test.cpp',
   'transpose_test.cpp',

@@ -8,7 +8,7 @@ namespace shunt::test {
 namespace {
 
 shunt_status create_cuda_context(Context& context) {
-  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA});
+  const shunt_context_desc desc = context_desc(SHUNT_BACKEND_CUDA);
   shunt_context* created = nullptr;
   const shunt_status status = shunt_context_create(&desc, &created);
   context.reset(created);
@@ -21,7 +21,7 @@ class BackendTest : public testing::Test {
       : backend_(backend), body_(std::move(body)) {}
 
   void TestBody() override {
-    if (backend_ == SHUNT_BACKEND_CUDA && hopper_sm_count() == 0) GTEST_SKIP() << "no Hopper GPU";
+    if (backend_ == SHUNT_BACKEND_CUDA && gpu_sm_count() == 0) GTEST_SKIP() << "no GPU";
     body_(backend_);
   }
 
@@ -30,24 +30,36 @@ class BackendTest : public testing::Test {
   std::function<void(shunt_backend)> body_;
 };
 
-}  // namespace
-
-int hopper_sm_count() {
-  static const int count = [] {
+// All zeros if there is no GPU.
+const shunt_context_info& gpu_info() {
+  static const shunt_context_info known = [] {
     // Kept, with a byte of each kind of memory, so that the driver does not set up and map its pools for every test.
     static Context context;
+    auto info = sized<shunt_context_info>();
     const shunt_status context_status = create_cuda_context(context);
-    if (context_status == SHUNT_ERROR_UNSUPPORTED) return 0;
+    if (context_status == SHUNT_ERROR_UNSUPPORTED) return info;
     REQUIRE_OK(context_status);
     for (const shunt_memory kind : {SHUNT_MEMORY_DEVICE, SHUNT_MEMORY_PINNED_HOST}) {
       void* byte = nullptr;
       REQUIRE_OK(shunt_memory_allocate(context.get(), kind, 1, &byte));
     }
-    auto info = sized<shunt_context_info>();
     REQUIRE_OK(shunt_context_get_info(context.get(), &info));
-    return info.sm_count;
+    return info;
   }();
-  return count;
+  return known;
+}
+
+}  // namespace
+
+int gpu_sm_count() { return gpu_info().sm_count; }
+
+bool has_hopper() { return gpu_info().code_path == SHUNT_CODE_PATH_HOPPER; }
+
+shunt_context_desc context_desc(shunt_backend backend, bool is_portable) {
+  constexpr int32_t kLeastSharedBytes = 99 * 1024;
+  if (!is_portable) return sized<shunt_context_desc>({.backend = backend});
+  return sized<shunt_context_desc>(
+      {.backend = backend, .code_path = SHUNT_CODE_PATH_PORTABLE, .shared_bytes = kLeastSharedBytes});
 }
 
 bool cuda_is_usable() {

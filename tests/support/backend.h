@@ -3,7 +3,7 @@
 //   BACKEND_TEST(Gemm, SkipsEmptyGroups) { ... }        Gemm.SkipsEmptyGroups/cpu, Gemm.SkipsEmptyGroups/cuda
 //   BACKEND_CASES(Gemm, IsRight, cases()) { ... }       Gemm.IsRight/cpu_<name>, ... for each case, which has a `name`
 //
-// CUDA_TEST and CUDA_CASES leave out the CPU, and CPU_TEST and CPU_CASES the GPU. Where there is no Hopper GPU, the
+// CUDA_TEST and CUDA_CASES leave out the CPU, and CPU_TEST and CPU_CASES the GPU. Where there is no GPU, the
 // CUDA tests skip.
 #pragma once
 
@@ -15,11 +15,16 @@
 #include <type_traits>
 
 #include "capi.h"
+#include "support/environment.h"
 
 namespace shunt::test {
 
-// The SMs of GPU 0, or 0 if it is missing or no Hopper. Throws if it is there but cannot be used.
-int hopper_sm_count();
+// The SMs of GPU 0, or 0 if it is missing or too old. Throws if it is there but cannot be used.
+int gpu_sm_count();
+bool has_hopper();
+
+// The portable path gets the least shared memory that it runs in.
+shunt_context_desc context_desc(shunt_backend backend, bool is_portable = runs_portable());
 
 // False once a kernel's fault has ruined this process's CUDA context.
 bool cuda_is_usable();

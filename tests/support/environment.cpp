@@ -19,6 +19,8 @@ int slowdown() {
   return factor != nullptr ? std::max(1, static_cast<int>(std::strtol(factor, nullptr, 10))) : 1;
 }
 
+bool runs_portable() { return std::getenv("SHUNT_TEST_PORTABLE") != nullptr; }
+
 void allow_seconds(int seconds) {
   if (alarm(0) != 0) alarm(seconds * slowdown());
 }

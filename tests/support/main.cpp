@@ -103,7 +103,7 @@ class Worker : public testing::EmptyTestEventListener {
   }
 
   void report_skip(const char* reason) {
-    if (!is_on_cuda_ || hopper_sm_count() > 0) {
+    if (!is_on_cuda_ || gpu_sm_count() > 0) {
       std::printf("skipped %s: %s\n", name_.c_str(), reason);
     } else if (!std::exchange(has_reported_no_gpu_, true)) {
       std::printf("skipped the CUDA tests: %s\n", reason);

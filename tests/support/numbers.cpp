@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 
 namespace shunt::test {
@@ -65,7 +66,24 @@ int bytes_of(shunt_dtype dtype) { return type_of(dtype).bits() / 8; }
 
 std::string dtype_name(shunt_dtype dtype) { return std::array{"bf16", "f16", "f32"}.at(dtype); }
 
+shunt_format stored_format(shunt_format format) {
+  constexpr std::array kFourBit = {SHUNT_FORMAT_MXFP4, SHUNT_FORMAT_NVFP4, SHUNT_FORMAT_INT4_G32, SHUNT_FORMAT_INT4_G64,
+                                   SHUNT_FORMAT_INT4_G128};
+  return is_packed(format) ? shunt_format{kFourBit[(format - kPackedFormats[0]) % kFourBit.size()]} : format;
+}
+
+bool takes_case(shunt_format format, size_t index) {
+  const shunt_format stored = stored_format(format);
+  const bool is_int4 = stored >= kInt4Formats[0];
+  if (is_packed(format) && std::getenv("SHUNT_TEST_EVERY_FORMAT") == nullptr) {
+    if (index % 3 != (is_int4 ? 2U : stored == SHUNT_FORMAT_NVFP4 ? 1U : 0U)) return false;
+    index /= 3;
+  }
+  return !is_int4 || stored == kInt4Formats[index % std::size(kInt4Formats)];
+}
+
 std::string format_name(shunt_format format) {
+  if (is_packed(format)) return format_name(stored_format(format)) + (is_w4a8(format) ? "_w4a8" : "_packed");
   return std::array{"bf16", "fp8", "mxfp8", "mxfp4", "nvfp4", "fp8_row", "int4_g32", "int4_g64", "int4_g128"}.at(
       format);
 }

@@ -42,20 +42,34 @@ constexpr shunt_format kFormats[] = {SHUNT_FORMAT_BF16,     SHUNT_FORMAT_FP8,   
                                      SHUNT_FORMAT_MXFP4,    SHUNT_FORMAT_NVFP4,    SHUNT_FORMAT_FP8_ROW,
                                      SHUNT_FORMAT_INT4_G32, SHUNT_FORMAT_INT4_G64, SHUNT_FORMAT_INT4_G128};
 constexpr shunt_format kInt4Formats[] = {SHUNT_FORMAT_INT4_G32, SHUNT_FORMAT_INT4_G64, SHUNT_FORMAT_INT4_G128};
+constexpr shunt_format kPackedFormats[] = {SHUNT_FORMAT_MXFP4_PACKED,     SHUNT_FORMAT_NVFP4_PACKED,
+                                           SHUNT_FORMAT_INT4_G32_PACKED,  SHUNT_FORMAT_INT4_G64_PACKED,
+                                           SHUNT_FORMAT_INT4_G128_PACKED, SHUNT_FORMAT_MXFP4_W4A8,
+                                           SHUNT_FORMAT_NVFP4_W4A8,       SHUNT_FORMAT_INT4_G32_W4A8,
+                                           SHUNT_FORMAT_INT4_G64_W4A8,    SHUNT_FORMAT_INT4_G128_W4A8};
+constexpr shunt_format kLastFormat = SHUNT_FORMAT_INT4_G128_W4A8;
+
+constexpr bool is_packed(shunt_format format) { return format >= kPackedFormats[0]; }
+constexpr bool is_w4a8(shunt_format format) { return format >= SHUNT_FORMAT_MXFP4_W4A8; }
+// What a packed format is made from; any other gives itself.
+shunt_format stored_format(shunt_format format);
 
 FloatType type_of(shunt_dtype dtype);
 int bytes_of(shunt_dtype dtype);
 std::string dtype_name(shunt_dtype dtype);
 std::string format_name(shunt_format format);
 
-// A copy of each test case for each format, whose name then starts with the format's. INT4's group sizes share
-// their kernels, so they take the cases in turn.
+// Whether a format takes the case at `index`. INT4's group sizes share their kernels, so they take the cases in turn.
+// So do the three kinds of code within each packed form, unless SHUNT_TEST_EVERY_FORMAT is set.
+bool takes_case(shunt_format format, size_t index);
+
+// A copy of each test case for each format, whose name then starts with the format's.
 template <class Case>
 std::vector<Case> for_each_format(const std::vector<Case>& shapes) {
   std::vector<Case> cases;
-  for (const shunt_format format : kFormats) {
+  for (shunt_format format = 0; format <= kLastFormat; ++format) {
     for (size_t index = 0; index < shapes.size(); ++index) {
-      if (format >= kInt4Formats[0] && format != kInt4Formats[index % std::size(kInt4Formats)]) continue;
+      if (!takes_case(format, index)) continue;
       const Case& shape = shapes[index];
       Case& added = cases.emplace_back(shape);
       added.name = format_name(format) + "_" + shape.name;

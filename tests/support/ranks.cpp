@@ -20,13 +20,14 @@ bool are_peers(const std::vector<int>& gpus) {
   std::vector<Mesh> meshes;
   std::vector<shunt_mesh*> handles;
   for (const int gpu : gpus) {
-    const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA, .device = gpu});
+    shunt_context_desc desc = context_desc(SHUNT_BACKEND_CUDA);
+    desc.device = gpu;
     shunt_context* context = nullptr;
     if (shunt_context_create(&desc, &context) != SHUNT_OK) return false;
     contexts.emplace_back(context);
     auto info = sized<shunt_context_info>();
     REQUIRE_OK(shunt_context_get_info(context, &info));
-    if (info.sm_count != hopper_sm_count()) return false;
+    if (info.sm_count != gpu_sm_count()) return false;
     const auto mesh = sized<shunt_mesh_desc>({.rank = static_cast<int32_t>(handles.size()),
                                               .num_ranks = static_cast<int32_t>(gpus.size()),
                                               .transport = SHUNT_TRANSPORT_PEER});
@@ -52,13 +53,13 @@ const std::vector<int>& test_gpus() {
 }
 
 // A rank that has a GPU to itself gets all of it, and so launches its kernels early.
-shunt_context_desc context_desc(shunt_backend backend, int index, int ranks, const RankOptions& options) {
-  auto desc = sized<shunt_context_desc>({.backend = backend});
+shunt_context_desc place_rank(shunt_backend backend, int index, int ranks, const RankOptions& options) {
+  shunt_context_desc desc = context_desc(backend, options.is_portable || runs_portable());
   if (ranks > 1 && backend == SHUNT_BACKEND_CUDA) {
     const int gpus = options.on_one_gpu ? 1 : static_cast<int>(test_gpus().size());
     const int sharers = (ranks + gpus - 1) / gpus;
     if (gpus > 1) desc.device = test_gpus()[index % gpus];
-    if (sharers > 1 && !options.takes_turns) desc.sm_budget = hopper_sm_count() / sharers / 2 * 2;
+    if (sharers > 1 && !options.takes_turns) desc.sm_budget = gpu_sm_count() / sharers / 2 * 2;
   }
   if (ranks > 1 && backend == SHUNT_BACKEND_CPU) desc.cpu_threads = ranks > 3 ? 1 : 2;
   return desc;
@@ -76,7 +77,7 @@ int32_t host_size(int index, const std::vector<int>& hosts) {
 
 Rank::Rank(shunt_backend backend, int index, int count, const RankOptions& options)
     : backend_(backend), index_(index), count_(count) {
-  const shunt_context_desc desc = context_desc(backend, index, count, options);
+  const shunt_context_desc desc = place_rank(backend, index, count, options);
   shunt_context* context = nullptr;
   REQUIRE_OK(shunt_context_create(&desc, &context));
   context_.reset(context);

@@ -20,6 +20,7 @@ struct RankOptions {
   bool takes_turns = false;  // with the other ranks on all of its GPU's SMs, as a process of its own does
   std::vector<int> hosts;    // the size of each; empty leaves them to be found
   int64_t exchange_bytes = 0;
+  bool is_portable = false;  // whatever the environment says
 };
 
 // A context, a stream and an unconnected mesh. It must outlive the plans and arrays that are made on it.

@@ -16,9 +16,10 @@ std::shared_ptr<Device> make_device(const shunt_context_desc& desc) {
   check_range(desc.device, 0, INT32_MAX, "desc.device");
   check_range(desc.sm_budget, 0, INT32_MAX, "desc.sm_budget");
   check_range(desc.cpu_threads, 0, cpu::kMaxThreads, "desc.cpu_threads");
+  check_enum(desc.code_path, kCodePathNames, "desc.code_path");
   if (desc.backend == SHUNT_BACKEND_CPU) return cpu::make_device(desc, "");
 #if SHUNT_HAS_CUDA
-  const std::string reason = cuda::why_unsupported(desc.device);
+  const std::string reason = cuda::why_unsupported(desc);
   if (reason.empty()) return cuda::make_device(desc);
 #else
   const std::string reason = "this library was built without the CUDA backend";

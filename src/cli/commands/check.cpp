@@ -22,11 +22,16 @@ struct Workload {
   ModelOptions model;
   int collective_rounds;
   int layer_rounds;
+  ModelOptions format_model;
+  std::vector<int64_t> format_tokens;
 };
 
 Workload workload_for(const Team& team) {
-  if (team.on_gpu()) return {{8 << 10, 512 << 10, 16 << 20}, {1, 256}, {2048, 2048, 1024}, {}, 16, 6};
-  return {{2 << 10, 96 << 10}, {3}, {16, 32, 128}, {.hidden = 128, .intermediate = 32}, 2, 2};
+  if (team.on_gpu()) {
+    return {{8 << 10, 512 << 10, 16 << 20}, {1, 256}, {2048, 2048, 1024}, {}, 16, 6, {.name = "tiny"}, {2, 48, 1024}};
+  }
+  const ModelOptions small{.hidden = 128, .intermediate = 32};
+  return {{2 << 10, 96 << 10}, {3}, {16, 32, 128}, small, 2, 2, small, {3}};
 }
 
 // One rank on each GPU, or else a few that share what there is.
@@ -112,6 +117,20 @@ void add_layers(CheckTable& table, Team& team, Options options, const Workload& 
   }
 }
 
+// Each format has kernels of its own. With replicated tokens the smallest batch is decoded in one launch, and the
+// others make short and tall tiles.
+void add_formats(CheckTable& table, Team& team, Options options, const Workload& workload) {
+  options.model = workload.format_model;
+  options.layer = {.token_mode = SHUNT_TOKENS_REPLICATED_SCATTER};
+  options.format = 0;
+  for (const std::string& name : format_names()) {
+    for (const int64_t tokens : workload.format_tokens) {
+      table.add("moe", name.c_str(), text("{} tokens", tokens), [&] { return check_layer(team, options, tokens, 1); });
+    }
+    ++*options.format;
+  }
+}
+
 }  // namespace
 
 void check_machine(const Options& options) {
@@ -134,6 +153,7 @@ void check_machine(const Options& options) {
   add_collectives(table, team, options, workload, nccl);
   nccl.close();
   add_layers(table, team, options, workload);
+  add_formats(table, team, options, workload);
   team.barrier();
   report.say("result", "every operation is right");
   report.save();

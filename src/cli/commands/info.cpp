@@ -15,13 +15,17 @@ void add_device(Report& report, const std::string& label, shunt_backend backend,
   const Context context(shunt_context_create, &desc);
   const auto found = query<shunt_context_info>(shunt_context_get_info, context.get());
   const bool is_cpu = backend == SHUNT_BACKEND_CPU;
-  report.say(label, text("{}, {} {}, {:.1f} GiB", found.name, found.sm_budget, is_cpu ? "threads" : "SMs",
-                         static_cast<double>(found.memory_bytes) / (1 << 30)));
-  report.record_row({{"device", label},
-                     Field::flag("usable", true),
-                     {"name", found.name},
-                     {is_cpu ? "threads" : "sms", found.sm_budget},
-                     {"memory_bytes", static_cast<int64_t>(found.memory_bytes)}});
+  const char* path = kCodePathNames[found.code_path];
+  report.say(label,
+             text("{}, {} {}, {:.1f} GiB{}", found.name, found.sm_budget, is_cpu ? "threads" : "SMs",
+                  static_cast<double>(found.memory_bytes) / (1 << 30), is_cpu ? "" : text(", the {} path", path)));
+  Fields row = {{"device", label},
+                Field::flag("usable", true),
+                {"name", found.name},
+                {is_cpu ? "threads" : "sms", found.sm_budget},
+                {"memory_bytes", static_cast<int64_t>(found.memory_bytes)}};
+  if (!is_cpu) row.emplace_back("code_path", path);
+  report.record_row(row);
 }
 
 // Creating a mesh that is forced to NCCL loads that library.

@@ -55,7 +55,7 @@ Table normal_values(int64_t rows, int64_t columns, float deviation, uint64_t see
 
 RandomWeights::RandomWeights(shunt_format format, int64_t n, int64_t k, uint64_t seed, bool has_bias)
     : format_(format), n_(n), k_(k), seed_(seed), has_bias_(has_bias) {
-  const MatrixBytes bytes(format, kPoolUnits, kUnit);
+  const MatrixBytes bytes(format_.stored, kPoolUnits, kUnit);
   codes_.resize(bytes.codes);
   scales_.resize(bytes.scales);
 
@@ -65,8 +65,17 @@ RandomWeights::RandomWeights(shunt_format format, int64_t n, int64_t k, uint64_t
   for (int64_t at = 0; at < kPoolElements; ++at) {
     values[at] *= 0.5F + static_cast<float>(at / (128 * kUnit) % 7) / 6;
   }
-  check(shunt_weights_convert(values.data(), SHUNT_DTYPE_F32, kPoolUnits, kUnit, format, codes_.data(), scales_.data(),
-                              format_.has_tensor_scale != 0 ? &tensor_scale_ : nullptr));
+  check(shunt_weights_convert(values.data(), SHUNT_DTYPE_F32, kPoolUnits, kUnit, format_.stored, codes_.data(),
+                              scales_.data(), format_.has_tensor_scale != 0 ? &tensor_scale_ : nullptr));
+  // Under scales that are powers of two, W4A8 rounds no weight, and the check stays as tight as for the other formats.
+  if (format_.activations == Format(format_.stored).activations) return;
+  Encoded pool(format_.stored, kPoolUnits, kUnit, Encoded::Role::kWeights);
+  pool.scales = scales_;
+  for (int64_t row = 0; row < pool.rows; ++row) {
+    for (int64_t block = 0; block < pool.blocks(); ++block)
+      pool.set_scale(row, block, std::exp2(std::ilogb(pool.scale(row, block))));
+  }
+  scales_ = pool.scales;
 }
 
 int64_t RandomWeights::first_code_byte(int id) const {
@@ -95,6 +104,15 @@ shunt_weights RandomWeights::upload(const Rank& rank, std::span<const int32_t> i
     copy_pool(rank, code_pool, first_code_byte(ids[slot]), codes + slot * each.codes, each.codes);
     copy_pool(rank, scale_pool, first_scale_byte(ids[slot]), scales + slot * each.scales, each.scales);
     std::ranges::copy(bias(ids[slot]), std::back_inserter(biases));
+  }
+  if (format_.id != format_.stored) {
+    const auto args = sized<shunt_pack_args>({.input = codes,
+                                              .output = codes,
+                                              .n = n_,
+                                              .k = k_,
+                                              .num_experts = static_cast<int32_t>(ids.size()),
+                                              .format = format_.id});
+    check(shunt_weights_pack(rank.context(), &args, rank.stream()));
   }
   rank.synchronize();
   const std::vector<float> tensor_scales(format_.has_tensor_scale != 0 ? ids.size() : 0, tensor_scale_);

@@ -68,8 +68,9 @@ bool Team::shares_a_gpu(const Rank& rank) const {
 
 std::string Team::describe() const {
   const shunt_context_info info = ranks_[0].info();
-  std::string words = text("{} ({}{}), {} rank{}", kBackendNames[info.backend], info.name,
-                           why_cpu().empty() ? "" : "; no Hopper GPU was found", size_, size_ > 1 ? "s" : "");
+  std::string words = text("{} ({}{}{}), {} rank{}", kBackendNames[info.backend], info.name,
+                           info.code_path == SHUNT_CODE_PATH_PORTABLE ? "; the portable path" : "",
+                           why_cpu().empty() ? "" : "; no usable GPU was found", size_, size_ > 1 ? "s" : "");
   if (rendezvous_) return words + ", one process each";
   if (!on_gpu() || size_ == 1) return words;
   std::set<int> gpus;
@@ -98,6 +99,7 @@ std::string Team::why_nccl() const {
 Fields Team::fields() const {
   const shunt_context_info info = ranks_[0].info();
   Fields fields = {{"backend", kBackendNames[info.backend]}, {"device", info.name}, {"ranks", size_}};
+  if (on_gpu()) fields.emplace_back("code_path", kCodePathNames[info.code_path]);
   if (on_gpu()) fields.emplace_back("sms_per_rank", info.sm_budget);
   if (!why_cpu().empty()) fields.emplace_back("why_cpu", why_cpu());
   if (!why_nccl().empty()) fields.emplace_back("why_nccl", why_nccl());

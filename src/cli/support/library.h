@@ -44,6 +44,14 @@ T query(Function function, Arguments... arguments) {
   return answer;
 }
 
+// In the order of their constants.
+inline std::vector<std::string> format_names() {
+  std::vector<std::string> names;
+  auto info = sized<shunt_format_info>();
+  for (shunt_format format = 0; shunt_format_query(format, &info) == SHUNT_OK; ++format) names.emplace_back(info.name);
+  return names;
+}
+
 // Owns a handle. The constructor takes the function that creates it: Event event(shunt_event_create, context);
 template <class T, void (*kDestroy)(T*)>
 class Owned {

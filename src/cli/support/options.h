@@ -13,6 +13,7 @@ namespace shunt::cli {
 
 // Each is indexed by the C API's constants.
 inline constexpr std::array kBackendNames = {"auto", "cuda", "cpu"};
+inline constexpr std::array kCodePathNames = {"auto", "hopper", "portable"};
 inline constexpr std::array kTransportNames = {"auto", "peer", "nccl"};
 inline constexpr std::array kDtypeNames = {"bf16", "f16", "f32"};
 inline constexpr std::array kToggleNames = {"auto", "on", "off"};
@@ -27,6 +28,7 @@ inline constexpr std::array kMemoryNames = {"device", "pinned-host"};
 
 struct TeamOptions {
   shunt_backend backend = SHUNT_BACKEND_AUTO;
+  shunt_code_path code_path = SHUNT_CODE_PATH_AUTO;
   shunt_transport transport = SHUNT_TRANSPORT_AUTO;
   int ranks = 0;
   int ranks_per_host = 0;

@@ -1,4 +1,5 @@
-// Conversions of single numbers on the host. Narrowing gives the bits that Hopper's cvt.rn gives.
+// Conversions of single numbers on the host and on GPUs that have no instruction for them. Narrowing gives the bits
+// that Hopper's cvt.rn gives.
 #pragma once
 
 #include <bit>
@@ -15,7 +16,7 @@ template <int kMantissaBits, int kBias>
 class SmallFloat {
  public:
   // To nearest, ties to even.
-  static uint32_t narrow(float magnitude) {
+  SHUNT_HD static uint32_t narrow(float magnitude) {
     // The F32 whose last place is this type's smallest subnormal: adding to it does the rounding.
     constexpr float kRounder = kSmallestSubnormal * 0x1p23F;
     const uint32_t subnormal = std::bit_cast<uint32_t>(magnitude + kRounder) - std::bit_cast<uint32_t>(kRounder);
@@ -42,7 +43,7 @@ using E2m1 = SmallFloat<1, 1>;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-inline uint32_t sign_bit(float value) { return std::bit_cast<uint32_t>(value) >> 31; }
+SHUNT_HD uint32_t sign_bit(float value) { return std::bit_cast<uint32_t>(value) >> 31; }
 
 inline float with_sign(float magnitude, uint32_t sign) {
   return std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) | sign << 31);
@@ -72,7 +73,7 @@ inline float from_e4m3(uint8_t code) {
 }
 
 // Saturates.
-inline uint8_t to_e4m3(float value) {
+SHUNT_HD uint8_t to_e4m3(float value) {
   return std::isnan(value) ? 0x7F : sign_bit(value) << 7 | E4m3::narrow(smaller(std::abs(value), kLargestE4m3));
 }
 

@@ -14,9 +14,6 @@ constexpr int kMaxGrid = 1024;
 // No architecture cuts the general layout into narrower tiles. The limit on that layout's sizes rests on this.
 constexpr int kLeastGeneralTileN = 256;
 
-// Whose kernel a configuration was chosen for. The CPU backend walks the same tiles.
-enum class Architecture : uint8_t { kSm90 };
-
 struct GemmConfig {
   int32_t tile_m = 0;
   int32_t tile_n = 0;  // columns of the output, for one block
@@ -27,7 +24,6 @@ struct GemmConfig {
   int32_t split_k = 1;
   int32_t band = 0;
   int32_t grid = 0;
-  Architecture architecture = Architecture::kSm90;
   bool evicts_weights_first = false;  // from L2, where they are read only once
   bool is_batch_invariant = false;    // a row is summed in the same order in a tile of any height
   bool claims_tiles = false;          // the launch gains from a tile counter, if its caller has one

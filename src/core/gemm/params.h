@@ -166,7 +166,7 @@ struct GemmParams : GemmOperands {
   Groups groups;
   ExtraGroup extra;
   GeneralOperands general;
-  std::byte* tensor_maps = nullptr;  // the general layout's workspace
+  std::byte* group_records = nullptr;  // the general layout's workspace
   // The sizes and B were complete before the previous launch began, so B may be loaded while that launch still runs.
   bool early_weights = false;
   // If set, it starts at 0, and each GPU block or pair claims every tile after its first by incrementing it.

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/base/arithmetic.h"
+#include "core/device/code_path.h"
 #include "core/formats/formats.h"
 #include "core/gemm/config.h"
 
@@ -97,7 +98,7 @@ struct Panel {
 // The ring of operand buffers in shared memory. A stage is two halves of B, then A. After the ring come the scales:
 // with FP8 rows each stage's, and then for dequantised weights the panels.
 struct Ring {
-  static constexpr int kSharedBytes = 227 * 1024;
+  static constexpr int kSharedBytes = kHopperSharedBytes;
   static constexpr int kMaxStages = 8;
   static constexpr int kControlBytes = 832;  // barriers and scheduled tiles
   static constexpr int kReservedBytes = Staging::kBufferBytes + kControlBytes;

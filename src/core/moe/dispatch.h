@@ -110,6 +110,7 @@ struct SmallDispatchParams {
   static constexpr int kMaxTokens = 32;
   static constexpr int kMaxChoices = 256;
   static constexpr int kMaxExperts = 512;
+  static constexpr int kMaxGroups = 64;
 
   RouteParams route;
   SortParams sort;
@@ -118,7 +119,8 @@ struct SmallDispatchParams {
 
   bool is_possible() const {
     return route.num_tokens <= kMaxTokens && route.num_tokens * encode.top_k <= kMaxChoices &&
-           route.rule.num_experts <= kMaxExperts && !sort.may_overflow && !encode.roles.enabled();
+           route.rule.num_experts <= kMaxExperts && route.rule.num_groups <= kMaxGroups && !sort.may_overflow &&
+           !encode.roles.enabled();
   }
 };
 

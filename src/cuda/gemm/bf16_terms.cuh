@@ -2,7 +2,7 @@
 // taking each product of two terms that can reach an F32's last place.
 #pragma once
 
-#include "cuda/ptx/numbers.cuh"
+#include "cuda/ptx/pairs.cuh"
 
 namespace shunt::cuda {
 
@@ -38,5 +38,23 @@ struct Bf16Terms {
     for (uint4& term : terms) term = kDtype == SHUNT_DTYPE_BF16 ? stored.vectors[0] : take_bf16_term(rest);
   }
 };
+
+// Adds one mma's products of a quad's four items. The tensor cores truncate as they add, so these are summed alone,
+// smallest terms first, and then added in F32.
+template <shunt_dtype kInput, shunt_dtype kMatrix>
+SHUNT_DEVICE void add_term_products(float4& sums, const Bf16Terms<kInput>& token, const Bf16Terms<kMatrix>& upper,
+                                    const Bf16Terms<kMatrix>& lower) {
+  float step[4] = {};
+#pragma unroll
+  for (int a = count_bf16_terms(kInput) - 1; a >= 0; --a) {
+#pragma unroll
+    for (int b = last_partner(kMatrix, a); b >= 0; --b) {
+      const uint4 &t = token.terms[a], &u = upper.terms[b], &l = lower.terms[b];
+      multiply_fragments(step, {u.x, l.x, u.y, l.y}, {t.x, t.y});
+      multiply_fragments(step, {u.z, l.z, u.w, l.w}, {t.z, t.w});
+    }
+  }
+  sums = {sums.x + step[0], sums.y + step[1], sums.z + step[2], sums.w + step[3]};
+}
 
 }  // namespace shunt::cuda

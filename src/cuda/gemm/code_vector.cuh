@@ -44,6 +44,30 @@ struct Int4Group {
   SHUNT_DEVICE static uint32_t plus_128(uint32_t word) { return nibbles_in(word, 0x43004300); }
 };
 
+// Where one row's scales lie in global memory.
+struct RowScales {
+  const std::byte* scales = nullptr;
+  const uint8_t* zero_points = nullptr;
+  bool is_f16 = false;
+  int group_shift = 0;  // one instantiation serves all of INT4's group sizes
+
+  SHUNT_DEVICE static RowScales of(const Weights& weights, const std::byte* scales, int group_shift) {
+    return {scales, weights.zero_points != nullptr ? weights.zero_point_of(scales) : nullptr,
+            weights.scale_dtype == SHUNT_DTYPE_F16, group_shift};
+  }
+};
+
+template <shunt_format kFormat>
+SHUNT_DEVICE const std::byte* scales_of_row(const Weights& weights, int expert, int row) {
+  return weights.scales + expert * weights.scale_expert_stride +
+         row / Format{kFormat}.weight_block_rows() * weights.scale_row_stride;
+}
+
+template <shunt_format kFormat>
+SHUNT_DEVICE float load_f32_scale(const std::byte* scales, int element, int k) {
+  return element < k ? reinterpret_cast<const float*>(scales)[element / Format{kFormat}.block()] : 0.0F;
+}
+
 // 16 bytes of one row of weights, with their scales. F32 scales are applied to the sums instead.
 template <shunt_format kFormat>
 struct CodeVector {
@@ -57,6 +81,21 @@ struct CodeVector {
   CodeWords words;
   uint32_t scales[larger(kScales, 1)];
   Int4Group group;  // INT4 has this in place of `scales`
+
+  // Those of the vector at element `first` + `further`, a constant number of whole blocks. Past `k` they are 0.
+  SHUNT_DEVICE void load_scales(const RowScales& row, int first, int further, int k) {
+    const int element = first + further;
+    if constexpr (kIsInt4) {
+      group = {.has_f16_scale = row.is_f16};
+      if (element >= k) return;
+      group.scale = reinterpret_cast<const uint16_t*>(row.scales)[element >> row.group_shift];
+      if (row.zero_points != nullptr) group.zero_point = row.zero_points[element >> row.group_shift];
+    } else if constexpr (kScales > 0) {
+      const auto* bytes = reinterpret_cast<const uint8_t*>(row.scales) + first / kTraits.block;
+#pragma unroll
+      for (int i = 0; i < kScales; ++i) scales[i] = element < k ? bytes[further / kTraits.block + i] : 0;
+    }
+  }
 
   // Codes that are packed for FP8 go back to the stored order, in one instruction for each word.
   SHUNT_DEVICE void set_codes(const uint4& codes) {

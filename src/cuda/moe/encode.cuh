@@ -59,6 +59,15 @@ SHUNT_DEVICE void deliver_scales(const std::byte* source, Format format, int wid
   }
 }
 
+// The same for its codes, on a GPU with no TMA.
+SHUNT_DEVICE void deliver_codes(const std::byte* source, int bytes, const Target& mine) {
+  for_each_target(mine, [&](const Target& target) {
+    for (int vector = lane_index(); vector < bytes / kVectorBytes; vector += kWarpSize) {
+      reinterpret_cast<uint4*>(target.codes)[vector] = reinterpret_cast<const uint4*>(source)[vector];
+    }
+  });
+}
+
 // A thread's items of one token: `first` and then every `step`-th. Consecutive lanes hold consecutive items.
 template <shunt_format kFormat, int kItems = kItemsInFlight>
 class EncodedItems {
@@ -182,7 +191,7 @@ SHUNT_DEVICE void encode_directly(const Job& job) {
 }
 
 // Copy warps encode one token at a time into a staging message. Each publisher has a message of its own, and so every
-// fourth token: it looks up the targets meanwhile, and sends the codes by TMA.
+// fourth token: it looks up the targets meanwhile, and sends the codes, by TMA where there is one.
 template <shunt_format kFormat, class Job>
 SHUNT_DEVICE void encode_by_roles(const Job& job) {
   constexpr int kMessages = RoleSplit::kPublisherWarps;
@@ -224,15 +233,18 @@ SHUNT_DEVICE void encode_by_roles(const Job& job) {
       }
       const Target mine = job.target(token);
       full[own].wait(parity);
-      if (mine.codes != nullptr) {
-        StoreExecutor{}.run(mine.codes, shared_address(messages.row(own)), messages.format.code_bytes(roles.hidden));
+      const auto code_bytes = static_cast<int>(messages.format.code_bytes(roles.hidden));
+      if constexpr (kTargetsSm90) {
+        if (mine.codes != nullptr) StoreExecutor{}.run(mine.codes, shared_address(messages.row(own)), code_bytes);
+        commit_stores();
+      } else {
+        deliver_codes(messages.row(own), code_bytes, mine);
       }
-      commit_stores();
       deliver_scales(messages.scale(own, 0), messages.format, roles.hidden, mine, job.scale_block_bytes());
-      wait_for_store_reads<0>();
+      if constexpr (kTargetsSm90) wait_for_store_reads<0>();
       empty[own].arrive();
     }
-    wait_for_stores();
+    if constexpr (kTargetsSm90) wait_for_stores();
   }
 }
 

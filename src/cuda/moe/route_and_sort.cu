@@ -8,8 +8,7 @@ namespace shunt::cuda {
 namespace {
 
 constexpr int kMaxWarps = kWideBlock / kWarpSize;
-constexpr int kMaxSharedWords = 40 * 1024;
-constexpr int kMaxSharedBytes = kMaxSharedWords * sizeof(uint32_t);
+constexpr int kMaxSharedBytes = 160 * 1024;
 
 extern __shared__ uint32_t shared_words[];
 
@@ -36,8 +35,12 @@ __global__ void __launch_bounds__(kWideBlock) sort(const __grid_constant__ SortP
 const KernelEntry kRoute(route, kMaxSharedBytes);
 const KernelEntry kSort(sort, kMaxSharedBytes);
 
-int most_routing_warps(const RoutingRule& rule) {
-  return std::min(kMaxSharedWords / TokenRouter::shared_words(rule), kMaxWarps);
+int most_shared_words(const Device& device) {
+  return std::min(kMaxSharedBytes, device.info().shared_bytes) / static_cast<int>(sizeof(uint32_t));
+}
+
+int most_routing_warps(const Device& device, const RoutingRule& rule) {
+  return std::min(most_shared_words(device) / TokenRouter::shared_words(rule), kMaxWarps);
 }
 
 int expected_rounds(const SortParams& params) {
@@ -45,9 +48,9 @@ int expected_rounds(const SortParams& params) {
 }
 
 // A block has a placing warp for each round, as far as shared memory has room for their counts.
-int choose_placers(const SortParams& params) {
+int choose_placers(const Device& device, const SortParams& params) {
   int placers = std::clamp(expected_rounds(params), 1, kMaxWarps);
-  while (ChoiceSorter::shared_words(params, placers) > kMaxSharedWords) placers /= 2;
+  while (ChoiceSorter::shared_words(params, placers) > most_shared_words(device)) placers /= 2;
   return placers;
 }
 
@@ -56,7 +59,7 @@ int choose_placers(const SortParams& params) {
 void launch(Device& device, Stream stream, const RouteParams& params) {
   if (params.num_tokens == 0) return;
   const int budget = device.info().sm_budget;
-  const int warps = std::min(ceil_div(params.num_tokens, budget), most_routing_warps(params.rule));
+  const int warps = std::min(ceil_div(params.num_tokens, budget), most_routing_warps(device, params.rule));
   launch_on(device, stream, kRoute,
             {.blocks = std::min(ceil_div(params.num_tokens, warps), 2 * budget),
              .threads = warps * kWarpSize,
@@ -65,7 +68,7 @@ void launch(Device& device, Stream stream, const RouteParams& params) {
 }
 
 void launch(Device& device, Stream stream, const SortParams& params) {
-  const int placers = choose_placers(params);
+  const int placers = choose_placers(device, params);
   launch_on(device, stream, kSort,
             {.blocks = std::clamp(ceil_div(expected_rounds(params), placers), 1, device.info().sm_budget),
              .threads = kWideBlock,

@@ -94,9 +94,10 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
 }
 
 constexpr RoutingRule kLargestRule{.num_experts = SmallDispatchParams::kMaxExperts,
-                                   .num_groups = SmallDispatchParams::kMaxExperts};
+                                   .num_groups = SmallDispatchParams::kMaxGroups};
 constexpr int kMaxSharedBytes =
     SmallDispatchParams::kMaxTokens * TokenRouter::shared_words(kLargestRule) * sizeof(uint32_t);
+static_assert(kMaxSharedBytes + sizeof(ChoiceKeys) <= kLeastSharedBytes);
 
 const PerActivationFormat<KernelEntry> kSmallDispatch([]<shunt_format kFormat>(FormatConstant<kFormat>) {
   return KernelEntry(small_dispatch<kFormat>, kMaxSharedBytes);

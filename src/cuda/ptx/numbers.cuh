@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "core/formats/formats.h"
+#include "core/formats/numbers.h"
 #include "cuda/ptx/thread.cuh"
 
 namespace shunt::cuda {
@@ -148,7 +149,9 @@ SHUNT_DEVICE void store_element(std::byte* row, int index, shunt_dtype dtype, fl
   });
 }
 
+// CUDA's own stand-in for the instruction goes through F64, which most cards are slow at.
 SHUNT_DEVICE uint32_t to_e4m3(float2 pair, float multiplier) {
+  if constexpr (!kTargetsSm90) return shunt::to_e4m3(pair.x * multiplier) | shunt::to_e4m3(pair.y * multiplier) << 8;
   return __nv_cvt_float2_to_fp8x2({pair.x * multiplier, pair.y * multiplier}, __NV_SATFINITE, __NV_E4M3);
 }
 

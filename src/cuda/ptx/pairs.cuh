@@ -28,13 +28,16 @@ SHUNT_DEVICE uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
   return sum;
 }
 
+// Before Hopper, that is the only arithmetic in BF16. Adding -0 changes nothing, and the other constant is -1.
 SHUNT_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  if constexpr (!kTargetsSm90) return multiply_add_pairs(a, b, 0x80008000);
   uint32_t product;
   asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
   return product;
 }
 
 SHUNT_DEVICE uint32_t subtract_pairs(uint32_t a, uint32_t b) {
+  if constexpr (!kTargetsSm90) return multiply_add_pairs(b, 0xBF80BF80, a);
   uint32_t difference;
   asm("sub.rn.bf16x2 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
   return difference;
@@ -79,14 +82,27 @@ SHUNT_DEVICE uint32_t nibbles_in(uint32_t word, uint32_t bits) {
   return pair;
 }
 
+// Moves two E4M3 to the bottom of the exponent fields of 16-bit floats. That keeps their values but for a power of two,
+// also for the subnormal codes. Only NaN's code carries out of its 7 bits, and the carry fills the exponent.
+template <int kExponentBits>
+SHUNT_DEVICE uint32_t tiny_e4m3_pair(uint16_t codes) {
+  constexpr int kSpare = kExponentBits - 4;
+  const uint32_t bytes = __byte_perm(codes, 0, 0x1404);
+  const uint32_t magnitudes = (bytes & 0x7F007F00) >> kSpare;
+  const uint32_t carries = (magnitudes + (0x01000100 >> kSpare)) & (0x80008000 >> kSpare);
+  return (magnitudes + carries * ((1 << kSpare) - 1)) | (bytes & 0x80008000);
+}
+
 SHUNT_DEVICE uint32_t e4m3_pair_to_f16(uint16_t codes) {
+  if constexpr (!kTargetsSm90) return multiply_f16_pairs(tiny_e4m3_pair<5>(codes), 0x5C005C00);  // by 2^8
   uint32_t pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
   return pair;
 }
 
-// Four instructions, where F16 takes one.
+// On Hopper it is four instructions, where F16 takes one.
 SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint16_t codes) {
+  if constexpr (!kTargetsSm90) return multiply_pairs(tiny_e4m3_pair<8>(codes), 0x7B807B80);  // by 2^120
   const float2 pair = unpack_pair<SHUNT_DTYPE_F16>(e4m3_pair_to_f16(codes));
   return pack_pair<SHUNT_DTYPE_BF16>(pair.x, pair.y);
 }

@@ -40,6 +40,17 @@ SHUNT_DEVICE uint4 load_shared_vector(SharedAddress address) {
   return value;
 }
 
+SHUNT_DEVICE float2 load_shared_pair(SharedAddress address) {
+  float2 pair;
+  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(pair.x), "=f"(pair.y) : "r"(address));
+  return pair;
+}
+
+SHUNT_DEVICE void store_shared(SharedAddress address, const uint4& value) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(value.x), "r"(value.y), "r"(value.z),
+               "r"(value.w));
+}
+
 SHUNT_DEVICE void store_shared(SharedAddress address, float value) {
   asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value));
 }
@@ -75,9 +86,14 @@ class Barrier {
   }
 
   // Makes this thread's inits visible to TMA and to the cluster, at the next block or cluster barrier.
-  SHUNT_DEVICE static void publish_inits() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+  SHUNT_DEVICE static void publish_inits() {
+    if constexpr (kTargetsSm90) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
 
-  SHUNT_DEVICE void arrive(int count = 1) {
+  SHUNT_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+  // This and the next three need Hopper.
+  SHUNT_DEVICE void arrive(int count) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(count) : "memory");
   }
 
@@ -120,6 +136,10 @@ class Barrier {
 
   // Until the phase of this parity has completed. On a fresh barrier, parity 1 passes at once.
   SHUNT_DEVICE void wait(uint32_t parity) {
+    if constexpr (!kTargetsSm90) {
+      while (!has_completed(parity)) __nanosleep(20);  // leaves the issue slots to the warp that is awaited
+      return;
+    }
     asm volatile(
         "{ .reg .pred done;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
@@ -179,6 +199,28 @@ SHUNT_DEVICE void copy_vector_or_zeros(SharedAddress destination, const void* so
       "{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(destination),
       "l"(source), "r"(static_cast<uint32_t>(zeroes))
       : "memory");
+}
+
+// The same for a row that is read a little at a time: L2 fetches 256 bytes of it at once, which suits DRAM.
+SHUNT_DEVICE void stream_vector_or_zeros(SharedAddress destination, const void* source, bool zeroes) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, p; }" ::"r"(
+                   destination),
+               "l"(source), "r"(static_cast<uint32_t>(zeroes))
+               : "memory");
+}
+
+SHUNT_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Until all but this thread's last `pending` commits have landed. The instruction takes only a constant.
+template <int kLeast = 0, int kMost = 6>
+SHUNT_DEVICE void wait_for_copies(int pending) {
+  if constexpr (kLeast == kMost) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(kLeast) : "memory");
+  } else if (constexpr int kMiddle = (kLeast + kMost) / 2; pending <= kMiddle) {
+    wait_for_copies<kLeast, kMiddle>(pending);
+  } else {
+    wait_for_copies<kMiddle + 1, kMost>(pending);
+  }
 }
 
 }  // namespace shunt::cuda

@@ -9,6 +9,13 @@
 
 namespace shunt::cuda {
 
+// Whether this pass compiles for Hopper. Where a wrapper tests it, the other branch is all that sm_80 has.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+constexpr bool kTargetsSm90 = true;
+#else
+constexpr bool kTargetsSm90 = false;
+#endif
+
 constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 constexpr int kWarpgroupSize = 4 * kWarpSize;
 
@@ -60,6 +67,7 @@ SHUNT_DEVICE int grid_warps() { return block_warps() * grid_blocks(); }
 
 // True on one lane of a converged warp, always the same one.
 SHUNT_DEVICE bool elect_one() {
+  if constexpr (!kTargetsSm90) return lane_index() == 0;
   uint32_t elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
   return elected != 0;
@@ -78,14 +86,17 @@ SHUNT_DEVICE void sync_threads(int barrier, int threads) {
 
 SHUNT_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// Programmatic dependent launch: returns once the previous kernel has ended and its writes are visible.
-SHUNT_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+// Programmatic dependent launch: returns once the previous kernel has ended and its writes are visible. Before
+// Hopper no kernel starts early, and this and the next three do nothing.
+SHUNT_DEVICE void wait_for_previous_kernel() {
+  if constexpr (kTargetsSm90) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
 
 // It must follow that wait. The next kernel then needs only an acquire fence to read what the kernels before this one
 // wrote. This holds on Hopper, where those kernels have ended; PTX promises it only to a kernel that waits. One thread
 // gives the signal for its block.
 SHUNT_DEVICE void let_next_kernel_start() {
-  asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
+  if constexpr (kTargetsSm90) asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
 }
 
 // Does both. The last thread signals, since it has the least other work.
@@ -99,7 +110,7 @@ SHUNT_DEVICE void follow_previous_kernel() {
 // A fence is still needed then, since L1 might hold an older copy.
 SHUNT_DEVICE void wait_unless(bool complete_earlier) {
   if (complete_earlier) {
-    asm volatile("fence.acquire.gpu;" ::: "memory");
+    if constexpr (kTargetsSm90) asm volatile("fence.acquire.gpu;" ::: "memory");
   } else {
     wait_for_previous_kernel();
   }
@@ -107,12 +118,12 @@ SHUNT_DEVICE void wait_unless(bool complete_earlier) {
 
 template <int kRegisters>
 SHUNT_DEVICE void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  if constexpr (kTargetsSm90) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 template <int kRegisters>
 SHUNT_DEVICE void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  if constexpr (kTargetsSm90) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 }  // namespace shunt::cuda

@@ -69,13 +69,16 @@ SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, i
       : "memory");
 }
 
+// Only a hint, which a GPU with no TMA goes without.
 SHUNT_DEVICE void prefetch_bytes(const void* source, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+  if constexpr (kTargetsSm90) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
 
 // Orders a thread's own accesses to shared memory before TMA's, which a later barrier lets start: its writes before
 // TMA's reads, and its reads before TMA's writes.
-SHUNT_DEVICE void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+SHUNT_DEVICE void fence_shared_for_tma() {
+  if constexpr (kTargetsSm90) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 // Two ways out of shared memory, with one interface: a box through a tensor map, or a run of bytes.
 struct StoreExecutor {

@@ -28,7 +28,7 @@ shunt_gemm_config check(const Desc& desc) {
 
 shunt_gemm_config check(const Desc& desc, const Device& device) {
   const shunt_gemm_config override = check(desc);
-  check_gemm_grid(override, device.info(), "config");
+  check_gemm_fits(override, {desc.format}, device.info(), "config");
   return override;
 }
 

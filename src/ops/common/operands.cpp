@@ -149,7 +149,7 @@ WeightStrides checked_weight_strides(WeightStrides given, int64_t experts, int64
   const int bits = format.code_bits();
   const int64_t row = checked_stride_bytes(given.row, {n, k, bits, kVectorBytes}, FieldName(name, "row_stride"));
   return {row, checked_stride_bytes(given.expert, {experts, n * row * 8 / bits, bits, kVectorBytes},
-                                    FieldName(name, "expert_stride"), k)};
+                                    FieldName(name, "expert_stride"), n > 0 ? k : 0)};
 }
 
 Weights checked_weights(const shunt_weights* argument, int64_t experts, int64_t n, int64_t k, Format format,

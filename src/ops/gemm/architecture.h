@@ -23,7 +23,7 @@ struct GemmShape {
 
 struct GemmArchitecture {
   int32_t general_group_bytes;  // of workspace, for each group of the general layout
-  int32_t (*max_pipeline_stages)(Format weights, int32_t tile_m);
+  int32_t (*max_pipeline_stages)(Format weights, int32_t tile_m, int32_t shared_bytes);
   // Keeps each field of `override` that is not 0, and chooses the rest.
   GemmConfig (*choose_config)(const GemmShape& shape, const shunt_context_info& device,
                               const shunt_gemm_config& override);

@@ -1,25 +1,31 @@
 #include "ops/gemm/config.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "core/base/arguments.h"
+#include "core/device/code_path.h"
+#include "ops/gemm/sm80_config.h"
 #include "ops/gemm/sm90_config.h"
 
 namespace shunt {
 namespace {
 
-constexpr std::array kArchitectures = {&sm90::kGemmArchitecture};
+const GemmArchitecture& gemm_of(const shunt_context_info& device) {
+  switch (architecture_of(device)) {
+    case Architecture::kSm80: return sm80::kGemmArchitecture;
+    case Architecture::kSm90: return sm90::kGemmArchitecture;
+  }
+  __builtin_unreachable();
+}
 
-// Every CUDA context is on Hopper, and the CPU backend walks Hopper's tiles, so that it tests them.
-const GemmArchitecture& architecture_of(const shunt_context_info& /*device*/) { return sm90::kGemmArchitecture; }
-
-template <class Measure>
-int32_t most_of_any_architecture(const Measure& measure) {
-  int32_t most = 0;
-  for (const GemmArchitecture* architecture : kArchitectures) most = std::max(most, measure(*architecture));
-  return most;
+void check_stages(const shunt_gemm_config& given, Format format, const GemmArchitecture& gemm, int32_t shared_bytes,
+                  std::string_view name) {
+  if (given.pipeline_stages == 0) return;
+  check_range(given.pipeline_stages, 2,
+              gemm.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum), shared_bytes),
+              text("{}.pipeline_stages", name),
+              "loading and multiplying need one each, and no more of this format and tile_m fit in shared memory");
 }
 
 }  // namespace
@@ -31,13 +37,7 @@ shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format 
   check_range(given.tile_m, 0, kMaxTileM, field("tile_m"));
   check_multiple(given.tile_m, kRowQuantum, field("tile_m"));
   check_range(given.cta_group, 0, 2, field("cta_group"));
-  if (given.pipeline_stages != 0) {
-    const int32_t most = most_of_any_architecture([&](const GemmArchitecture& architecture) {
-      return architecture.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum));
-    });
-    check_range(given.pipeline_stages, 2, most, field("pipeline_stages"),
-                "loading and multiplying need one each, and no more of this format and tile_m fit in shared memory");
-  }
+  check_stages(given, format, sm90::kGemmArchitecture, kHopperSharedBytes, name);
   check_range(given.split_k, 0, split.parts, field("split_k"), split.reason);
   check_range(given.band, 0, std::numeric_limits<int32_t>::max(), field("band"));
   check_range(given.grid, 0, kMaxGrid, field("grid"));
@@ -46,7 +46,9 @@ shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format 
   return given;
 }
 
-void check_gemm_grid(const shunt_gemm_config& override, const shunt_context_info& device, std::string_view name) {
+void check_gemm_fits(const shunt_gemm_config& override, Format format, const shunt_context_info& device,
+                     std::string_view name) {
+  check_stages(override, format, gemm_of(device), device.shared_bytes, name);
   if (device.backend != SHUNT_BACKEND_CUDA) return;
   require(override.grid <= device.sm_budget, "{}.grid is {}, above the SM budget of {}", name, override.grid,
           device.sm_budget);
@@ -55,14 +57,13 @@ void check_gemm_grid(const shunt_gemm_config& override, const shunt_context_info
 }
 
 size_t general_workspace_bytes(int32_t num_groups) {
-  return static_cast<size_t>(num_groups) * most_of_any_architecture([](const GemmArchitecture& architecture) {
-           return architecture.general_group_bytes;
-         });
+  return static_cast<size_t>(num_groups) *
+         std::max(sm80::kGemmArchitecture.general_group_bytes, sm90::kGemmArchitecture.general_group_bytes);
 }
 
 GemmConfig choose_gemm_config(const GemmShape& shape, const shunt_context_info& device,
                               const shunt_gemm_config& override) {
-  return architecture_of(device).choose_config(shape, device, override);
+  return gemm_of(device).choose_config(shape, device, override);
 }
 
 shunt_gemm_config to_public(const GemmConfig& config) {

@@ -15,11 +15,12 @@ struct SplitLimit {
   std::string_view reason;
 };
 
-// Reads a caller's override, which may be null. Sizes are queried with no device, so this refuses only what no
-// architecture can run, and check_gemm_grid refuses what one card cannot.
+// Reads a caller's override, which may be null. Sizes are queried with no device, so this holds it to Hopper's limits,
+// and check_gemm_fits refuses what one card cannot run.
 shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format format, SplitLimit split,
                                         std::string_view name);
-void check_gemm_grid(const shunt_gemm_config& override, const shunt_context_info& device, std::string_view name);
+void check_gemm_fits(const shunt_gemm_config& override, Format format, const shunt_context_info& device,
+                     std::string_view name);
 
 // Enough for any architecture.
 size_t general_workspace_bytes(int32_t num_groups);

@@ -71,7 +71,7 @@ shunt_sizes GemmPlan::query_sizes(const shunt_gemm_desc& desc) {
 GemmPlan::GemmPlan(std::shared_ptr<Device> device, const shunt_gemm_desc& desc)
     : Plan(std::move(device), nullptr), override_(check(desc)), desc_(desc) {
   desc_.config = nullptr;
-  check_gemm_grid(override_, this->device().info(), "config");
+  check_gemm_fits(override_, {desc.format}, this->device().info(), "config");
   workspace_bytes_ = query_sizes(desc).workspace_bytes;
 }
 
@@ -144,7 +144,7 @@ void GemmPlan::bind_general(const shunt_gemm_args& args, const Workspace& worksp
       .b_scales = checked_array(args.b_scale_pointers, params.b.format.has_scales() ? count : 0, "b_scale_pointers"),
       .c = checked_array(args.c_pointers, count, "c_pointers"),
       .row_strides = checked_array(args.row_strides, args.row_strides != nullptr ? count : 0, "row_strides")};
-  params.tensor_maps = static_cast<std::byte*>(workspace.data);
+  params.group_records = static_cast<std::byte*>(workspace.data);
   OverlapCheck(workspace.checked(workspace_bytes_))
       .reads("problems", args.problems, 4 * count)
       .reads("a_pointers", args.a_pointers, count)

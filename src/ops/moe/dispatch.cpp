@@ -2,6 +2,7 @@
 
 #include "ops/common/operands.h"
 #include "ops/common/overlap_check.h"
+#include "ops/moe/roles.h"
 
 namespace shunt {
 
@@ -14,6 +15,7 @@ shunt_sizes DispatchPlan::query_sizes(const shunt_dispatch_desc& desc, const shu
 
 DispatchPlan::DispatchPlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_dispatch_desc& desc)
     : Plan(std::move(device), std::move(mesh)), desc_(desc), dispatcher_(desc, ranks(), /*replicated=*/false, layout_) {
+  check_roles_fit(dispatcher_.roles(), {desc.format}, this->device().info());
   if (!dispatcher_.exchanges()) return;
   exchange_ =
       std::make_unique<TokenExchange>(this->mesh(), kOperation, dispatcher_.exchange_spec(), dispatcher_.settings());

@@ -5,13 +5,16 @@
 
 #include "ops/moe/chain.h"
 #include "ops/moe/latent.h"
+#include "ops/moe/roles.h"
 
 namespace shunt {
 
 MoePlan::MoePlan(std::shared_ptr<Device> device, std::shared_ptr<Mesh> mesh, const shunt_moe_desc& desc)
     : Plan(std::move(device), std::move(mesh)), layout_(desc, ranks()), decoder_(layout_, shared_device()) {
-  check_gemm_grid(layout_.routed.shape().gate_up_override, this->device().info(), "gate_up_config");
-  check_gemm_grid(layout_.routed.shape().down_override, this->device().info(), "down_config");
+  const Experts::Shape& routed = layout_.routed.shape();
+  check_gemm_fits(routed.gate_up_override, routed.format, this->device().info(), "gate_up_config");
+  check_gemm_fits(routed.down_override, routed.format, this->device().info(), "down_config");
+  check_roles_fit(layout_.dispatcher.roles(), routed.format.activations(), this->device().info());
   if (layout_.dispatcher.exchanges()) {
     exchange_ = std::make_unique<TokenExchange>(this->mesh(), kOperation, layout_.exchange_spec(), layout_.settings());
   } else if (ranks().num_ranks > 1) {

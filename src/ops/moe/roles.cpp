@@ -56,4 +56,13 @@ RoleSplit choose_roles(const shunt_dispatch_desc& desc) {
   return roles;
 }
 
+void check_roles_fit(const RoleSplit& roles, Format format, const shunt_context_info& device) {
+  constexpr int kBarrierBytes = 128;
+  const int64_t bytes = DispatchBufferLayout{.hidden = roles.hidden, .format = format}.message_bytes();
+  const int most = (device.shared_bytes - kBarrierBytes) / RoleSplit::kPublisherWarps;
+  require(!roles.enabled() || bytes <= most,
+          "role_split cannot be on with hidden {}: a token has {} bytes, and this card's shared memory holds {} of {}",
+          roles.hidden, bytes, RoleSplit::kPublisherWarps, most);
+}
+
 }  // namespace shunt

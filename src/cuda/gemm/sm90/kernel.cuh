@@ -142,7 +142,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
 
 template <shunt_format kFormat>
 const Kernels KernelsFor<kFormat>::kKernels = {
-    KernelEntry(grouped_gemm<kFormat, LinearEpilogue>, Ring::kSharedBytes),
-    KernelEntry(grouped_gemm<kFormat, GatedEpilogue<Format{kFormat}.activations().id>>, Ring::kSharedBytes)};
+    KernelEntry(grouped_gemm<kFormat, LinearEpilogue>, Ring::kSharedBytes, Architecture::kSm90),
+    KernelEntry(grouped_gemm<kFormat, GatedEpilogue<Format{kFormat}.activations().id>>, Ring::kSharedBytes,
+                Architecture::kSm90)};
 
 }  // namespace shunt::cuda::sm90

@@ -1,8 +1,7 @@
-// Hopper's GEMM kernels, by the format of B, and their launcher.
+// Hopper's GEMM kernels, by the format of B.
 #pragma once
 
-#include "core/device/device.h"
-#include "core/gemm/params.h"
+#include "capi.h"
 #include "cuda/runtime.h"
 
 namespace shunt::cuda::sm90 {
@@ -17,7 +16,5 @@ template <shunt_format kFormat>
 struct KernelsFor {
   static const Kernels kKernels;
 };
-
-void launch_gemm(Device& device, Stream stream, const GemmParams& gemm);
 
 }  // namespace shunt::cuda::sm90

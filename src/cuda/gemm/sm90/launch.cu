@@ -3,6 +3,7 @@
 #include <cuda/ptx>
 
 #include "core/formats/per_format.h"
+#include "cuda/code_paths.h"
 #include "cuda/gemm/kernel_format.h"
 #include "cuda/gemm/sm90/block.cuh"
 #include "cuda/gemm/sm90/kernels.h"
@@ -59,7 +60,7 @@ __global__ void prepare_general_groups(const __grid_constant__ Parameters parame
   const Problem problem = gemm.groups[group];
   if (problem.m == 0 || problem.n == 0) return;
   const GeneralGroup operands = general_group(gemm, group, problem);
-  PreparedGroup& prepared = reinterpret_cast<PreparedGroup*>(gemm.tensor_maps)[group];
+  PreparedGroup& prepared = reinterpret_cast<PreparedGroup*>(gemm.group_records)[group];
   prepared.a_map = parameters.maps[0].a;
   prepared.b_map = parameters.maps[0].b[0];
   prepared.operands = operands;
@@ -78,16 +79,16 @@ __global__ void prepare_general_groups(const __grid_constant__ Parameters parame
   ::cuda::ptx::fence_proxy_tensormap_generic(::cuda::ptx::sem_release, ::cuda::ptx::scope_gpu);
 }
 
-const KernelEntry kPrepareGeneralGroups(prepare_general_groups);
+const KernelEntry kPrepareGeneralGroups(prepare_general_groups, 0, Architecture::kSm90);
 
 // Maps for prepare_general_groups to copy and patch. Nothing is read through them.
 void encode_templates(const GemmParams& gemm, const Ring& ring, Maps& maps) {
   constexpr int32_t kExtent = 256;
   EncodedRows a = gemm.a;
-  a.data = gemm.tensor_maps;
+  a.data = gemm.group_records;
   a.stride_bytes = a.format.code_bytes(kExtent);
   Weights b = gemm.b;
-  b.data = gemm.tensor_maps;
+  b.data = gemm.group_records;
   b.row_stride = b.format.code_bytes(kExtent);
   b.expert_stride = kExtent * b.row_stride;
   maps.a = map_tokens(a, kExtent, kExtent, ring);
@@ -123,12 +124,12 @@ constexpr PerFormat<const Kernels*> kKernels([]<shunt_format kFormat>(FormatCons
 
 }  // namespace
 
-void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
-  const GemmConfig& config = gemm.config;
-  const Ring ring{gemm.b.format, config.tile_m};
-  const Staging staging{bytes_of(gemm.linear.c.dtype)};
-  Parameters parameters{.gemm = gemm,
-                        .tiling = gemm.tiling(),
+void launch(Device& device, Stream stream, const GemmParams& params) {
+  const GemmConfig& config = params.config;
+  const Ring ring{params.b.format, config.tile_m};
+  const Staging staging{bytes_of(params.linear.c.dtype)};
+  Parameters parameters{.gemm = params,
+                        .tiling = params.tiling(),
                         .stage_bytes = ring.stage_bytes(),
                         .scale_bytes = ring.scale_bytes(),
                         .scales_offset = config.pipeline_stages * ring.stage_bytes(),
@@ -138,25 +139,25 @@ void launch_gemm(Device& device, Stream stream, const GemmParams& gemm) {
                         .staging = staging,
                         .chunk_rows = staging.tma_bm(),
                         .int4_stage_bytes = ring.panel_bytes_per_stage(),
-                        .int4_panel_bytes = has_zero_points(gemm) || has_zero_points(gemm.extra.operands)
+                        .int4_panel_bytes = has_zero_points(params) || has_zero_points(params.extra.operands)
                                                 ? Panel::kScaleBytesBesideZeroPoints
                                                 : Panel::kScaleBytes};
   const CurrentDevice current(device.info().device);  // the driver encodes only with a current context
-  if (gemm.groups.layout == GroupLayout::kGeneral) {
+  if (params.groups.layout == GroupLayout::kGeneral) {
     constexpr int kThreads = 64;
-    encode_templates(gemm, ring, parameters.maps[0]);
+    encode_templates(params, ring, parameters.maps[0]);
     launch_on(device, stream, kPrepareGeneralGroups,
-              {.blocks = ceil_div(gemm.groups.num_groups, kThreads), .threads = kThreads}, parameters);
+              {.blocks = ceil_div(params.groups.num_groups, kThreads), .threads = kThreads}, parameters);
   } else {
-    encode_maps(gemm, gemm.groups, gemm.gathers(), ring, parameters.maps[0]);
-    parameters.has_c_map[0] = has_c_map(gemm);
+    encode_maps(params, params.groups, params.gathers(), ring, parameters.maps[0]);
+    parameters.has_c_map[0] = has_c_map(params);
   }
-  if (const auto& [problem, operands] = gemm.extra; problem.m > 0) {
-    encode_maps(operands, Groups::dense(problem.m, problem.n, problem.k), gemm.gathers(), ring, parameters.maps[1]);
+  if (const auto& [problem, operands] = params.extra; problem.m > 0) {
+    encode_maps(operands, Groups::dense(problem.m, problem.n, problem.k), params.gathers(), ring, parameters.maps[1]);
     parameters.has_c_map[1] = has_c_map(operands);
   }
-  const Kernels& kernels = *kKernels[gemm.b.format];
-  launch_on(device, stream, gemm.is_activated() ? kernels.gated : kernels.linear,
+  const Kernels& kernels = *kKernels[params.b.format];
+  launch_on(device, stream, params.is_activated() ? kernels.gated : kernels.linear,
             {.blocks = config.grid,
              .threads = kBlockThreads,
              .shared_bytes = Ring::kSharedBytes,

@@ -6,16 +6,16 @@
 #include <atomic>
 #include <limits>
 
+#include "cuda/code_paths.h"
 #include "cuda/gemm/bf16_terms.cuh"
 #include "cuda/gemm/sm90/tensor_map.h"
 #include "cuda/launch.h"
-#include "cuda/launchers.h"
 #include "cuda/ptx/global.cuh"
 #include "cuda/ptx/numbers.cuh"
 #include "cuda/ptx/tma.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
-namespace shunt::cuda {
+namespace shunt::cuda::sm90 {
 namespace {
 
 constexpr int kThreads = 2 * kWarpgroupSize;
@@ -302,10 +302,10 @@ struct Variant {
   KernelEntry kernel;
 };
 
-const Variant kVariants[] = {{32, KernelEntry(router_logits<32, 1>, kSharedBytes)},
-                             {64, KernelEntry(router_logits<64, 1>, kSharedBytes)},
-                             {128, KernelEntry(router_logits<128, 1>, kSharedBytes)},
-                             {256, KernelEntry(router_logits<128, 2>, kSharedBytes)}};
+const Variant kVariants[] = {{32, KernelEntry(router_logits<32, 1>, kSharedBytes, Architecture::kSm90)},
+                             {64, KernelEntry(router_logits<64, 1>, kSharedBytes, Architecture::kSm90)},
+                             {128, KernelEntry(router_logits<128, 1>, kSharedBytes, Architecture::kSm90)},
+                             {256, KernelEntry(router_logits<128, 2>, kSharedBytes, Architecture::kSm90)}};
 
 // A cluster lies within one GPC, and GPCs differ in size, so large clusters leave SMs over.
 int count_clusters(const shunt_context_info& device, int parts) {
@@ -376,4 +376,4 @@ void launch(Device& device, Stream stream, const LogitsParams& params) {
             parameters);
 }
 
-}  // namespace shunt::cuda
+}  // namespace shunt::cuda::sm90

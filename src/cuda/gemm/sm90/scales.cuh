@@ -2,6 +2,7 @@
 // For each operand a loader warp makes one of these per job, and calls copy() for each of its k-tiles in turn.
 #pragma once
 
+#include "cuda/gemm/code_vector.cuh"
 #include "cuda/gemm/sm90/block.cuh"
 
 namespace shunt::cuda::sm90 {
@@ -9,8 +10,7 @@ namespace shunt::cuda::sm90 {
 // The scales of the first row of a half of B. A half past the end, whose codes TMA zeroes, borrows the last row's.
 template <shunt_format kFormat>
 SHUNT_DEVICE const std::byte* scales_of_half(const Weights& weights, const Job& job, int half) {
-  const int scale_row = smaller(job.columns[half], job.n - 1) / Format{kFormat}.weight_block_rows();
-  return weights.scales + job.expert * weights.scale_expert_stride + scale_row * weights.scale_row_stride;
+  return scales_of_row<kFormat>(weights, job.expert, smaller(job.columns[half], job.n - 1));
 }
 
 struct NoScales {

@@ -1,6 +1,7 @@
 // The scheduler warp: walks the block's tiles ahead of the others, and queues each as a Job.
 #pragma once
 
+#include "cuda/gemm/counted_groups.cuh"
 #include "cuda/gemm/sm90/block.cuh"
 
 namespace shunt::cuda::sm90 {
@@ -60,24 +61,6 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
               : c.row(c_row);
 }
 
-// Ragged or masked groups, read with no branch: finding the first tile is on a small batch's critical path.
-struct CountedGroups {
-  const Groups& groups;
-
-  SHUNT_DEVICE int32_t size() const { return groups.size(); }
-  SHUNT_DEVICE Problem operator[](int group) const {
-    return {larger(groups.counted_rows(group), 0), groups.n, groups.k, groups.split_k};
-  }
-};
-
-// CountedGroups reads an invalid group as empty, so another warp reports it, off the critical path.
-SHUNT_DEVICE void report_bad_groups(const Groups& groups) {
-  if (!groups.is_counted() || block_index() != grid_blocks() - 1) return;
-  for (int group = lane_index(); group < groups.size(); group += kWarpSize) {
-    if (groups.counted_rows(group) < 0) groups.fault.report(FaultKind::kBadGroup, group);
-  }
-}
-
 // A block claims its next tile as late as it can. Tiles that read the same weights then start together, however unequal
 // the tiles before them were, and those weights come from HBM once. The first block of a pair claims for both. It waits
 // until both have asked, by which time the second has read the previous claim.
@@ -100,7 +83,7 @@ SHUNT_DEVICE uint32_t claim_tile(const GemmParams& gemm, uint32_t parity) {
 template <class Problems>
 SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& problems) {
   const GemmParams& gemm = parameters.gemm;
-  const auto* prepared = reinterpret_cast<const PreparedGroup*>(gemm.tensor_maps);
+  const auto* prepared = reinterpret_cast<const PreparedGroup*>(gemm.group_records);
   TileScheduler scheduler(parameters.tiling, problems, block_index(), grid_blocks());
   JobQueue queue;
   uint32_t tile = parameters.tiling.over_cta_group(block_index());
@@ -119,13 +102,8 @@ SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& pr
 }
 
 SHUNT_DEVICE void schedule_jobs(const Parameters& parameters) {
-  const Groups& groups = parameters.gemm.groups;
-  if (groups.is_counted()) {
-    const CountedGroups counted{groups};
-    schedule_jobs(parameters, WithExtraGroup<CountedGroups>{parameters.gemm.extra, counted});
-  } else {
-    schedule_jobs(parameters, groups);
-  }
+  with_problems(parameters.gemm,
+                [&](const auto& problems) __attribute__((always_inline)) { schedule_jobs(parameters, problems); });
 }
 
 }  // namespace shunt::cuda::sm90

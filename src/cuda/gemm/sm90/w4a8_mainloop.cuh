@@ -90,10 +90,15 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
     pipeline.release(pipeline.slot());
     panels.advance(pipeline, left == 1);
   }
+  // Past the last column the scales are stale, and the sums that they give must not enter the activations' scale.
+  const int columns = job.n - job.columns[half];
 #pragma unroll
-  for (auto& block : sums.blocks) {
+  for (int block = 0; block < kBlocks; ++block) {
 #pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) block[i] *= 1.0F / kGain<kFormat>;
+    for (int i = 0; i < kRows / 2; ++i) {
+      float& sum = sums.blocks[block][i];
+      sum = Accumulators::column(block, i) < columns ? sum * (1.0F / kGain<kFormat>) : 0.0F;
+    }
   }
 }
 

@@ -106,7 +106,7 @@ SHUNT_DEVICE Fp8Row widen_to_fp8(const uint32_t (&codes)[kStageChunks], const Pi
   for (int chunk = 0; chunk < kStageChunks; ++chunk) {
     const float ratio = groups[chunk].scale_value() * multiplier;
     const uint32_t ratios = pack_pair<SHUNT_DTYPE_F16>(ratio, ratio);
-    const uint32_t zero_points = repeat_half(groups[chunk].zero_point | kPlus1024, 0);
+    const uint32_t zero_points = repeat_half(nibbles_in(groups[chunk].zero_point, kPlus1024), 0);
     const auto pair_at = [&](int i) {
       return multiply_f16_pairs(subtract_f16_pairs(nibbles_in(codes[chunk] >> 4 * i, kPlus1024), zero_points), ratios);
     };

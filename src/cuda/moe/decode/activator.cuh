@@ -5,7 +5,7 @@
 #include "cuda/moe/decode/expert_tasks.cuh"
 #include "cuda/moe/decode/product.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 class Activator {
  public:
@@ -104,4 +104,4 @@ class Activator {
   int index_;
 };
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

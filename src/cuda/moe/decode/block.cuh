@@ -1,15 +1,13 @@
 // What the warps of a decoding block share: the kernel's parameters, and how they wait for each other and for others.
 #pragma once
 
-#include <cuda.h>
-
 #include <cuda/atomic>
 
 #include "core/base/divisor.h"
 #include "core/moe/decode.h"
 #include "cuda/ptx/numbers.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 constexpr int kRouted = DecodeParams::kRouted;
 constexpr int kShared = DecodeParams::kShared;
@@ -22,7 +20,8 @@ constexpr int kActivatingWarps = 2;
 constexpr int kActivatingThreads = kActivatingWarps * kWarpSize;
 constexpr int kBlockThreads = kMathThreads + kWarpgroupSize;
 
-// The block starts with 96 registers a thread. Math warps must not spill: the ring leaves too little of L1 for that.
+// The block starts with 96 registers a thread, which only Hopper can share out. Its math warps must not spill: the ring
+// leaves too little of L1 for that.
 constexpr int kMathRegisters = 104;
 constexpr int kOtherRegisters = 64;
 
@@ -34,12 +33,11 @@ constexpr int kTileRows = 2 * kHalfRows;
 static_assert(kHalfRows == kBandRows);
 
 // A piece is as much of a tile's K as one warp multiplies in one round.
-SHUNT_HD constexpr int piece_elements(Format format) { return format.code_bits() == 16 ? 128 : 256; }
+SHUNT_HD constexpr int piece_elements(Format format) {
+  return smaller(kMostPieceRowBytes * 8 / format.code_bits(), 256);
+}
 SHUNT_HD constexpr int piece_row_bytes(Format format) { return piece_elements(format) * format.code_bits() / 8; }
-constexpr int kHalfBytes = kHalfRows * 256;
-
-// A box is at most 256 elements wide, so the weights are mapped as the widest there are.
-constexpr int kMapElementBytes = 8;
+constexpr int kHalfBytes = kHalfRows * kMostPieceRowBytes;
 
 struct InputTiling {
   Divisor logit_tiles;  // of the router's rows
@@ -74,7 +72,7 @@ struct SetTiling {
 };
 
 struct Parameters {
-  CUtensorMap maps[2][3];  // [experts, N, K], by set and matrix
+  Boxes::Map maps[2][3];  // [experts, N, K], by set and matrix
   DecodeParams layer;
   Divisor top_k;
   InputTiling input;
@@ -127,4 +125,4 @@ SHUNT_DEVICE uint32_t receive(const DecodeParams& layer, uint32_t& word) {
   return bits;
 }
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

@@ -7,7 +7,7 @@
 
 #include "cuda/moe/decode/shared_memory.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 struct Task {
   bool is_down;
@@ -94,4 +94,4 @@ class ExpertTasks {
   int routed_groups_;
 };
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

@@ -4,7 +4,7 @@
 
 #include "cuda/moe/decode/block.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 // A choice has a slot of this rank, or is one of these. It is sent plus kSlotBias.
 constexpr int kNotServed = -1;
@@ -116,4 +116,4 @@ class Groups {
   int32_t warp_groups_[kMaxChoices / kWarpSize];
 };
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

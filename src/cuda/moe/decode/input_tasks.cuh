@@ -3,13 +3,12 @@
 
 #include "core/moe/row_sums.h"
 #include "cuda/gemm/bf16_terms.cuh"
-#include "cuda/gemm/code_vector.cuh"
 #include "cuda/moe/decode/shared_memory.cuh"
 #include "cuda/moe/encode.cuh"
 #include "cuda/moe/route.cuh"
 #include "cuda/ptx/global.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 constexpr int kLogitStepItems = 4;  // of K; one for each lane of a quad
 
@@ -66,7 +65,7 @@ struct LogitTask {
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        add_step(sums, Bf16Terms(inputs[i]), Bf16Terms(weights[i][0]), Bf16Terms(weights[i][1]));
+        add_term_products(sums, Bf16Terms(inputs[i]), Bf16Terms(weights[i][0]), Bf16Terms(weights[i][1]));
       }
     }
     return sums;
@@ -87,24 +86,6 @@ struct LogitTask {
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) sum += scratch<float>()[warp * kSums + index];
     send(layer.signals->logits()[(part * params.num_tokens + token) * params.num_experts + expert], sum);
-  }
-
- private:
-  // The tensor cores truncate as they add. So each step is summed alone, smallest terms first, and then added in F32.
-  template <shunt_dtype kInput, shunt_dtype kMatrix>
-  SHUNT_DEVICE static void add_step(float4& sums, const Bf16Terms<kInput>& token, const Bf16Terms<kMatrix>& upper,
-                                    const Bf16Terms<kMatrix>& lower) {
-    float step[4] = {};
-#pragma unroll
-    for (int a = count_bf16_terms(kInput) - 1; a >= 0; --a) {
-#pragma unroll
-      for (int b = last_partner(kMatrix, a); b >= 0; --b) {
-        const uint4 &t = token.terms[a], &u = upper.terms[b], &l = lower.terms[b];
-        multiply_fragments(step, {u.x, l.x, u.y, l.y}, {t.x, t.y});
-        multiply_fragments(step, {u.z, l.z, u.w, l.w}, {t.z, t.w});
-      }
-    }
-    sums = {sums.x + step[0], sums.y + step[1], sums.z + step[2], sums.w + step[3]};
   }
 };
 
@@ -260,4 +241,4 @@ SHUNT_DEVICE void run_input_tasks(const Parameters& parameters) {
   if (thread_index() == kMathThreads - 1) let_next_kernel_start();
 }
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

@@ -6,7 +6,7 @@
 #include "cuda/moe/decode/expert_tasks.cuh"
 #include "cuda/ptx/global.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 // A lane's part of a pass: one half of one math warp's pieces.
 class HalfRun {
@@ -30,22 +30,16 @@ class HalfRun {
     box_bytes_ = (task.is_down ? half() : in_box) == 0 ? (task.is_down ? 2 : 1) * half_bytes : 0;
   }
 
-  // TMA zeroes what lies past a matrix's edges.
   SHUNT_DEVICE void load(int round, const RingCursor& stage) const {
     SharedMemory& shared = shared_memory();
     const int piece = tile_.part + round * tile_.parts;
-    const int bytes = piece < tile_.pieces ? box_bytes_ : 0;
-    const int all_bytes = __reduce_add_sync(kAllLanes, bytes);
-    if (lane_index() == 0) {
-      shared.empty[stage.slot].wait(stage.empty_parity());
-      shared.full[stage.slot].arrive_expecting(all_bytes);
-    }
-    __syncwarp();
-    if (bytes > 0) {
-      load_box(shared_address(shared.stages[stage.slot]) + offset_ + half() * half_step_,
-               parameters_.maps[tile_.set][matrix_], piece * (tiling_.row_bytes / kMapElementBytes),
-               first_row_ >> tiling_.band_shift, group_.slot, shared.full[stage.slot], L2Policy::evict_first());
-    }
+    Boxes::fill(parameters_.maps[tile_.set][matrix_],
+                {.destination = shared_address(shared.stages[stage.slot]) + offset_ + half() * half_step_,
+                 .x = piece * (tiling_.row_bytes / kMapElementBytes),
+                 .y = first_row_ >> tiling_.band_shift,
+                 .expert = group_.slot,
+                 .bytes = piece < tile_.pieces ? box_bytes_ : 0},
+                shared.empty[stage.slot], stage.empty_parity(), shared.full[stage.slot]);
     __syncwarp();
     // Scales need not be aligned as TMA would ask, so the math warps load them, and by then they should be in L2.
     if (piece >= tile_.pieces) return;
@@ -137,7 +131,7 @@ class Loader {
   SHUNT_DEVICE void prefetch_maps() const {
     const int set = lane_index() / 3;
     const int matrix = lane_index() % 3;
-    if (set < 2 && layer_.experts[set].matrices[matrix].data != nullptr) prefetch_map(parameters_.maps[set][matrix]);
+    if (set < 2 && layer_.experts[set].matrices[matrix].data != nullptr) Boxes::prefetch(parameters_.maps[set][matrix]);
     __syncwarp();
   }
 
@@ -219,4 +213,4 @@ class Loader {
   RingCursor stage_;
 };
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

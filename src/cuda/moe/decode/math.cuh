@@ -3,7 +3,7 @@
 
 #include "cuda/moe/decode/product.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 class MathWarps {
  public:
@@ -115,4 +115,4 @@ class MathWarps {
   const DecodeParams& layer_;
 };
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

@@ -9,19 +9,7 @@
 #include "cuda/ptx/global.cuh"
 #include "cuda/ptx/shared.cuh"
 
-namespace shunt::cuda::decode {
-
-struct RowScales {
-  const std::byte* scales;
-  const uint8_t* zero_points = nullptr;
-  bool is_f16 = false;
-  int group_shift = 0;  // one instantiation serves all of INT4's group sizes
-};
-
-template <shunt_format kFormat>
-SHUNT_DEVICE float load_f32_scale(const std::byte* scales, int element, int k) {
-  return element < k ? reinterpret_cast<const float*>(scales)[element / Format{kFormat}.block()] : 0.0F;
-}
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 // Weights in any format, by rows in BF16.
 template <shunt_format kFormat>
@@ -43,19 +31,8 @@ class Piece {
           if (v % kVectorsPerBlock != 0) continue;
           block_scales_[v / kVectorsPerBlock][row] =
               load_f32_scale<kFormat>(rows[row].scales, piece * kElements + v * kQuadElements, k);
-        } else if constexpr (Codes::kIsInt4) {
-          Int4Group& group = vectors_[v][row].group;
-          group.has_f16_scale = rows[row].is_f16;
-          if (element >= k) continue;
-          group.scale = reinterpret_cast<const uint16_t*>(rows[row].scales)[element >> rows[row].group_shift];
-          if (rows[row].zero_points != nullptr)
-            group.zero_point = rows[row].zero_points[element >> rows[row].group_shift];
-        } else if constexpr (Codes::kScales > 0) {
-          const auto* bytes = reinterpret_cast<const uint8_t*>(rows[row].scales) + own / kTraits.block;
-#pragma unroll
-          for (int i = 0; i < Codes::kScales; ++i) {
-            vectors_[v][row].scales[i] = element < k ? bytes[v * kQuadElements / kTraits.block + i] : 0;
-          }
+        } else {
+          vectors_[v][row].load_scales(rows[row], own, v * kQuadElements, k);
         }
       }
     }
@@ -171,4 +148,4 @@ class Fp8Piece {
   float scales_[kBlocks][2];
 };
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

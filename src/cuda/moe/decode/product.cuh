@@ -5,7 +5,7 @@
 #include "cuda/moe/decode/pieces.cuh"
 #include "cuda/moe/decode/shared_memory.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 SHUNT_DEVICE float round_to_bf16(float value) {
   return unpack_pair<SHUNT_DTYPE_BF16>(pack_pair<SHUNT_DTYPE_BF16>(value, 0.0F)).x;
@@ -21,9 +21,7 @@ template <shunt_format kFormat>
 SHUNT_DEVICE RowScales own_scales(const DecodeParams& layer, const Run& run, int half) {
   if constexpr (Format{kFormat}.weight_block_rows() >= kHalfRows) return {run.scales[half]};
   const Weights& weights = layer.experts[run.set].matrices[run.matrices[half]];
-  const std::byte* own = run.scales[half] + lane_index() / 4 * weights.scale_row_stride;
-  return {own, weights.zero_points != nullptr ? weights.zero_point_of(own) : nullptr,
-          weights.scale_dtype == SHUNT_DTYPE_F16, run.group_shift};
+  return RowScales::of(weights, run.scales[half] + lane_index() / 4 * weights.scale_row_stride, run.group_shift);
 }
 
 // Where the lane's first vector lies in a half of a piece.
@@ -72,4 +70,4 @@ SHUNT_DEVICE float4 multiply(const DecodeParams& layer, const Run& run, bool is_
   return {sums[0], sums[1], sums[2], sums[3]};
 }
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

@@ -4,11 +4,9 @@
 #include "cuda/moe/decode/groups.cuh"
 #include "cuda/ptx/shared.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
-// A stage is a round: a piece for each math warp. Three hold 8 us of an SM's share of HBM's rate, which is longer than
-// the block ever waits for other blocks.
-constexpr int kStages = 3;
+// A stage is a round: a piece for each math warp.
 constexpr int kStageBytes = kWarps * 2 * kHalfBytes;
 constexpr int kQueuedPasses = kStages + 1;
 constexpr int kScratchBytes = 18 * 1024;
@@ -71,7 +69,7 @@ struct SharedMemory {
     const int index = thread_index() - kMathThreads;
     if (index < 0 || index >= kWarpSize) return;
     if (index < kStages) {
-      full[index].init(1);
+      full[index].init(Boxes::kArrivals);
       empty[index].init(kMathThreads);
     }
     if (index < kQueuedPasses) {
@@ -90,7 +88,7 @@ struct SharedMemory {
     Barrier::publish_inits();
   }
 };
-static_assert(sizeof(SharedMemory) <= 227 * 1024);
+static_assert(sizeof(SharedMemory) <= kMostSharedBytes);
 
 SHUNT_DEVICE SharedMemory& shared_memory() {
   extern __shared__ __align__(128) std::byte decode_shared[];
@@ -130,4 +128,4 @@ class PassReader {
   uint32_t released_ = 0;
 };
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

@@ -7,7 +7,7 @@
 #include "cuda/gemm/kernel_format.h"
 #include "cuda/moe/decode/input_tasks.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 constexpr int kMostWarpShift = 4;  // log2 of kWarps
 constexpr int kMostBoxRowBytes = 1024;
@@ -103,7 +103,7 @@ inline void cut_down_tasks(Parameters& parameters, int blocks) {
   shared.first_partial = layer.rows_of(kRouted) * routed.down_parts.value();
 }
 
-// It leaves the tensor maps empty.
+// It leaves the maps empty.
 inline Parameters cut_into_tasks(const DecodeParams& layer, int blocks) {
   Parameters parameters{.layer = layer,
                         .top_k = Divisor(layer.route.rule.top_k),
@@ -114,4 +114,4 @@ inline Parameters cut_into_tasks(const DecodeParams& layer, int blocks) {
   return parameters;
 }
 
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

@@ -6,16 +6,19 @@
 //
 // Blocks claim tasks in that order by tickets, and wait only for tasks that are already claimed. So no block waits for
 // one that is not running, and the kernel completes on however few SMs other streams leave it.
-#include "cuda/gemm/sm90/tensor_map.h"
+//
+// Each architecture compiles it once, in its own namespace, after saying how large the ring is and how it is filled.
+#pragma once
+
+#include "cuda/code_paths.h"
 #include "cuda/launch.h"
-#include "cuda/launchers.h"
 #include "cuda/moe/decode/activator.cuh"
 #include "cuda/moe/decode/input_tasks.cuh"
 #include "cuda/moe/decode/loader.cuh"
 #include "cuda/moe/decode/math.cuh"
 #include "cuda/moe/decode/tiling.cuh"
 
-namespace shunt::cuda::decode {
+namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 namespace {
 
 __global__ void __launch_bounds__(kBlockThreads, 1) decode_layer(const __grid_constant__ Parameters parameters) {
@@ -50,29 +53,31 @@ __global__ void __launch_bounds__(kBlockThreads, 1) decode_layer(const __grid_co
   MathWarps(parameters).run();
 }
 
-const KernelEntry kDecodeLayer(decode_layer, sizeof(SharedMemory));
+const KernelEntry kDecodeLayer(decode_layer, sizeof(SharedMemory), kArchitecture);
 
-void encode_maps(const DecodeExperts& experts, const SetTiling& tiling, int64_t hidden, CUtensorMap (&maps)[3]) {
+void encode_maps(const DecodeExperts& experts, const SetTiling& tiling, int32_t hidden, Boxes::Map (&maps)[3]) {
   for (int matrix = 0; matrix < 3; ++matrix) {
     const Weights& weights = experts.matrices[matrix];
     if (weights.data == nullptr) continue;
     const bool is_down = matrix == DecodeExperts::kDown;
-    const int64_t n = is_down ? hidden : experts.intermediate;
-    const int64_t k = is_down ? experts.intermediate : hidden;
-    const int box_width = (is_down ? 1 : tiling.up_box_pieces) * tiling.row_bytes / kMapElementBytes;
+    const int32_t n = is_down ? hidden : experts.intermediate;
+    const int32_t k = is_down ? experts.intermediate : hidden;
     const int band = weights.format.band_rows();
-    maps[matrix] = encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT64, weights.data,
-                                 {band * weights.format.code_bytes(k) / kMapElementBytes, n / band, experts.count},
-                                 {band * weights.row_stride, weights.expert_stride},
-                                 {box_width, (is_down ? kTileRows : kHalfRows) / band, 1}, CU_TENSOR_MAP_SWIZZLE_NONE,
-                                 CU_TENSOR_MAP_L2_PROMOTION_NONE);
+    maps[matrix] = Boxes::map({.data = weights.data,
+                               .row_stride = band * weights.row_stride,
+                               .expert_stride = weights.expert_stride,
+                               .width = static_cast<int32_t>(band * weights.format.code_bytes(k) / kMapElementBytes),
+                               .rows = n / band,
+                               .experts = experts.count,
+                               .box_width = (is_down ? 1 : tiling.up_box_pieces) * tiling.row_bytes / kMapElementBytes,
+                               .box_rows = (is_down ? kTileRows : kHalfRows) / band});
   }
 }
 
 }  // namespace
-}  // namespace shunt::cuda::decode
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode
 
-namespace shunt::cuda {
+namespace shunt::cuda::SHUNT_ARCHITECTURE {
 
 void launch(Device& device, Stream stream, const DecodeParams& params) {
   const int blocks = device.info().sm_budget;
@@ -89,4 +94,4 @@ void launch(Device& device, Stream stream, const DecodeParams& params) {
             parameters);
 }
 
-}  // namespace shunt::cuda
+}  // namespace shunt::cuda::SHUNT_ARCHITECTURE
