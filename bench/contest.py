@@ -12,7 +12,9 @@ Lanes = Sequence[Sequence[Step]]
 
 # Of a row's norm. Each rounding to FP8 is off by about 2.7%, and three products see one, which comes to 5% for a
 # typical row. BF16 comes to 0.5%.
-TOLERANCE = {"fp8": 0.1, "bf16": 0.02, "mxfp4": 0.02}
+FP8_TOLERANCE = 0.1
+BF16_TOLERANCE = 0.02
+TWICE_ROUNDED_TOLERANCE = 2**0.5 * FP8_TOLERANCE  # where the weights are rounded to FP8 as well as the activations
 
 
 class DeviceLost(Exception):
@@ -48,14 +50,16 @@ class Contest:
         self._errors: dict[str, float] = {}
         self._recordings: dict[tuple[str, int], Recording] = {}
 
-    def enter(self, name: str, make: Callable[[], Lanes], expected: Sequence[torch.Tensor], slack: float = 1) -> None:
+    def enter(
+        self, name: str, make: Callable[[], Lanes], expected: Sequence[torch.Tensor], tolerance: float | None = None
+    ) -> None:
         """A name may be entered in several variants, of which the fastest counts. `expected` is for each step."""
         if name in self._left_out:
             return
         with noting_failure(name, self.failures):
             recording = self._record(name, make())
             error = self._largest_error(recording, expected)
-            if not error < slack * self._tolerance:
+            if not error < (tolerance or self._tolerance):
                 raise ArithmeticError(f"the result is off by {error:.3g} of a row's norm")
             self._errors[name] = max(error, self._errors.get(name, 0))
             self._recordings[name, len(self._recordings)] = recording

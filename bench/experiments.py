@@ -2,18 +2,31 @@
 
 from argparse import Namespace
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import peers
 import shunt
 import torch
 from clock import Step
-from contest import TOLERANCE, Contest, Lanes, noting_failure
+from contest import BF16_TOLERANCE, FP8_TOLERANCE, TWICE_ROUNDED_TOLERANCE, Contest, Lanes, noting_failure
 from floor import Ceilings
-from layers import gemm_step, layer_steps
+from layers import gemm_step, in_form, layer_steps
 from peers.serving import served_step
-from workload import BLOCK, DEVICE, Block, Experts, Matrices, Model, random_logits, random_matrices, random_rows
+from report import W4A8
+from workload import (
+    BLOCK,
+    DEVICE,
+    FOUR_BIT_BLOCKS,
+    FP8_FORMATS,
+    Block,
+    Experts,
+    Matrices,
+    Model,
+    random_logits,
+    random_matrices,
+    random_rows,
+)
 
 Row = dict[str, Any]
 RANKS = 8
@@ -36,6 +49,7 @@ class ModelBench:
         torch.manual_seed(0)
         self._model = model
         self._experts = Experts.random(format, model.experts, model.hidden, model.intermediate)
+        self._experts_in_form = cache(partial(in_form, self._experts))
         self._ceilings = ceilings
         self._arguments = arguments
         self._unprepared: dict[str, str] = {}
@@ -45,7 +59,7 @@ class ModelBench:
         model, (x, blocks) = self._model, self._served_blocks(tokens)
         contest, expected = self._contest(tokens), self._expected(model, x, blocks)
         wide = [replace(block, router=block.router.float()) for block in blocks if block.router is not None]
-        contest.enter("shunt", partial(self._shunt, model, x, blocks), expected)
+        self._enter_shunt(contest, model, x, blocks, expected)
         contest.enter("shunt, F32 router", partial(self._shunt, model, x, wide), expected)
         contest.enter("shunt, F16 tokens", partial(self._shunt, model, x.half(), blocks), expected)
         contest.enter("shunt, invariant", partial(self._shunt, model, x, blocks, batch_invariant=True), expected)
@@ -56,9 +70,9 @@ class ModelBench:
         def lanes(make_step: peers.StepMaker) -> Lanes:
             return [[served_step(make_step, x, block) for block in blocks]]
 
-        for name, make_step in self._peer_variants(contest, tokens, must_route=True):
-            # Their shared experts round the weights again, which doubles the number of roundings.
-            contest.enter(name, partial(lanes, make_step), expected, slack=2**0.5 if model.shared else 1)
+        for name, make_step, tolerance in self._peer_variants(contest, tokens, must_route=True):
+            tolerance = TWICE_ROUNDED_TOLERANCE if model.shared else tolerance  # for their shared experts
+            contest.enter(name, partial(lanes, make_step), expected, tolerance)
         return self._row(contest, model, x, blocks)
 
     def routed(self, tokens: int) -> Row:
@@ -68,15 +82,15 @@ class ModelBench:
         all_logits = [random_logits(model, tokens, self._arguments.zipf) for _ in range(_num_blocks(tokens))]
         blocks = [Block(self._experts, logits=logits) for logits in all_logits]
         contest, expected = self._contest(tokens), self._expected(model, x, blocks)
-        contest.enter("shunt", partial(self._shunt, model, x, blocks), expected)
+        self._enter_shunt(contest, model, x, blocks, expected)
         reducing = partial(self._shunt, model, x, blocks, combine=shunt.CombineMode.REDUCE)
         contest.enter("shunt, REDUCE", reducing, expected)
 
         def lanes(make_step: peers.StepMaker) -> Lanes:
             return [[make_step(x, logits) for logits in all_logits]]
 
-        for name, make_step in self._peer_variants(contest, tokens, must_route=False):
-            contest.enter(name, partial(lanes, make_step), expected)
+        for name, make_step, tolerance in self._peer_variants(contest, tokens, must_route=False):
+            contest.enter(name, partial(lanes, make_step), expected, tolerance)
         return self._row(contest, model, x, blocks)
 
     def ranks(self, tokens: int) -> Row:
@@ -89,21 +103,36 @@ class ModelBench:
         contest.enter(f"{RANKS} ranks, role split", partial(several, role_split=shunt.Toggle.ON), expected)
         return self._row(contest, model, x, blocks)
 
+    def _enter_shunt(
+        self, contest: Contest, model: Model, x: torch.Tensor, blocks: list[Block], expected: list[torch.Tensor]
+    ) -> None:
+        make = partial(self._shunt, model, x, blocks)
+        contest.enter("shunt", make, expected)
+        contest.enter("shunt, portable", partial(make, code_path=shunt.CodePath.PORTABLE), expected)
+        if self._experts.format in FOUR_BIT_BLOCKS:
+            contest.enter("shunt, as stored", partial(make, form="stored"), expected)
+            contest.enter(f"shunt{W4A8}", partial(make, form="w4a8"), expected, TWICE_ROUNDED_TOLERANCE)
+
     @cached_property
     def _peers(self) -> dict[str, peers.Peer]:
         prepared = {}
-        for name, kind in peers.installed(self._arguments.without).items():
-            if self._experts.format in kind.formats:
-                with noting_failure(name, self._unprepared):
-                    prepared[name] = kind(self._model, self._experts)
+        for module, kind in peers.installed(self._arguments.without).items():
+            for name, formats in (module, kind.formats), (module + W4A8, kind.w4a8_formats):
+                if self._experts.format in formats and name not in self._arguments.without:
+                    with noting_failure(name, self._unprepared):
+                        prepared[name] = kind(self._model, self._experts, is_w4a8=name != module)
         return prepared
 
-    def _peer_variants(self, contest: Contest, tokens: int, must_route: bool) -> list[tuple[str, peers.StepMaker]]:
+    def _peer_variants(
+        self, contest: Contest, tokens: int, must_route: bool
+    ) -> list[tuple[str, peers.StepMaker, float | None]]:
+        """Each with its name, and its tolerance if that is not the format's."""
         found = []
         for name, peer in self._peers.items():
             if peer.routes or not must_route:
+                tolerance = TWICE_ROUNDED_TOLERANCE if peer.is_w4a8 else None
                 with noting_failure(name, contest.failures):
-                    found += [(name, variant) for variant in peer.variants(tokens)]
+                    found += [(name, partial(peer.unpadded, variant), tolerance) for variant in peer.variants(tokens)]
         contest.failures |= self._unprepared
         return found
 
@@ -117,7 +146,13 @@ class ModelBench:
 
         return random_rows(tokens, model.hidden), [block() for _ in range(_num_blocks(tokens))]
 
-    def _shunt(self, model: Model, x: torch.Tensor, blocks: list[Block], **settings: Any) -> Lanes:
+    def _shunt(
+        self, model: Model, x: torch.Tensor, blocks: list[Block], form: str = "packed", **settings: Any
+    ) -> Lanes:
+        routed = self._experts_in_form(form)
+        blocks = [
+            replace(block, routed=routed, shared=block.shared and in_form(block.shared, form)) for block in blocks
+        ]
         return layer_steps(model, x, blocks, capacity=self._arguments.capacity, **settings)
 
     def _shunt_after_cublas(self, model: Model, x: torch.Tensor, blocks: list[Block]) -> Lanes:
@@ -132,7 +167,8 @@ class ModelBench:
         return [[partial(step, router, layer) for router, layer in zip(routers, layers, strict=True)]]
 
     def _contest(self, tokens: int) -> Contest:
-        return Contest(_sample(tokens), TOLERANCE[self._experts.format], self._arguments.without)
+        tolerance = FP8_TOLERANCE if self._experts.format in FP8_FORMATS else BF16_TOLERANCE
+        return Contest(_sample(tokens), tolerance, self._arguments.without)
 
     @staticmethod
     def _expected(model: Model, x: torch.Tensor, blocks: list[Block]) -> list[torch.Tensor]:
@@ -155,7 +191,7 @@ def grouped_gemm(shape: str, ceilings: Ceilings, arguments: Namespace) -> Row:
     ]
     repeats = 4
     expected = [torch.stack(wanted)] * repeats
-    contest = Contest(sample, TOLERANCE["bf16"], arguments.without)  # only the result is rounded
+    contest = Contest(sample, BF16_TOLERANCE, arguments.without)  # only the result is rounded
     contest.enter("shunt", lambda: [[gemm_step(a, b)] * repeats], expected)
     if "deepgemm" in peers.installed(arguments.without):
         from peers.deepgemm import gemm_alone

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 from clock import Recording, Step, burst_microseconds
-from workload import DEVICE, FP8, Block, Model, random_rows
+from workload import DEVICE, FP8, FP8_FORMATS, Block, Model, random_rows
 
 
 @triton.jit
@@ -45,7 +45,7 @@ class Ceilings:
         block = blocks[0]
         in_use = statistics.fmean(len(each.choose(model, x)[1].unique()) for each in blocks)
         moved = 2 * x.nbytes + in_use * block.routed.bytes_each + (block.shared.bytes_each if block.shared else 0)
-        rate = self.fp8_flop if block.routed.format == "fp8" else self.bf16_flop
+        rate = self.fp8_flop if block.routed.format in FP8_FORMATS else self.bf16_flop
         multiplying = 6 * x.numel() * (model.top_k * model.intermediate + model.shared) / rate
         if block.router is not None:
             moved += block.router.nbytes

@@ -21,6 +21,22 @@ def _weights(matrices: Matrices, experts: slice = slice(None), half: int | None 
     return shunt.Weights(view(matrices.codes.view(torch.uint8)), format, view(matrices.scales))
 
 
+def in_form(experts: Experts, form: str) -> Experts:
+    """The same numbers, "stored", "packed" or "w4a8". The codes are a copy if the form is another one."""
+    stored = shunt.Format[experts.format.upper()]
+    format: shunt.Format = getattr(shunt.format_info(stored), form)
+    if format == stored:
+        return experts
+    context = shunt.Context(shunt.Backend.CUDA)
+
+    def packed(matrices: Matrices) -> Matrices:
+        codes = torch.empty_like(matrices.codes)
+        shunt.pack_weights(context, _weights(matrices), format, out=codes)
+        return Matrices(format.name.lower(), codes, matrices.scales)
+
+    return Experts(packed(experts.gate_up), packed(experts.down))
+
+
 def _projections(experts: Experts, own: slice = slice(None)) -> dict[str, shunt.Weights]:
     gate, up = (_weights(experts.gate_up, own, half) for half in (0, 1))
     return {"gate": gate, "up": up, "down": _weights(experts.down, own)}
@@ -34,7 +50,13 @@ def _moe_weights(block: Block, own: slice) -> shunt.MoeWeights:
 
 
 def layer_steps(
-    model: Model, x: torch.Tensor, blocks: list[Block], ranks: int = 1, capacity: int = 0, **settings: Any
+    model: Model,
+    x: torch.Tensor,
+    blocks: list[Block],
+    ranks: int = 1,
+    capacity: int = 0,
+    code_path: shunt.CodePath = shunt.CodePath.AUTO,
+    **settings: Any,
 ) -> list[list[Step]]:
     """For each rank, a step for each block. The ranks divide the GPU's SMs, the experts and the tokens."""
     desc = shunt.MoeDesc(
@@ -57,7 +79,7 @@ def layer_steps(
     meshes = []
     first_expert = 0
     for rank, tokens in enumerate(x.tensor_split(ranks)):
-        context = shunt.Context(shunt.Backend.CUDA, sm_budget=sms // ranks)
+        context = shunt.Context(shunt.Backend.CUDA, sm_budget=sms // ranks, code_path=code_path)
         if ranks > 1:
             meshes.append(shunt.Mesh(context, shunt.MeshDesc(rank=rank, num_ranks=ranks, timeout_ms=5000)))
         moe = shunt.Moe(context, desc, meshes[-1] if meshes else None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
+W4A8 = ", W4A8"  # ends the name of a contender that multiplies four-bit weights by FP8 activations
 
 
 def read(path: Path) -> list[Row]:
@@ -32,12 +33,20 @@ def progress(row: Row) -> str:
 
 
 def _ratio(row: Row) -> float | None:
-    """The best peer's time over Shunt's, or that of 8 ranks over one's."""
+    """The best peer's time over Shunt's, without the W4A8 ones; or that of 8 ranks over one's."""
     times: dict[str, float] = row["times"]
     if row["part"] == "ranks":
         return times["8 ranks"] / times["1 rank"] if {"8 ranks", "1 rank"} <= times.keys() else None
-    others = [time for name, time in times.items() if not name.startswith("shunt")]
+    others = [time for name, time in times.items() if not name.startswith("shunt") and not name.endswith(W4A8)]
     return min(others) / times["shunt"] if others and "shunt" in times else None
+
+
+def _ratio_with_w4a8(row: Row) -> float | None:
+    """The same where each side takes its faster activations."""
+    times: dict[str, float] = row["times"]
+    own = [times[name] for name in ("shunt", f"shunt{W4A8}") if name in times]
+    others = [time for name, time in times.items() if not name.startswith("shunt")]
+    return min(others) / min(own) if others and len(own) == 2 else None
 
 
 def _spread(ratios: list[float]) -> str:
@@ -52,6 +61,8 @@ def _summary(rows: list[Row], names: list[str]) -> list[str]:
         losses = sum(ratio < 1 for ratio in ratios)
         lines.append(f"- The best peer's time over Shunt's: {_spread(ratios)}.")
         lines.append(f"- Shunt loses {losses} of {len(ratios)} points.")
+    if ratios := [ratio for ratio in map(_ratio_with_w4a8, rows) if ratio is not None]:
+        lines.append(f"- With FP8 activations for whoever they make faster: {_spread(ratios)}.")
     for name in (name for name in names if name != "shunt"):
         pairs = [row["times"] for row in rows if {name, "shunt"} <= row["times"].keys()]
         if alone := [times[name] / times["shunt"] for times in pairs]:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times Shunt beside the peers that are installed. Needs the shunt package, PyTorch and Triton.
 
-  served  the FP8 layer as a model calls it: the router's matrix, the routed experts and the shared ones
+  served  the layer as a model calls it: the router's matrix, the routed experts and the shared ones
   routed  the routed experts alone, from logits
   ranks   the served layer on 8 ranks that share the GPU, against one rank
   gemm    the FP8 grouped GEMM alone; its shapes are GROUPSxROWSxNxK
@@ -28,7 +28,7 @@ import torch
 from contest import DeviceLost
 from experiments import ModelBench, Row, grouped_gemm
 from floor import Ceilings
-from workload import MODELS, model_named
+from workload import FORMATS, MODELS, model_named
 
 
 class Part(NamedTuple):
@@ -51,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     add("part", nargs="?", choices=list(PARTS), default="served")
     add("--models", nargs="+", help=f"of {', '.join(MODELS)}; or HIDDENxINTERMEDIATExEXPERTSxTOP_K[xSHARED]")
     add("--tokens", nargs="+", type=int, help="of all ranks together")
-    add("--formats", nargs="+", choices=["fp8", "bf16", "mxfp4"], help="routed only; the default is fp8 and bf16")
+    add("--formats", nargs="+", choices=FORMATS, help="the default is fp8, and for routed also bf16")
     add("--zipf", type=float, default=0, help="routed only: skews the routing by Zipf's law with this exponent")
     add("--capacity", type=int, default=0, help="plans for at least this many tokens")
     add("--without", action="append", default=[], help=f"leaves out a contender, such as {', '.join(peers.MODULES)}")
@@ -59,10 +59,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--resume", action="store_true", help="keeps the points that the output holds, and adds the others")
     add("--output", type=Path, help="the default is bench-results/PART.jsonl")
     arguments = parser.parse_args()
-    if arguments.part != "routed" and (arguments.formats or arguments.zipf):
-        parser.error("--formats and --zipf are for the part routed")
-    if arguments.part == "gemm" and (arguments.tokens or arguments.capacity):
-        parser.error("--tokens and --capacity are not for the part gemm")
+    if arguments.part != "routed" and arguments.zipf:
+        parser.error("--zipf is for the part routed")
+    if arguments.part == "gemm" and (arguments.tokens or arguments.formats or arguments.capacity):
+        parser.error("--tokens, --formats and --capacity are not for the part gemm")
     arguments.models = arguments.models or PARTS[arguments.part].models
     arguments.tokens = arguments.tokens or PARTS[arguments.part].tokens
     arguments.formats = arguments.formats or (["fp8", "bf16"] if arguments.part == "routed" else ["fp8"])
@@ -113,7 +113,7 @@ def main() -> int:
         os.execv(sys.executable, [sys.executable, *sys.argv, *resume, "--without", error.contender])
     if not arguments.check_only:
         print(report.tables(rows))
-    return int(any(name not in peers.MODULES for row in rows for name in row["failures"]))
+    return int(any(name.removesuffix(report.W4A8) not in peers.MODULES for row in rows for name in row["failures"]))
 
 
 if __name__ == "__main__":

@@ -4,11 +4,15 @@ import math
 from dataclasses import dataclass, replace
 
 import torch
+from torch.nn.functional import pad, silu
 
 DEVICE = "cuda"
 FP8 = torch.float8_e4m3fn
 BLOCK = 128  # the rows and columns that share an FP8 scale
-MX_BLOCK = 32
+# For each four-bit format, the columns that share a scale.
+FOUR_BIT_BLOCKS = {"mxfp4": 32, "nvfp4": 16, "int4_g32": 32, "int4_g64": 64, "int4_g128": 128}
+FP8_FORMATS = ("fp8", "fp8_row")
+FORMATS = ("bf16", *FP8_FORMATS, *FOUR_BIT_BLOCKS)
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ MODELS = {
     "mixtral": Model(4096, 14336, 8, 2),
     "deepseek-v3": Model(7168, 2048, 256, 8, 2048, sigmoid=True, groups=8, top_groups=4),
     "gpt-oss-120b": Model(2880, 2880, 128, 4),
+    "kimi-k2-ep8": Model(7168, 2048, 48, 1),  # one rank's experts, with one choice for each row that arrives
 }
 
 
@@ -64,35 +69,57 @@ class Matrices:
         codes = self.codes[expert]
         if self.scales is None:
             return codes.float()
+        scales = self.scales[expert].float()
         if self.format == "fp8":
-            return codes.float() * self.scales[expert].repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
-        magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=DEVICE)
+            return codes.float() * scales.repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
+        if self.format == "fp8_row":
+            return codes.float() * scales
         nibbles = torch.stack([codes & 15, codes >> 4], -1).flatten(1).int()
-        scales = torch.exp2(self.scales[expert].float() - 127).repeat_interleave(MX_BLOCK, 1)
-        return torch.cat([magnitudes, -magnitudes])[nibbles] * scales
+        magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=DEVICE)
+        numbers = nibbles - 8 if self.format.startswith("int4") else torch.cat([magnitudes, -magnitudes])[nibbles]
+        scales = torch.exp2(scales - 127) if self.format == "mxfp4" else scales
+        return numbers * scales.repeat_interleave(FOUR_BIT_BLOCKS[self.format], 1)[:, : numbers.shape[1]]
+
+    def padded(self, parts: int, n: int, k: int) -> "Matrices":
+        """Of a four-bit format. Each matrix is `parts` sets of rows, and each set grows to [n, k] with zeros."""
+
+        def grown(tensor: torch.Tensor, columns: int, filler: float) -> torch.Tensor:
+            sets = tensor.unflatten(1, (parts, -1))
+            return pad(sets, (0, columns - sets.shape[3], 0, n - sets.shape[2]), value=filler).flatten(1, 2)
+
+        assert self.scales is not None
+        codes = grown(self.codes, k // 2, 0x88 if self.format.startswith("int4") else 0)
+        scales = grown(self.scales, -(-k // FOUR_BIT_BLOCKS[self.format]), self.scales.max().item())
+        return Matrices(self.format, codes, scales)
 
 
 def random_rows(rows: int, width: int) -> torch.Tensor:
     return torch.randn(rows, width, device=DEVICE, dtype=torch.bfloat16)
 
 
+def _random_four_bit_scales(format: str, shape: tuple[int, int, int], k: int) -> torch.Tensor:
+    if format == "mxfp4":
+        exponent = 127 + round(math.log2(k**-0.5 / 3))
+        return torch.randint(exponent - 1, exponent + 2, shape, device=DEVICE, dtype=torch.uint8)
+    spread, dtype = (3, FP8) if format == "nvfp4" else (4.6, torch.bfloat16)  # of the codes' numbers
+    return (torch.empty(shape, device=DEVICE).uniform_(0.5, 1.5) * k**-0.5 / spread).to(dtype)
+
+
 def random_matrices(format: str, experts: int, n: int, k: int) -> Matrices:
     """The values are about k ** -0.5 in size. The scales differ, so that a kernel that misreads them is caught."""
     if format == "bf16":
         return Matrices(format, torch.empty(experts, n, k, device=DEVICE, dtype=torch.bfloat16).normal_(std=k**-0.5))
-    if format == "mxfp4":
-        exponent = 127 + round(math.log2(k**-0.5 / 3))
-        scales = torch.randint(exponent - 1, exponent + 2, (experts, n, k // MX_BLOCK), device=DEVICE)
-        return Matrices(
-            format, torch.randint(256, (experts, n, k // 2), device=DEVICE, dtype=torch.uint8), scales.byte()
-        )
-    if n % BLOCK or k % BLOCK:
+    if format in FOUR_BIT_BLOCKS:
+        scales = _random_four_bit_scales(format, (experts, n, -(-k // FOUR_BIT_BLOCKS[format])), k)
+        return Matrices(format, torch.randint(256, (experts, n, k // 2), device=DEVICE, dtype=torch.uint8), scales)
+    if format == "fp8" and (n % BLOCK or k % BLOCK):
         raise SystemExit(f"an FP8 matrix is {n} x {k}; this benchmark needs multiples of {BLOCK}")
     spread = 100  # of the codes, so that a block's largest is near FP8's 448
     codes = torch.empty(experts, n, k, device=DEVICE, dtype=FP8)
     for matrix in codes:
         matrix.copy_((spread * random_rows(n, k)).clamp_(-448, 448))
-    scales = torch.empty(experts, n // BLOCK, k // BLOCK, device=DEVICE).uniform_(0.5, 1.5)
+    blocks = (n // BLOCK, k // BLOCK) if format == "fp8" else (n, 1)
+    scales = torch.empty(experts, *blocks, device=DEVICE).uniform_(0.5, 1.5)
     return Matrices(format, codes, scales * k**-0.5 / spread)
 
 
@@ -113,9 +140,12 @@ class Experts:
     def bytes_each(self) -> int:
         return self.gate_up.bytes_each + self.down.bytes_each
 
+    def padded(self, hidden: int, width: int) -> "Experts":
+        return Experts(self.gate_up.padded(2, width, hidden), self.down.padded(1, hidden, width))
+
     def apply(self, expert: int, x: torch.Tensor) -> torch.Tensor:
         gate, up = (x @ self.gate_up.values(expert).T).chunk(2, 1)
-        return (torch.nn.functional.silu(gate) * up) @ self.down.values(expert).T
+        return (silu(gate) * up) @ self.down.values(expert).T
 
 
 @dataclass(frozen=True)

@@ -5,27 +5,47 @@ import importlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
 from clock import Step
-from workload import Experts, Model
+from workload import FOUR_BIT_BLOCKS, Experts, Model
 
-MODULES = ("vllm", "humming", "mega_moe", "triton_kernels", "deepgemm", "pytorch")
+MODULES = ("vllm", "humming", "marlin", "mega_moe", "triton_kernels", "deepgemm", "pytorch")
 
 # Takes the tokens and F32 logits. The step routes by softmax, and gives the routed experts' part of the output.
 StepMaker = Callable[[torch.Tensor, torch.Tensor], Step]
 
 
 class Peer(ABC):
-    """Making one may copy the weights into the library's own layout, which is not timed."""
-
     formats: ClassVar[tuple[str, ...]]
+    w4a8_formats: ClassVar[tuple[str, ...]] = ()  # four-bit ones that it can multiply by FP8 activations
     routes: ClassVar[bool] = True  # or else its top-k and its sorting are done before the clock starts
 
-    def __init__(self, model: Model, experts: Experts) -> None:
-        self.model = model
-        self.experts = experts
+    def __init__(self, model: Model, experts: Experts, is_w4a8: bool) -> None:
+        self.model, self.experts, self.is_w4a8 = model, experts, is_w4a8
+        if experts.format in FOUR_BIT_BLOCKS:
+            sizes = zip((model.hidden, model.intermediate), self.four_bit_multiples(), strict=True)
+            hidden, width = (-(-size // multiple) * multiple for size, multiple in sizes)
+            self.model = replace(model, hidden=hidden, intermediate=width)
+            self.experts = experts if self.model == model else experts.padded(hidden, width)
+        self.prepare()
+
+    def four_bit_multiples(self) -> tuple[int, int]:
+        """Of the hidden size and of the experts' width. Other sizes are padded, as engines do for gpt-oss."""
+        return 1, 1
+
+    def prepare(self) -> None:  # noqa: B027  Most peers read the weights as they are.
+        """Copies the weights into the library's own layout, which is not timed."""
+
+    def unpadded(self, make_step: StepMaker, x: torch.Tensor, logits: torch.Tensor) -> Step:
+        """A variant's step for tokens of the model's own size. Padding them is not timed."""
+        hidden = x.shape[1]
+        if hidden == self.model.hidden:
+            return make_step(x, logits)
+        step = make_step(torch.nn.functional.pad(x, (0, self.model.hidden - hidden)), logits)
+        return lambda: step()[:, :hidden]
 
     @abstractmethod
     def variants(self, tokens: int) -> Sequence[StepMaker]:

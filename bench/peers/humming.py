@@ -10,7 +10,7 @@ from clock import Step
 from humming.forward import may_process_input
 from humming.layer import HummingLayer
 from humming.tune import get_heuristics_config
-from workload import BLOCK, Experts, Matrices, Model
+from workload import BLOCK, Matrices
 
 from . import Peer, StepMaker, kernels, vllm_ops
 
@@ -23,17 +23,18 @@ WEIGHT_CONFIGS: dict[str, dict[str, Any]] = {
         "weight_scale_group_size_n": BLOCK,
     },
     "mxfp4": {"quant_method": "mxfp4"},
+    "int4_g128": {"dtype": "uint4", "weight_scale_group_size": 128},
 }
 SWIGLU = {"activation_type": "binary_split", "activation_impl": "__fdividef(a * b, 1.f + __expf(-a))"}
 
 
-def _repacked(matrices: Matrices, k: int) -> HummingLayer:
+def _repacked(matrices: Matrices, k: int, takes_fp8: bool) -> HummingLayer:
     layer = HummingLayer(
         shape_n=matrices.codes.shape[1],
         shape_k=k,
         num_experts=len(matrices.codes),
         weight_config=dict(WEIGHT_CONFIGS[matrices.format]),
-        input_config={"dtype": "float8e4m3", "group_size": BLOCK} if matrices.format == "fp8" else {},
+        input_config={"dtype": "float8e4m3", "group_size": BLOCK} if takes_fp8 else {},
         pad_n_to_multiple=256,
         pad_k_to_multiple=128,
         torch_dtype=torch.bfloat16,
@@ -68,12 +69,16 @@ class _Product:
 
 
 class Humming(Peer):
-    formats = ("fp8", "mxfp4")
+    formats = tuple(WEIGHT_CONFIGS)
+    w4a8_formats = ("mxfp4",)
 
-    def __init__(self, model: Model, experts: Experts) -> None:
-        super().__init__(model, experts)
-        self._gate_up = _repacked(experts.gate_up, model.hidden)
-        self._down = _repacked(experts.down, model.intermediate)
+    def four_bit_multiples(self) -> tuple[int, int]:
+        return (1, 1) if self.experts.format == "mxfp4" and not self.is_w4a8 else (BLOCK, BLOCK)
+
+    def prepare(self) -> None:
+        takes_fp8 = self.is_w4a8 or self.experts.format == "fp8"
+        self._gate_up = _repacked(self.experts.gate_up, self.model.hidden, takes_fp8)
+        self._down = _repacked(self.experts.down, self.model.intermediate, takes_fp8)
 
     def variants(self, tokens: int) -> list[StepMaker]:
         return [partial(self._step, gemm_type) for gemm_type in ("indexed", "grouped_contiguous")]

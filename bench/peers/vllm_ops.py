@@ -1,4 +1,4 @@
-"""vLLM's small CUDA operators, as of version 0.26. They go around its own kernel, Humming and Mega MoE."""
+"""vLLM's small CUDA operators, as of version 0.26. They go around its own kernel, Marlin, Humming and Mega MoE."""
 
 import torch
 import vllm._custom_ops  # noqa: F401  It registers the operators.
