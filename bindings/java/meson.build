@@ -39,6 +39,7 @@ java_sources = files(
   'src/shunt/Call.java',
   'src/shunt/Checkpoint.java',
   'src/shunt/ClusterAxis.java',
+  'src/shunt/CodePath.java',
   'src/shunt/Combine.java',
   'src/shunt/Context.java',
   'src/shunt/DType.java',

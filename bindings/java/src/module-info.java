@@ -1,4 +1,4 @@
-/** The expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA Hopper. */
+/** The expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA GPUs. */
 module shunt {
   exports shunt;
 }

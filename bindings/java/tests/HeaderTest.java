@@ -21,6 +21,7 @@ import org.junit.Test;
 import shunt.AllGather;
 import shunt.Backend;
 import shunt.ClusterAxis;
+import shunt.CodePath;
 import shunt.DType;
 import shunt.Fields;
 import shunt.Format;
@@ -47,7 +48,8 @@ public final class HeaderTest {
         Map.entry("PHASE", Phase.values()), Map.entry("ACTIVATION", Moe.Activation.values()),
         Map.entry("COMBINE", Moe.CombineMode.values()), Map.entry("TOKENS", Moe.TokenMode.values()),
         Map.entry("CLUSTER_AXIS", ClusterAxis.values()), Map.entry("TOPOLOGY", AllGather.Topology.values()),
-        Map.entry("GROUP_RANKING", Route.GroupRanking.values()), Map.entry("WEIGHTING", Moe.Weighting.values()));
+        Map.entry("GROUP_RANKING", Route.GroupRanking.values()), Map.entry("WEIGHTING", Moe.Weighting.values()),
+        Map.entry("CODE_PATH", CodePath.values()));
     for (Field constant : Capi.class.getFields()) {
       String name = constant.getName().substring("SHUNT_".length());
       if (name.matches("OK|VERSION|TICKET_BYTES|(MAX|REAL|INDEX)_.*")) continue;

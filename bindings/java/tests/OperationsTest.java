@@ -19,6 +19,7 @@ import shunt.AllGather;
 import shunt.AllReduce;
 import shunt.Backend;
 import shunt.Buffer;
+import shunt.CodePath;
 import shunt.Combine;
 import shunt.Context;
 import shunt.DType;
@@ -101,6 +102,24 @@ public final class OperationsTest extends Fixture {
     stream.synchronize();
     assertArrayEquals(new float[] {1, 3, 5, 2, 4, 6}, turned.readFloats(), 0);
     assertThrows(IllegalArgumentException.class, () -> Weights.transpose(stored, turned, 2, 2, 2, 32, stream));
+  }
+
+  @Test
+  public void packsWeights() {
+    Format packed = Format.MXFP4.info().packed;
+    ByteBuffer values = bf16(integers(2 * 8 * 64, 1));
+    Buffer codes = keep(context.upload(Weights.convert(values, DType.BF16, 8, 64, Format.MXFP4).data()));
+    Weights.pack(codes, codes, 2, 8, 64, packed, stream);
+    stream.synchronize();
+    assertEquals(Weights.convert(values, DType.BF16, 8, 64, packed).data(), codes.read());
+    assertThrows(IllegalArgumentException.class, () -> Weights.pack(codes, codes, 3, 8, 64, packed, stream));
+  }
+
+  @Test
+  public void takesThePortablePath() {
+    Context portable = keep(new Context(new Context.Desc().codePath(CodePath.PORTABLE).sharedBytes(99 * 1024)));
+    assertEquals(CodePath.PORTABLE, portable.codePath());
+    assertEquals(99 * 1024, portable.sharedBytes());
   }
 
   @Test

@@ -1,4 +1,4 @@
-"""The expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA Hopper."""
+"""The expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA GPUs."""
 
 from ._views import Tensor
 from .arrays import Array
@@ -6,6 +6,7 @@ from .blocks import EpilogueInfo, Partition, RoleSplit, RoleSplitInfo, Scheduler
 from .checkpoint import Checkpoint, CheckpointInfo, Layer, read_ids, read_tensor, write_tensor
 from .collectives import AllGather, AllGatherSchedule, AllReduce, GemmReduceScatter, ReduceScatter
 from .context import Context, ContextInfo, device_count, version
+from .conversions import pack_weights, transpose_weights
 from .descs import (
     AllGatherDesc,
     AllReduceDesc,
@@ -25,6 +26,7 @@ from .enums import (
     Activation,
     Backend,
     ClusterAxis,
+    CodePath,
     CombineMode,
     DType,
     Epilogue,
@@ -51,7 +53,6 @@ from .operands import Router, Rows, Weights, convert_weights
 from .plan import Plan, Sizes
 from .steps import Combine, Dispatch, Ledger, Quantize, Route
 from .streams import AnyStream, Event, Graph, Stream
-from .transpose import transpose_weights
 
 __version__ = f"{version() // 10000}.{version() // 100 % 100}.{version() % 100}"
 
@@ -68,6 +69,7 @@ __all__ = [
     "Checkpoint",
     "CheckpointInfo",
     "ClusterAxis",
+    "CodePath",
     "Combine",
     "CombineDesc",
     "CombineMode",
@@ -136,6 +138,7 @@ __all__ = [
     "device_count",
     "epilogue_info",
     "format_info",
+    "pack_weights",
     "partition",
     "read_ids",
     "read_tensor",

@@ -8,7 +8,7 @@ from ._launch import Launch
 from ._native import Handle, Record, struct
 from ._views import CPU, CUDA, PINNED, Tensor
 from .arrays import Array, Layout
-from .enums import Backend, DType, Memory
+from .enums import Backend, CodePath, DType, Memory
 from .errors import require
 from .streams import AnyStream
 
@@ -25,6 +25,8 @@ def device_count() -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class ContextInfo(Record):
+    """Only the fields of version 1.0 are compared, since its programs know no others."""
+
     _struct = "context_info"
     name: str
     memory_bytes: int
@@ -33,6 +35,8 @@ class ContextInfo(Record):
     sm_count: int
     sm_budget: int
     fallback_reason: str = field(default="", compare=False)  # why AUTO took the CPU, or else empty
+    code_path: CodePath = field(default=CodePath.HOPPER, compare=False)
+    shared_bytes: int = field(default=0, compare=False)  # that a block may use
 
 
 class _Allocation(Handle):
@@ -44,8 +48,25 @@ class _Allocation(Handle):
 class Context(Handle):
     """One rank's share of a GPU or of the CPU. Ranks that share a GPU divide its SMs with `sm_budget`."""
 
-    def __init__(self, backend: Backend = Backend.AUTO, *, device: int = 0, sm_budget: int = 0, cpu_threads: int = 0):
-        desc = struct("context_desc", backend=backend, device=device, sm_budget=sm_budget, cpu_threads=cpu_threads)
+    def __init__(
+        self,
+        backend: Backend = Backend.AUTO,
+        *,
+        device: int = 0,
+        sm_budget: int = 0,
+        cpu_threads: int = 0,
+        code_path: CodePath = CodePath.AUTO,
+        shared_bytes: int = 0,
+    ):
+        desc = struct(
+            "context_desc",
+            backend=backend,
+            device=device,
+            sm_budget=sm_budget,
+            cpu_threads=cpu_threads,
+            code_path=code_path,
+            shared_bytes=shared_bytes,
+        )
         self._own(_capi.shunt_context_create(desc), _capi.shunt_context_destroy)
         self.info = ContextInfo._query(_capi.shunt_context_get_info, self._handle)
         self._device = (CUDA, self.info.device) if self.info.backend == Backend.CUDA else (CPU, 0)

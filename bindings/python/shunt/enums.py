@@ -30,7 +30,10 @@ class DType(IntEnum):
 
 
 class Format(IntEnum):
-    """How the operands of a GEMM are stored. FP8_ROW and INT4 are for weights only."""
+    """How the operands of a GEMM are stored. Those from FP8_ROW on are for weights only.
+
+    PACKED and W4A8 are opaque orders of the codes, which `pack_weights` makes. W4A8 multiplies FP8 activations.
+    """
 
     BF16 = _capi.SHUNT_FORMAT_BF16
     FP8 = _capi.SHUNT_FORMAT_FP8
@@ -41,6 +44,16 @@ class Format(IntEnum):
     INT4_G32 = _capi.SHUNT_FORMAT_INT4_G32
     INT4_G64 = _capi.SHUNT_FORMAT_INT4_G64
     INT4_G128 = _capi.SHUNT_FORMAT_INT4_G128
+    MXFP4_PACKED = _capi.SHUNT_FORMAT_MXFP4_PACKED
+    NVFP4_PACKED = _capi.SHUNT_FORMAT_NVFP4_PACKED
+    INT4_G32_PACKED = _capi.SHUNT_FORMAT_INT4_G32_PACKED
+    INT4_G64_PACKED = _capi.SHUNT_FORMAT_INT4_G64_PACKED
+    INT4_G128_PACKED = _capi.SHUNT_FORMAT_INT4_G128_PACKED
+    MXFP4_W4A8 = _capi.SHUNT_FORMAT_MXFP4_W4A8
+    NVFP4_W4A8 = _capi.SHUNT_FORMAT_NVFP4_W4A8
+    INT4_G32_W4A8 = _capi.SHUNT_FORMAT_INT4_G32_W4A8
+    INT4_G64_W4A8 = _capi.SHUNT_FORMAT_INT4_G64_W4A8
+    INT4_G128_W4A8 = _capi.SHUNT_FORMAT_INT4_G128_W4A8
 
 
 class Toggle(IntEnum):
@@ -52,11 +65,19 @@ class Toggle(IntEnum):
 
 
 class Backend(IntEnum):
-    """AUTO is CUDA on a Hopper GPU, and else the CPU."""
+    """AUTO is CUDA on a Hopper GPU, and else the CPU. CUDA takes any GPU from Ampere on."""
 
     AUTO = _capi.SHUNT_BACKEND_AUTO
     CUDA = _capi.SHUNT_BACKEND_CUDA
     CPU = _capi.SHUNT_BACKEND_CPU
+
+
+class CodePath(IntEnum):
+    """Which kernels run. AUTO is PORTABLE on any GPU but Hopper."""
+
+    AUTO = _capi.SHUNT_CODE_PATH_AUTO
+    HOPPER = _capi.SHUNT_CODE_PATH_HOPPER
+    PORTABLE = _capi.SHUNT_CODE_PATH_PORTABLE
 
 
 class Memory(IntEnum):

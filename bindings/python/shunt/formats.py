@@ -21,6 +21,9 @@ class FormatInfo(Record):
     weight_block_rows: int  # rows of a weight matrix that share a scale
     has_tensor_scale: bool
     activations: Format  # of the rows that weights in this format multiply
+    stored: Format  # these three are the forms of the same numbers; a format with only one gives itself
+    packed: Format
+    w4a8: Format
 
     def blocks(self, width: int) -> int:
         """The number of scales in a row of `width` elements."""
@@ -32,7 +35,7 @@ class FormatInfo(Record):
 
     @property
     def codes_per_element(self) -> int:
-        """How many codes one element of a tensor holds: codes of less than a byte are packed into bytes."""
+        """How many codes one element of a tensor holds: codes of less than a byte share bytes."""
         return max(8 // self.code_bits, 1)
 
 

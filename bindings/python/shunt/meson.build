@@ -16,6 +16,7 @@ package_files = files(
   'checkpoint.py',
   'collectives.py',
   'context.py',
+  'conversions.py',
   'descs.py',
   'enums.py',
   'errors.py',
@@ -31,7 +32,6 @@ package_files = files(
   'streams.py',
   'torch.py',
   'transformers.py',
-  'transpose.py',
 )
 python.install_sources(package_files, subdir: 'shunt')
 python_package = []

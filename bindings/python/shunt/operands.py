@@ -1,5 +1,6 @@
 """Activations and weights in any format. They hold tensors, and copy nothing."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,7 +61,7 @@ class Rows(Copyable):
         self, launch: Launch, name: str, format: Format, rows: int | None, width: int, written: bool = False
     ) -> tuple[Any, int]:
         """Returns the shunt_rows and its row count. An output may have more rows than `rows`."""
-        info, types = format_info(format), _TENSOR_TYPES[format]
+        info, types = format_info(format), _TENSOR_TYPES[format_info(format).stored]
         data, stride = launch.matrix(
             name, self.data, types.codes, rows, width // info.codes_per_element, written=written, spare_rows=written
         )
@@ -97,6 +98,15 @@ class Weights(Copyable):
     def _of(weights: "Weights | Tensor") -> "Weights":
         return weights if isinstance(weights, Weights) else Weights(weights)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if format_info(self.format).stored != self.format:
+            raise TypeError(f"{Format(self.format).name} is no file format; pickle the weights before packing them")
+        return super().__reduce__()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        make, arguments = super().__reduce__()
+        return make(*deepcopy(arguments, memo))
+
     def _native(self, launch: Launch, name: str, experts: int, n: int, k: int) -> Any:
         def stack(label: str, tensor: Tensor, kinds: Kinds | None, *shape: int) -> View:
             view = launch.view(label, tensor)
@@ -104,7 +114,7 @@ class Weights(Copyable):
                 view = view._replace(shape=(1, *view.shape), strides=(0, *view.strides))
             return view.fits(kinds, (experts, *shape))
 
-        info, types = format_info(self.format), _TENSOR_TYPES[self.format]
+        info, types = format_info(self.format), _TENSOR_TYPES[format_info(self.format).stored]
         data = stack(name, self.data, types.codes, n, k // info.codes_per_element)
         native = struct("weights", data=data.address, format=self.format)
         native.expert_stride, native.row_stride = (step * info.codes_per_element for step in data.row_steps())
@@ -165,7 +175,7 @@ def convert_weights(source: Tensor, format: Format) -> Weights:
     require(len(view.shape) in (2, 3), f"source has shape {view.shape}; it must be [experts, N, K] or [N, K]")
     experts, n, k = (1, *view.shape)[-3:]
     data_bytes, scale_bytes = _capi.shunt_weights_query_bytes(format, n, k)
-    info, types = format_info(format), _TENSOR_TYPES[format]
+    info, types = format_info(format), _TENSOR_TYPES[format_info(format).stored]
     data = Array._on_host(Layout((experts, n, k // info.codes_per_element), types.codes[0]))
     scales = tensor_scales = None
     if info.scale_bytes:

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import queue
 import re
 import subprocess
@@ -71,6 +73,27 @@ def test_transpose_weights(backend: shunt.Backend) -> None:
     assert turned.numpy().ravel().tolist() == [0x51, 0x62, 0x73, 0x84]
     with pytest.raises(ValueError, match="out"):
         shunt.transpose_weights(context, codes, turned)
+
+
+def test_pack_weights(context: shunt.Context) -> None:
+    values = integers(2, 16, 96, seed=1)
+    stored = upload_weights(context, values, Format.MXFP4)
+    expected = shunt.convert_weights(values, Format.MXFP4_PACKED).data.numpy()
+    apart = shunt.pack_weights(context, stored, Format.MXFP4_PACKED, out=context.empty((2, 16, 48), "uint8"))
+    packed = shunt.pack_weights(context, stored, shunt.format_info(Format.MXFP4).packed)
+    assert packed.data is stored.data and packed.scales is stored.scales and packed.format == Format.MXFP4_PACKED
+    assert_array_equal(packed.data.numpy(), expected)
+    assert_array_equal(apart.data.numpy(), expected)
+    with pytest.raises(ValueError, match="weights are MXFP4_PACKED, but MXFP4_W4A8 is packed from MXFP4"):
+        shunt.pack_weights(context, packed, Format.MXFP4_W4A8)
+    with pytest.raises(TypeError, match="no file format"):
+        pickle.dumps(packed)
+    assert copy.deepcopy(shunt.Weights(expected, Format.MXFP4_PACKED)).format == Format.MXFP4_PACKED
+
+
+def test_portable_path(backend: shunt.Backend) -> None:
+    info = shunt.Context(backend, code_path=shunt.CodePath.PORTABLE, shared_bytes=99 * 1024).info
+    assert (info.code_path, info.shared_bytes) == (shunt.CodePath.PORTABLE, 99 * 1024)
 
 
 def test_limit_tokens(backend: shunt.Backend) -> None:
@@ -181,6 +204,8 @@ def test_ragged_gemm(context: shunt.Context, format: Format) -> None:
     rows = shunt.Rows(context.upload(bf16_bits(a)))
     if format.name.startswith("INT4"):
         b[..., ::32] = 7  # so that every group's scale is 1
+    if format == Format.NVFP4_W4A8:
+        b[..., ::16] = 3  # so that all blocks have one scale, and no weight is rounded
     if shunt.format_info(format).activations == Format.FP8:
         rows = shunt.Rows(context.empty((5, 160), "uint8"), context.empty((5, 2), "float32"))
         desc = shunt.QuantizeDesc(max_rows=5, width=160, format=Format.FP8, dtype=DType.F32)
@@ -262,6 +287,9 @@ def test_format_info() -> None:
         weight_block_rows=128,
         has_tensor_scale=False,
         activations=Format.FP8,
+        stored=Format.FP8,
+        packed=Format.FP8,
+        w4a8=Format.FP8,
     )
     nvfp4 = shunt.format_info(Format.NVFP4)
     assert (nvfp4.codes_per_element, nvfp4.weight_scales_shape(24, 160), nvfp4.has_tensor_scale) == (2, (24, 10), True)

@@ -15,12 +15,17 @@ public final class Context extends Handle {
     /** Ranks that share a GPU divide its SMs. */
     public int smBudget;
     public int cpuThreads;
+    public CodePath codePath = CodePath.AUTO;
+    /** What a block of the portable path may use; 0 is what the card offers. */
+    public int sharedBytes;
 
     // clang-format off
     public Desc backend(Backend value) { backend = value; return this; }
     public Desc device(int value) { device = value; return this; }
     public Desc smBudget(int value) { smBudget = value; return this; }
     public Desc cpuThreads(int value) { cpuThreads = value; return this; }
+    public Desc codePath(CodePath value) { codePath = value; return this; }
+    public Desc sharedBytes(int value) { sharedBytes = value; return this; }
     // clang-format on
 
     @Override
@@ -33,6 +38,8 @@ public final class Context extends Handle {
 
   private final Info info;
   private final String fallbackReason;
+  private final CodePath codePath;
+  private final int sharedBytes;
 
   /** Uses a Hopper GPU if there is one, and else the CPU. */
   public Context() {
@@ -46,6 +53,8 @@ public final class Context extends Handle {
       Capi.shunt_context_get_info(call.use(this), struct);
       info = Fields.readRecord(Info.class, struct);
       fallbackReason = Call.string(struct.getFallbackReason());
+      codePath = CodePath.values()[struct.getCodePath()];
+      sharedBytes = struct.getSharedBytes();
     }
   }
 
@@ -56,6 +65,16 @@ public final class Context extends Handle {
   /** Why {@link Backend#AUTO} took the CPU. It is empty otherwise. */
   public String fallbackReason() {
     return fallbackReason;
+  }
+
+  /** The kernels in use, which is never AUTO. */
+  public CodePath codePath() {
+    return codePath;
+  }
+
+  /** The shared memory that a block may use. */
+  public int sharedBytes() {
+    return sharedBytes;
   }
 
   /** Allocating may wait for all work on the device. */

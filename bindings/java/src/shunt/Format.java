@@ -3,7 +3,10 @@ package shunt;
 import shunt.capi.Capi;
 import shunt.capi.shunt_format_info;
 
-/** How the operands of a GEMM are stored. */
+/**
+ * How the operands of a GEMM are stored. PACKED and W4A8 are opaque orders of the codes, which {@link Weights#pack}
+ * makes. W4A8 multiplies FP8 activations.
+ */
 public enum Format {
   BF16,
   FP8,
@@ -13,7 +16,17 @@ public enum Format {
   FP8_ROW,
   INT4_G32,
   INT4_G64,
-  INT4_G128;
+  INT4_G128,
+  MXFP4_PACKED,
+  NVFP4_PACKED,
+  INT4_G32_PACKED,
+  INT4_G64_PACKED,
+  INT4_G128_PACKED,
+  MXFP4_W4A8,
+  NVFP4_W4A8,
+  INT4_G32_W4A8,
+  INT4_G64_W4A8,
+  INT4_G128_W4A8;
 
   /** The library is asked on first use, so that naming a format does not load it. */
   private Info info;
@@ -34,6 +47,10 @@ public enum Format {
     public final boolean hasTensorScale;
     /** The format of the rows that weights in this format multiply. */
     public final Format activations;
+    /** These three are the forms of the same numbers. A format with only one gives itself. */
+    public final Format stored;
+    public final Format packed;
+    public final Format w4a8;
 
     private Info(Format format) {
       try (Call call = new Call()) {
@@ -47,6 +64,9 @@ public enum Format {
         weightBlockRows = struct.getWeightBlockRows();
         hasTensorScale = struct.getHasTensorScale() != 0;
         activations = values()[struct.getActivations()];
+        stored = values()[struct.getStored()];
+        packed = values()[struct.getPacked()];
+        w4a8 = values()[struct.getW4a8()];
       }
     }
   }

@@ -3,6 +3,7 @@ package shunt;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import shunt.capi.Capi;
+import shunt.capi.shunt_pack_args;
 import shunt.capi.shunt_transpose_args;
 import shunt.capi.shunt_weights;
 
@@ -74,6 +75,29 @@ public final class Weights {
       struct.setNumExperts(experts);
       struct.setElementBits(elementBits);
       launch.run(raw -> Capi.shunt_weights_transpose(stream.context.lifetime.address, struct, raw));
+    }
+  }
+
+  /**
+   * Queues the packing of four-bit codes [experts, n, k] as {@code format}, a PACKED or W4A8 one. The output is the
+   * input itself, if its rows are dense, or else dense memory apart from it. The scales stay as they are.
+   */
+  public static void pack(Memory input, Memory output, int experts, long n, long k, Format format, Stream stream) {
+    try (Launch launch = new Launch(stream.context, stream)) {
+      Call.require(output == input || (Launch.rowStride(output) == 0 && Launch.expertStride(output) == 0),
+          "output takes no stride, unless it is the input");
+      shunt_pack_args struct = launch.call.own(new shunt_pack_args());
+      struct.setInput(launch.codes("input", input, false, format, experts, n, k));
+      struct.setRowStride(Launch.rowStride(input));
+      struct.setExpertStride(Launch.expertStride(input));
+      struct.setOutput(launch.codes("output", output, true, format, experts, n, k));
+      Call.require(output == input || struct.getOutput() != struct.getInput() || Launch.expertStride(input) == 0,
+          "output starts where input does, but lacks its stride");
+      struct.setN(n);
+      struct.setK(k);
+      struct.setNumExperts(experts);
+      struct.setFormat(format.ordinal());
+      launch.run(raw -> Capi.shunt_weights_pack(stream.context.lifetime.address, struct, raw));
     }
   }
 

@@ -64,6 +64,16 @@ pub const SHUNT_FORMAT_FP8_ROW: _bindgen_ty_5 = 5;
 pub const SHUNT_FORMAT_INT4_G32: _bindgen_ty_5 = 6;
 pub const SHUNT_FORMAT_INT4_G64: _bindgen_ty_5 = 7;
 pub const SHUNT_FORMAT_INT4_G128: _bindgen_ty_5 = 8;
+pub const SHUNT_FORMAT_MXFP4_PACKED: _bindgen_ty_5 = 9;
+pub const SHUNT_FORMAT_NVFP4_PACKED: _bindgen_ty_5 = 10;
+pub const SHUNT_FORMAT_INT4_G32_PACKED: _bindgen_ty_5 = 11;
+pub const SHUNT_FORMAT_INT4_G64_PACKED: _bindgen_ty_5 = 12;
+pub const SHUNT_FORMAT_INT4_G128_PACKED: _bindgen_ty_5 = 13;
+pub const SHUNT_FORMAT_MXFP4_W4A8: _bindgen_ty_5 = 14;
+pub const SHUNT_FORMAT_NVFP4_W4A8: _bindgen_ty_5 = 15;
+pub const SHUNT_FORMAT_INT4_G32_W4A8: _bindgen_ty_5 = 16;
+pub const SHUNT_FORMAT_INT4_G64_W4A8: _bindgen_ty_5 = 17;
+pub const SHUNT_FORMAT_INT4_G128_W4A8: _bindgen_ty_5 = 18;
 pub type _bindgen_ty_5 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -77,7 +87,9 @@ pub struct shunt_format_info {
     pub weight_block_rows: i32,
     pub has_tensor_scale: i32,
     pub activations: shunt_format,
-    pub reserved: i32,
+    pub stored: shunt_format,
+    pub packed: shunt_format,
+    pub w4a8: shunt_format,
 }
 impl Default for shunt_format_info {
     fn default() -> Self {
@@ -170,6 +182,11 @@ pub const SHUNT_BACKEND_AUTO: _bindgen_ty_7 = 0;
 pub const SHUNT_BACKEND_CUDA: _bindgen_ty_7 = 1;
 pub const SHUNT_BACKEND_CPU: _bindgen_ty_7 = 2;
 pub type _bindgen_ty_7 = ::std::os::raw::c_uint;
+pub type shunt_code_path = i32;
+pub const SHUNT_CODE_PATH_AUTO: _bindgen_ty_8 = 0;
+pub const SHUNT_CODE_PATH_HOPPER: _bindgen_ty_8 = 1;
+pub const SHUNT_CODE_PATH_PORTABLE: _bindgen_ty_8 = 2;
+pub type _bindgen_ty_8 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_context {
@@ -183,6 +200,8 @@ pub struct shunt_context_desc {
     pub device: i32,
     pub sm_budget: i32,
     pub cpu_threads: i32,
+    pub code_path: shunt_code_path,
+    pub shared_bytes: i32,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -195,6 +214,8 @@ pub struct shunt_context_info {
     pub sm_count: i32,
     pub sm_budget: i32,
     pub fallback_reason: *const ::std::os::raw::c_char,
+    pub code_path: shunt_code_path,
+    pub shared_bytes: i32,
 }
 impl Default for shunt_context_info {
     fn default() -> Self {
@@ -218,9 +239,9 @@ extern "C" {
     pub fn shunt_context_destroy(context: *mut shunt_context);
 }
 pub type shunt_memory = i32;
-pub const SHUNT_MEMORY_DEVICE: _bindgen_ty_8 = 0;
-pub const SHUNT_MEMORY_PINNED_HOST: _bindgen_ty_8 = 1;
-pub type _bindgen_ty_8 = ::std::os::raw::c_uint;
+pub const SHUNT_MEMORY_DEVICE: _bindgen_ty_9 = 0;
+pub const SHUNT_MEMORY_PINNED_HOST: _bindgen_ty_9 = 1;
+pub type _bindgen_ty_9 = ::std::os::raw::c_uint;
 extern "C" {
     pub fn shunt_memory_allocate(
         context: *mut shunt_context,
@@ -276,6 +297,35 @@ extern "C" {
     pub fn shunt_weights_transpose(
         context: *mut shunt_context,
         args: *const shunt_transpose_args,
+        stream: *mut ::std::os::raw::c_void,
+    ) -> shunt_status;
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct shunt_pack_args {
+    pub struct_size: usize,
+    pub input: *const ::std::os::raw::c_void,
+    pub row_stride: i64,
+    pub expert_stride: i64,
+    pub output: *mut ::std::os::raw::c_void,
+    pub n: i64,
+    pub k: i64,
+    pub num_experts: i32,
+    pub format: shunt_format,
+}
+impl Default for shunt_pack_args {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+extern "C" {
+    pub fn shunt_weights_pack(
+        context: *mut shunt_context,
+        args: *const shunt_pack_args,
         stream: *mut ::std::os::raw::c_void,
     ) -> shunt_status;
 }
@@ -348,10 +398,10 @@ pub struct shunt_mesh {
     _unused: [u8; 0],
 }
 pub type shunt_transport = i32;
-pub const SHUNT_TRANSPORT_AUTO: _bindgen_ty_9 = 0;
-pub const SHUNT_TRANSPORT_PEER: _bindgen_ty_9 = 1;
-pub const SHUNT_TRANSPORT_NCCL: _bindgen_ty_9 = 2;
-pub type _bindgen_ty_9 = ::std::os::raw::c_uint;
+pub const SHUNT_TRANSPORT_AUTO: _bindgen_ty_10 = 0;
+pub const SHUNT_TRANSPORT_PEER: _bindgen_ty_10 = 1;
+pub const SHUNT_TRANSPORT_NCCL: _bindgen_ty_10 = 2;
+pub type _bindgen_ty_10 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_mesh_desc {
@@ -626,14 +676,14 @@ extern "C" {
     pub fn shunt_epilogue_query(c_dtype: shunt_dtype, info: *mut shunt_epilogue_info) -> shunt_status;
 }
 pub type shunt_gemm_layout = i32;
-pub const SHUNT_GEMM_LAYOUT_RAGGED: _bindgen_ty_10 = 0;
-pub const SHUNT_GEMM_LAYOUT_MASKED: _bindgen_ty_10 = 1;
-pub const SHUNT_GEMM_LAYOUT_GENERAL: _bindgen_ty_10 = 2;
-pub type _bindgen_ty_10 = ::std::os::raw::c_uint;
-pub type shunt_epilogue = i32;
-pub const SHUNT_EPILOGUE_STORE: _bindgen_ty_11 = 0;
-pub const SHUNT_EPILOGUE_REDUCE: _bindgen_ty_11 = 1;
+pub const SHUNT_GEMM_LAYOUT_RAGGED: _bindgen_ty_11 = 0;
+pub const SHUNT_GEMM_LAYOUT_MASKED: _bindgen_ty_11 = 1;
+pub const SHUNT_GEMM_LAYOUT_GENERAL: _bindgen_ty_11 = 2;
 pub type _bindgen_ty_11 = ::std::os::raw::c_uint;
+pub type shunt_epilogue = i32;
+pub const SHUNT_EPILOGUE_STORE: _bindgen_ty_12 = 0;
+pub const SHUNT_EPILOGUE_REDUCE: _bindgen_ty_12 = 1;
+pub type _bindgen_ty_12 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_gemm_config {
@@ -727,14 +777,14 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_scoring = i32;
-pub const SHUNT_SCORING_SOFTMAX: _bindgen_ty_12 = 0;
-pub const SHUNT_SCORING_SIGMOID: _bindgen_ty_12 = 1;
-pub const SHUNT_SCORING_SQRT_SOFTPLUS: _bindgen_ty_12 = 2;
-pub type _bindgen_ty_12 = ::std::os::raw::c_uint;
-pub type shunt_group_ranking = i32;
-pub const SHUNT_GROUP_RANKING_BEST_TWO: _bindgen_ty_13 = 0;
-pub const SHUNT_GROUP_RANKING_BEST: _bindgen_ty_13 = 1;
+pub const SHUNT_SCORING_SOFTMAX: _bindgen_ty_13 = 0;
+pub const SHUNT_SCORING_SIGMOID: _bindgen_ty_13 = 1;
+pub const SHUNT_SCORING_SQRT_SOFTPLUS: _bindgen_ty_13 = 2;
 pub type _bindgen_ty_13 = ::std::os::raw::c_uint;
+pub type shunt_group_ranking = i32;
+pub const SHUNT_GROUP_RANKING_BEST_TWO: _bindgen_ty_14 = 0;
+pub const SHUNT_GROUP_RANKING_BEST: _bindgen_ty_14 = 1;
+pub type _bindgen_ty_14 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_route_desc {
@@ -862,10 +912,10 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_phase = i32;
-pub const SHUNT_PHASE_BOTH: _bindgen_ty_14 = 0;
-pub const SHUNT_PHASE_SEND: _bindgen_ty_14 = 1;
-pub const SHUNT_PHASE_RECEIVE: _bindgen_ty_14 = 2;
-pub type _bindgen_ty_14 = ::std::os::raw::c_uint;
+pub const SHUNT_PHASE_BOTH: _bindgen_ty_15 = 0;
+pub const SHUNT_PHASE_SEND: _bindgen_ty_15 = 1;
+pub const SHUNT_PHASE_RECEIVE: _bindgen_ty_15 = 2;
+pub type _bindgen_ty_15 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct shunt_dispatch_desc {
@@ -994,27 +1044,27 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_activation = i32;
-pub const SHUNT_ACTIVATION_SWIGLU: _bindgen_ty_15 = 0;
-pub const SHUNT_ACTIVATION_GEGLU: _bindgen_ty_15 = 1;
-pub const SHUNT_ACTIVATION_GEGLU_TANH: _bindgen_ty_15 = 2;
-pub const SHUNT_ACTIVATION_GPT_OSS: _bindgen_ty_15 = 3;
-pub const SHUNT_ACTIVATION_SWIGLU_CAPPED: _bindgen_ty_15 = 4;
-pub const SHUNT_ACTIVATION_SITU: _bindgen_ty_15 = 5;
-pub const SHUNT_ACTIVATION_RELU2: _bindgen_ty_15 = 6;
-pub type _bindgen_ty_15 = ::std::os::raw::c_uint;
-pub type shunt_weighting = i32;
-pub const SHUNT_WEIGHTING_OUTPUT: _bindgen_ty_16 = 0;
-pub const SHUNT_WEIGHTING_INPUT: _bindgen_ty_16 = 1;
+pub const SHUNT_ACTIVATION_SWIGLU: _bindgen_ty_16 = 0;
+pub const SHUNT_ACTIVATION_GEGLU: _bindgen_ty_16 = 1;
+pub const SHUNT_ACTIVATION_GEGLU_TANH: _bindgen_ty_16 = 2;
+pub const SHUNT_ACTIVATION_GPT_OSS: _bindgen_ty_16 = 3;
+pub const SHUNT_ACTIVATION_SWIGLU_CAPPED: _bindgen_ty_16 = 4;
+pub const SHUNT_ACTIVATION_SITU: _bindgen_ty_16 = 5;
+pub const SHUNT_ACTIVATION_RELU2: _bindgen_ty_16 = 6;
 pub type _bindgen_ty_16 = ::std::os::raw::c_uint;
-pub type shunt_combine_mode = i32;
-pub const SHUNT_COMBINE_ORDERED: _bindgen_ty_17 = 0;
-pub const SHUNT_COMBINE_REDUCE: _bindgen_ty_17 = 1;
+pub type shunt_weighting = i32;
+pub const SHUNT_WEIGHTING_OUTPUT: _bindgen_ty_17 = 0;
+pub const SHUNT_WEIGHTING_INPUT: _bindgen_ty_17 = 1;
 pub type _bindgen_ty_17 = ::std::os::raw::c_uint;
-pub type shunt_token_mode = i32;
-pub const SHUNT_TOKENS_SHARDED: _bindgen_ty_18 = 0;
-pub const SHUNT_TOKENS_REPLICATED: _bindgen_ty_18 = 1;
-pub const SHUNT_TOKENS_REPLICATED_SCATTER: _bindgen_ty_18 = 2;
+pub type shunt_combine_mode = i32;
+pub const SHUNT_COMBINE_ORDERED: _bindgen_ty_18 = 0;
+pub const SHUNT_COMBINE_REDUCE: _bindgen_ty_18 = 1;
 pub type _bindgen_ty_18 = ::std::os::raw::c_uint;
+pub type shunt_token_mode = i32;
+pub const SHUNT_TOKENS_SHARDED: _bindgen_ty_19 = 0;
+pub const SHUNT_TOKENS_REPLICATED: _bindgen_ty_19 = 1;
+pub const SHUNT_TOKENS_REPLICATED_SCATTER: _bindgen_ty_19 = 2;
+pub type _bindgen_ty_19 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_moe_desc {
@@ -1173,10 +1223,10 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_cluster_axis = i32;
-pub const SHUNT_CLUSTER_AXIS_NONE: _bindgen_ty_19 = 0;
-pub const SHUNT_CLUSTER_AXIS_0: _bindgen_ty_19 = 1;
-pub const SHUNT_CLUSTER_AXIS_1: _bindgen_ty_19 = 2;
-pub type _bindgen_ty_19 = ::std::os::raw::c_uint;
+pub const SHUNT_CLUSTER_AXIS_NONE: _bindgen_ty_20 = 0;
+pub const SHUNT_CLUSTER_AXIS_0: _bindgen_ty_20 = 1;
+pub const SHUNT_CLUSTER_AXIS_1: _bindgen_ty_20 = 2;
+pub type _bindgen_ty_20 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_reduce_scatter_desc {
@@ -1286,11 +1336,11 @@ extern "C" {
     ) -> shunt_status;
 }
 pub type shunt_topology = i32;
-pub const SHUNT_TOPOLOGY_AUTO: _bindgen_ty_20 = 0;
-pub const SHUNT_TOPOLOGY_RING: _bindgen_ty_20 = 1;
-pub const SHUNT_TOPOLOGY_LINEAR: _bindgen_ty_20 = 2;
-pub const SHUNT_TOPOLOGY_DIRECT: _bindgen_ty_20 = 3;
-pub type _bindgen_ty_20 = ::std::os::raw::c_uint;
+pub const SHUNT_TOPOLOGY_AUTO: _bindgen_ty_21 = 0;
+pub const SHUNT_TOPOLOGY_RING: _bindgen_ty_21 = 1;
+pub const SHUNT_TOPOLOGY_LINEAR: _bindgen_ty_21 = 2;
+pub const SHUNT_TOPOLOGY_DIRECT: _bindgen_ty_21 = 3;
+pub type _bindgen_ty_21 = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct shunt_memory_config {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::native::{filled, owned_string, Field, Handle};
 use crate::view::Place;
-use crate::{sys, Backend, Result};
+use crate::{sys, Backend, CodePath, Result};
 
 /// The library's version: major * 10000 + minor * 100 + patch.
 pub fn version() -> i32 {
@@ -26,6 +26,15 @@ record! {
     }
 }
 
+options! {
+    /// The settings that [`ContextDesc`] lacks.
+    ContextOptions = shunt_context_desc {
+        code_path: CodePath,
+        /// What a block of the portable path may use; 0 is what the card offers.
+        shared_bytes: usize,
+    }
+}
+
 record! {
     #[non_exhaustive]
     ContextInfo = shunt_context_info {
@@ -34,6 +43,8 @@ record! {
         device: usize,
         sm_count: usize,
         sm_budget: usize,
+        code_path: CodePath,
+        shared_bytes: usize,
     } and {
         /// The name of the card or processor.
         name: String,
@@ -62,7 +73,11 @@ struct Shared {
 
 impl Context {
     pub fn new(desc: &ContextDesc) -> Result<Self> {
-        let create = |context| unsafe { sys::shunt_context_create(&desc.raw(), context) };
+        Self::with_options(desc, &ContextOptions::default())
+    }
+
+    pub fn with_options(desc: &ContextDesc, options: &ContextOptions) -> Result<Self> {
+        let create = |context| unsafe { sys::shunt_context_create(&options.over(desc.raw()), context) };
         let handle = Handle::new(sys::shunt_context_destroy, create)?;
         let info = filled(raw!(shunt_context_info), |info| unsafe { sys::shunt_context_get_info(handle.get(), info) })?;
         let sys::shunt_context_info { name, fallback_reason, .. } = info;

@@ -27,7 +27,8 @@ enumeration! {
 }
 
 enumeration! {
-    /// How the operands of a GEMM are stored.
+    /// How the operands of a GEMM are stored. `Packed` and `W4a8` are opaque orders of the codes, which
+    /// [`Queue::pack`](crate::Queue::pack) makes. `W4a8` multiplies FP8 activations.
     Format {
         Bf16 = SHUNT_FORMAT_BF16,
         Fp8 = SHUNT_FORMAT_FP8,
@@ -38,6 +39,16 @@ enumeration! {
         Int4G32 = SHUNT_FORMAT_INT4_G32,
         Int4G64 = SHUNT_FORMAT_INT4_G64,
         Int4G128 = SHUNT_FORMAT_INT4_G128,
+        Mxfp4Packed = SHUNT_FORMAT_MXFP4_PACKED,
+        Nvfp4Packed = SHUNT_FORMAT_NVFP4_PACKED,
+        Int4G32Packed = SHUNT_FORMAT_INT4_G32_PACKED,
+        Int4G64Packed = SHUNT_FORMAT_INT4_G64_PACKED,
+        Int4G128Packed = SHUNT_FORMAT_INT4_G128_PACKED,
+        Mxfp4W4a8 = SHUNT_FORMAT_MXFP4_W4A8,
+        Nvfp4W4a8 = SHUNT_FORMAT_NVFP4_W4A8,
+        Int4G32W4a8 = SHUNT_FORMAT_INT4_G32_W4A8,
+        Int4G64W4a8 = SHUNT_FORMAT_INT4_G64_W4A8,
+        Int4G128W4a8 = SHUNT_FORMAT_INT4_G128_W4A8,
     }
 }
 
@@ -51,11 +62,20 @@ enumeration! {
 }
 
 enumeration! {
-    /// `Auto` is CUDA on a Hopper GPU, and else the CPU.
+    /// `Auto` is CUDA on a Hopper GPU, and else the CPU. `Cuda` takes any GPU from Ampere on.
     Backend {
         Auto = SHUNT_BACKEND_AUTO,
         Cuda = SHUNT_BACKEND_CUDA,
         Cpu = SHUNT_BACKEND_CPU,
+    }
+}
+
+enumeration! {
+    /// Which kernels run. `Auto` is `Portable` on any GPU but Hopper.
+    CodePath {
+        Auto = SHUNT_CODE_PATH_AUTO,
+        Hopper = SHUNT_CODE_PATH_HOPPER,
+        Portable = SHUNT_CODE_PATH_PORTABLE,
     }
 }
 

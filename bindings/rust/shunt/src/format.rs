@@ -21,6 +21,10 @@ record! {
         has_tensor_scale: bool,
         /// The format of the rows that weights in this format multiply.
         activations: Format,
+        /// These three are the forms of the same numbers. A format with only one gives itself.
+        stored: Format,
+        packed: Format,
+        w4a8: Format,
     } and {
         /// The name in lower case, such as "mxfp4".
         name: String,

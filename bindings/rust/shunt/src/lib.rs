@@ -1,4 +1,4 @@
-//! The expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA Hopper.
+//! The expert-parallel Mixture-of-Experts layer and its collectives for NVIDIA GPUs.
 //!
 //! Work is queued inside [`Stream::scope`], which borrows plans and buffers until the work has run. Every call checks
 //! its buffers' lengths and element types. `<shunt/capi.h>` documents each field; as there, 0 is the default.

@@ -13,7 +13,7 @@ use crate::element::kind::Kind;
 use crate::error::{check, require};
 use crate::native::{filled, Field, Handle};
 use crate::plan::PlanState;
-use crate::{sys, Context, Element, Result, View, ViewMut};
+use crate::{sys, Context, Element, Format, Result, View, ViewMut};
 
 #[derive(Debug)]
 pub struct Stream<'c> {
@@ -159,6 +159,41 @@ impl<'s, 'env> Queue<'s, 'env> {
             element_bits: kind.bits().to_raw()
         });
         check(unsafe { sys::shunt_weights_transpose(context.as_raw(), &raw, self.stream.raw) })
+    }
+
+    /// Packs four-bit codes of `[experts, n, k]`, which may have strides, into dense ones of `format`, a `Packed` or
+    /// `W4a8` one. Their scales stay as they are.
+    pub fn pack(&self, output: ViewMut<'s>, input: View<'s>, shape: [usize; 3], format: Format) -> Result<()> {
+        let [experts, n, k] = shape;
+        let place = self.stream.context.place();
+        let output = place.dense("output", output, Kind::Nibble, [experts.saturating_mul(n), k])?;
+        self.pack_to(Some(output), input, shape, format)
+    }
+
+    /// The same in place. The rows must be dense.
+    pub fn pack_in_place(&self, codes: ViewMut<'s>, shape: [usize; 3], format: Format) -> Result<()> {
+        self.pack_to(None, codes.view(), shape, format)
+    }
+
+    fn pack_to(&self, output: Option<*mut c_void>, input: View<'s>, shape: [usize; 3], format: Format) -> Result<()> {
+        let [experts, n, k] = shape;
+        let context = &self.stream.context;
+        let source = context.place().stack("input", input, Kind::Nibble, shape)?;
+        let raw = raw!(shunt_pack_args {
+            input: source.pointer,
+            row_stride: source.row_stride,
+            expert_stride: source.expert_stride,
+            output: output.unwrap_or(source.pointer as *mut c_void),
+            n: n.to_raw(),
+            k: k.to_raw(),
+            num_experts: experts.to_raw(),
+            format: format.to_raw()
+        });
+        // Where the two start alike, the library writes at the input's strides, for which `output` was not checked.
+        require(output != Some(raw.input as *mut c_void) || raw.input.is_null(), || {
+            "output overlaps input; pack_in_place does that".into()
+        })?;
+        check(unsafe { sys::shunt_weights_pack(context.as_raw(), &raw, self.stream.raw) })
     }
 
     /// Copies all of `source` to the start of `destination`. Either may be in host memory.

@@ -139,3 +139,29 @@ fn transposes_weights() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn packs_weights() -> Result<()> {
+    with_context(|context, stream| {
+        let format = Format::Mxfp4.info().w4a8;
+        let stored: Vec<u8> = (0..=255).collect();
+        let (mut codes, mut apart) = (context.upload(&stored)?, context.zeros::<u8>(256)?);
+        stream.scope(|queue| queue.pack(apart.view_mut(), codes.view(), [1, 8, 64], format))?;
+        stream.scope(|queue| {
+            let codes = codes.view_mut();
+            assert!(queue.pack_in_place(codes, [2, 8, 64], format).is_err());
+            queue.pack_in_place(codes, [1, 8, 64], format)
+        })?;
+        assert_ne!(apart.to_vec()?, stored);
+        assert_eq!(codes.to_vec()?, apart.to_vec()?);
+        Ok(())
+    })
+}
+
+#[test]
+fn takes_the_portable_path() -> Result<()> {
+    let options = ContextOptions::default().code_path(CodePath::Portable).shared_bytes(99 * 1024);
+    let context = Context::with_options(&ContextDesc::default(), &options)?;
+    assert_eq!((context.info().code_path, context.info().shared_bytes), (CodePath::Portable, 99 * 1024));
+    Ok(())
+}
