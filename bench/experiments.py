@@ -29,6 +29,7 @@ from workload import (
 )
 
 Row = dict[str, Any]
+Entrant = tuple[str, peers.StepMaker, float | None]  # with its tolerance, if that is not the format's
 RANKS = 8
 SAMPLED_ROWS = 8
 
@@ -123,11 +124,8 @@ class ModelBench:
                         prepared[name] = kind(self._model, self._experts, is_w4a8=name != module)
         return prepared
 
-    def _peer_variants(
-        self, contest: Contest, tokens: int, must_route: bool
-    ) -> list[tuple[str, peers.StepMaker, float | None]]:
-        """Each with its name, and its tolerance if that is not the format's."""
-        found = []
+    def _peer_variants(self, contest: Contest, tokens: int, must_route: bool) -> list[Entrant]:
+        found: list[Entrant] = []
         for name, peer in self._peers.items():
             if peer.routes or not must_route:
                 tolerance = TWICE_ROUNDED_TOLERANCE if peer.is_w4a8 else None

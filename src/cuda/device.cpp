@@ -330,9 +330,14 @@ cudaDeviceProp properties(int ordinal) {
   return card;
 }
 
-std::string describe_old_driver() {
+int driver_version() {
   int version = 0;
   ignore(cudaDriverGetVersion(&version));
+  return version;
+}
+
+std::string describe_old_driver() {
+  const int version = driver_version();
   if (version == 0) return "no NVIDIA driver is installed";
   return text("the NVIDIA driver is for CUDA {}.{}; Shunt needs one for CUDA 13.0, which is release 580 or later",
               version / 1000, version % 1000 / 10);
@@ -371,6 +376,9 @@ std::string_view unmet_need(const shunt_context_desc& desc, const cudaDeviceProp
   }
   if (!is_built(Architecture::kSm80)) return "this library was built without sm_80 among its architectures";
   if (shared_bytes_of(card) < kLeastSharedBytes) return "the CUDA backend needs 99 KiB of shared memory for a block";
+  if (card.major > 9 && driver_version() < CUDART_VERSION) {
+    return "it compiles this library's PTX, which needs a driver at least as new as the CUDA toolkit that built it";
+  }
   // A program of version 1.0 may rely on getting the CPU there.
   if (desc.backend == SHUNT_BACKEND_AUTO && !is_hopper(card)) {
     return "SHUNT_BACKEND_AUTO takes only Hopper (9.0), and SHUNT_BACKEND_CUDA takes this card too";

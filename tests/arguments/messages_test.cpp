@@ -61,7 +61,12 @@ TEST(Messages, ALimitThatAnotherArgumentSetsNamesIt) {
   EXPECT_INVALID(query_gemm([](auto& desc) { desc.layout = SHUNT_GEMM_LAYOUT_GENERAL; }),
                  "max_rows is 4; it must be 0, because SHUNT_GEMM_LAYOUT_GENERAL takes");
   const auto deep = sized<shunt_gemm_config>({.tile_m = 128, .pipeline_stages = 8});
-  EXPECT_INVALID(query_gemm([&](auto& desc) { desc.config = &deep; }), "fit in shared memory");
+  const auto deepen = [&](auto& desc) {
+    desc.format = SHUNT_FORMAT_FP8;
+    desc.k = 16;
+    desc.config = &deep;
+  };
+  EXPECT_INVALID(query_gemm(deepen), "fit in shared memory");
   const auto odd = sized<shunt_gemm_config>({.cta_group = 2, .grid = 3});
   EXPECT_INVALID(query_gemm([&](auto& desc) { desc.config = &odd; }), "because blocks are launched in clusters");
 }

@@ -52,6 +52,26 @@ BACKEND_TEST(CodePath, RefusesOverridesThatASmallCardCannotHold) {
   EXPECT_INVALID(shunt_dispatch_plan(rank.context(), nullptr, &dispatch, &plan), "this card's shared memory");
 }
 
+// With all of a large card's shared memory, the portable ring can have more stages than Hopper's.
+BACKEND_TEST(CodePath, TakesItsOwnConfigurationAsAnOverride) {
+  const auto desc = sized<shunt_context_desc>({.backend = backend, .code_path = SHUNT_CODE_PATH_PORTABLE});
+  shunt_context* context = nullptr;
+  REQUIRE_OK(shunt_context_create(&desc, &context));
+  for (shunt_format format = 0; format <= kLastFormat; ++format) {
+    for (const int64_t rows : {8, 4096}) {
+      auto gemm = sized<shunt_gemm_desc>({.max_rows = rows, .n = 256, .k = 256, .num_groups = 1, .format = format});
+      auto config = sized<shunt_gemm_config>();
+      for (int pass = 0; pass < 2; ++pass, gemm.config = &config) {
+        shunt_plan* plan = nullptr;
+        EXPECT_OK(shunt_gemm_plan(context, &gemm, &plan)) << format_name(format);
+        EXPECT_OK(shunt_gemm_get_config(plan, rows, &config));
+        shunt_plan_destroy(plan);
+      }
+    }
+  }
+  shunt_context_destroy(context);
+}
+
 // One block takes more tiles than it queues at once. A part of K starts in the middle of an FP8 scale's block.
 std::vector<GemmCase> tile_cases() {
   return for_each_format<GemmCase>({{.name = "parts",

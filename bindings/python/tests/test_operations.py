@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pytest
@@ -78,12 +79,13 @@ def test_transpose_weights(backend: shunt.Backend) -> None:
 def test_pack_weights(context: shunt.Context) -> None:
     values = integers(2, 16, 96, seed=1)
     stored = upload_weights(context, values, Format.MXFP4)
-    expected = shunt.convert_weights(values, Format.MXFP4_PACKED).data.numpy()
+    converted = shunt.convert_weights(values, Format.MXFP4_PACKED)
     apart = shunt.pack_weights(context, stored, Format.MXFP4_PACKED, out=context.empty((2, 16, 48), "uint8"))
     packed = shunt.pack_weights(context, stored, shunt.format_info(Format.MXFP4).packed)
     assert packed.data is stored.data and packed.scales is stored.scales and packed.format == Format.MXFP4_PACKED
-    assert_array_equal(packed.data.numpy(), expected)
-    assert_array_equal(apart.data.numpy(), expected)
+    expected, in_place, elsewhere = (cast(shunt.Array, each.data).numpy() for each in (converted, packed, apart))
+    assert_array_equal(in_place, expected)
+    assert_array_equal(elsewhere, expected)
     with pytest.raises(ValueError, match="weights are MXFP4_PACKED, but MXFP4_W4A8 is packed from MXFP4"):
         shunt.pack_weights(context, packed, Format.MXFP4_W4A8)
     with pytest.raises(TypeError, match="no file format"):

@@ -19,12 +19,13 @@ const GemmArchitecture& gemm_of(const shunt_context_info& device) {
   __builtin_unreachable();
 }
 
-void check_stages(const shunt_gemm_config& given, Format format, const GemmArchitecture& gemm, int32_t shared_bytes,
-                  std::string_view name) {
+int32_t most_stages(const shunt_gemm_config& given, Format format, const GemmArchitecture& gemm, int32_t shared_bytes) {
+  return gemm.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum), shared_bytes);
+}
+
+void check_stages(const shunt_gemm_config& given, int32_t most, std::string_view name) {
   if (given.pipeline_stages == 0) return;
-  check_range(given.pipeline_stages, 2,
-              gemm.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum), shared_bytes),
-              text("{}.pipeline_stages", name),
+  check_range(given.pipeline_stages, 2, most, text("{}.pipeline_stages", name),
               "loading and multiplying need one each, and no more of this format and tile_m fit in shared memory");
 }
 
@@ -37,7 +38,10 @@ shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format 
   check_range(given.tile_m, 0, kMaxTileM, field("tile_m"));
   check_multiple(given.tile_m, kRowQuantum, field("tile_m"));
   check_range(given.cta_group, 0, 2, field("cta_group"));
-  check_stages(given, format, sm90::kGemmArchitecture, kHopperSharedBytes, name);
+  check_stages(given,
+               std::max(most_stages(given, format, sm80::kGemmArchitecture, kHopperSharedBytes),
+                        most_stages(given, format, sm90::kGemmArchitecture, kHopperSharedBytes)),
+               name);
   check_range(given.split_k, 0, split.parts, field("split_k"), split.reason);
   check_range(given.band, 0, std::numeric_limits<int32_t>::max(), field("band"));
   check_range(given.grid, 0, kMaxGrid, field("grid"));
@@ -48,7 +52,7 @@ shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format 
 
 void check_gemm_fits(const shunt_gemm_config& override, Format format, const shunt_context_info& device,
                      std::string_view name) {
-  check_stages(override, format, gemm_of(device), device.shared_bytes, name);
+  check_stages(override, most_stages(override, format, gemm_of(device), device.shared_bytes), name);
   if (device.backend != SHUNT_BACKEND_CUDA) return;
   require(override.grid <= device.sm_budget, "{}.grid is {}, above the SM budget of {}", name, override.grid,
           device.sm_budget);

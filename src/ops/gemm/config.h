@@ -15,7 +15,7 @@ struct SplitLimit {
   std::string_view reason;
 };
 
-// Reads a caller's override, which may be null. Sizes are queried with no device, so this holds it to Hopper's limits,
+// Reads a caller's override, which may be null. Sizes are queried with no device, so this allows what any card could,
 // and check_gemm_fits refuses what one card cannot run.
 shunt_gemm_config checked_gemm_override(const shunt_gemm_config* config, Format format, SplitLimit split,
                                         std::string_view name);

@@ -183,7 +183,7 @@ impl<'s, 'env> Queue<'s, 'env> {
             input: source.pointer,
             row_stride: source.row_stride,
             expert_stride: source.expert_stride,
-            output: output.unwrap_or(source.pointer as *mut c_void),
+            output: output.unwrap_or(source.pointer),
             n: n.to_raw(),
             k: k.to_raw(),
             num_experts: experts.to_raw(),
