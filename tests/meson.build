@@ -37,7 +37,8 @@ subdir('checkpoint')
 subdir('cli')
 
 # ThreadSanitizer must see how the tests' own threads synchronise. The other sanitizers watch the library alone, so
-# their tests compile exactly as the release's do, and come from the compiler cache.
+# their tests compile exactly as the release's do, and come from the compiler cache. So do the loops over whole tensors
+# in every build: they take no part in synchronising, and would take most of ThreadSanitizer's time.
 test_options = []
 test_arguments = sanitizer_arguments
 test_link_arguments = []
@@ -52,8 +53,7 @@ test_bulk = static_library(
   test_bulk_sources,
   include_directories: [test_include, public_include],
   dependencies: gtest,
-  cpp_args: test_arguments,
-  override_options: ['optimization=2'] + test_options,
+  override_options: ['optimization=2', 'b_sanitize=none'],
 )
 shunt_tests = executable(
   'shunt_tests',

@@ -1,6 +1,5 @@
 # The tool checks its results against this too, so it needs no test framework and is defined even without the tests.
 reference_include = include_directories('..')
-reference_options = sanitizers.contains('thread') ? [] : ['b_sanitize=none']  # as for the tests
 reference_dep = declare_dependency(
   link_with: static_library(
     'reference',
@@ -12,7 +11,7 @@ reference_dep = declare_dependency(
     'route.cpp',
     include_directories: [reference_include, public_include],
     dependencies: dependency('threads'),
-    override_options: ['optimization=2'] + reference_options,
+    override_options: ['optimization=2', 'b_sanitize=none'],  # as for the tests' other loops
     build_by_default: false,
   ),
   include_directories: reference_include,
