@@ -27,15 +27,13 @@ class Activator {
     }
     __syncwarp();
     if (lane_index() == 0 && tiles > 0) report_done(signals.up_tiles_done, tiles);
-    if (index_ == 0) {
-      if (lane_index() == 0 && passes.wait().kind != Pass::Kind::kNone) {
-        await_done(layer_, signals.up_tiles_done,
-                   ExpertTasks(parameters_, shared.groups.count_routed()).count_up_tiles());
-        shared.activated.arrive();
-      }
-      __syncwarp();
-      check_out();
+    if (index_ == 0 && lane_index() == 0 && passes.wait().kind != Pass::Kind::kNone) {
+      await_done(layer_, signals.up_tiles_done,
+                 ExpertTasks(parameters_, shared.groups.count_routed()).count_up_tiles());
     }
+    __syncwarp();
+    shared.activated.arrive();
+    if (index_ == 0) check_out();
     while (passes.wait().kind != Pass::Kind::kNone) passes.release();
   }
 

@@ -182,18 +182,16 @@ SHUNT_DEVICE void route_token(const Parameters& parameters, int token) {
   if (layer.shared_score.data != nullptr) score_shared_experts(layer, token);
   const bool has_product = parameters.input.logit_tasks > 0;
   RouteParams route = layer.route;
-  if (warp_index() != kRoutingWarp) {
-    if (has_product) gather_logits(parameters, token);
-    return;
-  }
+  const bool routes = warp_index() == kRoutingWarp;
   // While the logits are on their way, the warp routes made-up ones, which brings its code into the instruction cache.
   // With many experts that would take longer than the wait.
-  bool rehearses = has_product && route.rule.num_experts <= kMostRehearsedExperts;
+  bool rehearses = routes && has_product && route.rule.num_experts <= kMostRehearsedExperts;
   TokenRouter router(route, token, scratch<RoutingScratch>()->router);
   TokenRouter::Choice chosen;
 #pragma unroll 1
   for (;; rehearses = false) {
     if (has_product) route.logits = rehearses ? make_up_logits(layer.logits) : gather_logits(parameters, token);
+    if (!routes) return;
     route.routes = rehearses ? nullptr : layer.route.routes;  // the map would report a made-up choice that has no slot
     chosen = router.choose();
     __syncwarp();

@@ -36,7 +36,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1) decode_layer(const __grid_co
     } else if (warp <= kLoaderWarp + kActivatingWarps) {
       Activator(parameters, warp - kLoaderWarp - 1).run();
     }
-    return;
+    // racecheck miscounts the math warps' named barrier if another warp exits while they meet there.
+    return shared.finished.wait(0);
   }
 
   grow_registers<kMathRegisters>();
@@ -51,6 +52,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) decode_layer(const __grid_co
   shared.weighed.arrive();
   shared.weighed.wait(0);
   MathWarps(parameters).run();
+  shared.finished.arrive();
 }
 
 const KernelEntry kDecodeLayer(decode_layer, sizeof(SharedMemory), kArchitecture);

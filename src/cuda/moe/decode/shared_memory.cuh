@@ -63,6 +63,7 @@ struct SharedMemory {
   Barrier grouped;    // the routed experts' groups are complete
   Barrier weighed;    // and the weights have come, which are the last signals that math warps read
   Barrier activated;  // by all blocks
+  Barrier finished;
   int32_t input_ticket;
 
   SHUNT_DEVICE void init_barriers() {
@@ -83,7 +84,8 @@ struct SharedMemory {
     if (index == 0) {
       grouped.init(kMathThreads);
       weighed.init(kMathThreads);
-      activated.init(1);
+      activated.init(kActivatingThreads);
+      finished.init(kMathThreads);
     }
     Barrier::publish_inits();
   }
