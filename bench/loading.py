@@ -20,13 +20,14 @@ from typing import NamedTuple
 HIDDEN, WIDTH = 7168, 2048
 BACKENDS = {"cuda": 1, "cpu": 2}
 ELEMENT_BYTES = {"I32": 4, "F32": 4, "BF16": 2, "F16": 2}
-READERS, CHUNK = 8, 4 << 20  # as many threads as the loader has
+READERS, CHUNK = 16, 4 << 20  # as many threads as the loader has
 
 Tensors = dict[str, tuple[str, list[int]]]
 
 
 class Storage(NamedTuple):
     method: str
+    packed_format: int  # the header's constant
     tensors: Callable[[int, int], Tensors]  # of an [n, k] matrix
 
 
@@ -37,10 +38,11 @@ def with_zero_points(codes: list[int], n: int, k: int) -> Tensors:
 STORAGES = {
     "published": Storage(
         "compressed-tensors",
+        11,
         lambda n, k: {"weight_packed": ("I32", [n, k // 8]), "weight_scale": ("BF16", [n, k // 32])},
     ),
-    "gptq": Storage("gptq", lambda n, k: with_zero_points([k // 8, n], n, k)),
-    "awq": Storage("awq", lambda n, k: with_zero_points([k, n // 8], n, k)),
+    "gptq": Storage("gptq", 13, lambda n, k: with_zero_points([k // 8, n], n, k)),
+    "awq": Storage("awq", 13, lambda n, k: with_zero_points([k, n // 8], n, k)),
 }
 
 
@@ -96,7 +98,7 @@ def time_reading(path: Path) -> float:
     return time.perf_counter() - started
 
 
-def time_loading(library: Path, folder: Path, backend: str) -> tuple[float, int]:
+def time_loading(library: Path, folder: Path, backend: str, format: int | None) -> tuple[float, int]:
     """Returns the seconds, and by how many bytes the peak resident set grew. Call it in a fresh process."""
     shunt = ctypes.CDLL(str(library))
     shunt.shunt_last_error.restype = ctypes.c_char_p
@@ -111,7 +113,8 @@ def time_loading(library: Path, folder: Path, backend: str) -> tuple[float, int]
     context = create("context_create", struct.pack("Qi52x", 64, BACKENDS[backend]))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     started = time.perf_counter()
-    create("layer_load", context, create("checkpoint_open", bytes(folder)), struct.pack("Q56x", 64))
+    desc = struct.pack("Q40xii8x", 64, format is not None, format or 0)
+    create("layer_load", context, create("checkpoint_open", bytes(folder)), desc)
     return time.perf_counter() - started, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
 
 
@@ -121,19 +124,21 @@ def main() -> None:
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
     parser.add_argument("--storage", choices=STORAGES, default="published")
     parser.add_argument("--experts", type=int, default=384)
+    parser.add_argument("--packed", action="store_true", help="load straight into the packed form")
     parser.add_argument("--cold", action="store_true", help="empty the file's page cache before each measurement")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
         path = write_layer(Path(folder), STORAGES[options.storage], options.experts)
         gigabytes = path.stat().st_size / 1e9
+        format = STORAGES[options.storage].packed_format if options.packed else None
         prepare = evict if options.cold else time_reading
         prepare(path)
         print(f"{options.storage}, {gigabytes:.2f} GB: a plain read runs at {gigabytes / time_reading(path):.1f} GB/s")
         for backend in options.backends:
             prepare(path)
             with ProcessPoolExecutor(1) as process:
-                seconds, growth = process.submit(time_loading, options.library, path.parent, backend).result()
+                seconds, growth = process.submit(time_loading, options.library, path.parent, backend, format).result()
             print(f"{backend}: {seconds:.2f} s, {gigabytes / seconds:.1f} GB/s, peak memory +{growth / 1e9:.3f} GB")
 
 

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "core/base/arithmetic.h"
+#include "core/base/vectorised.h"
 
 namespace shunt::checkpoint {
 namespace {
@@ -28,14 +30,21 @@ uint32_t add_to_each(uint32_t word, uint32_t addend) {
 // Which nibble of a word holds its `row`th row.
 int position_of(Packing packing, int row) { return packing == Packing::kInterleavedRows ? row / 2 + row % 2 * 4 : row; }
 
+// A tile's words fill one cache line of each column, and its nibbles one line of each row. The lines of both are often
+// a power of two apart, and would push each other out of the cache if they were not gathered here.
+constexpr int kTileSize = 128;
+constexpr int kLineWords = kTileSize / kNibblesPerWord;
+constexpr int64_t kLineBytes = kTileSize / 2;
+using Tile = std::array<std::array<uint32_t, kLineWords>, kTileSize>;
+
 // Each lane of these vectors is a word of its own square of 8 x 8 nibbles.
-constexpr int kLanes = 4;
+constexpr int kLanes = 8;
 using Lanes = uint32_t __attribute__((vector_size(kLanes * sizeof(uint32_t))));
-using Squares = std::array<Lanes, kNibblesPerWord>;
+using Eight = std::array<Lanes, kNibblesPerWord>;
 
 // Swaps the two off-diagonal quarters of every square of 2 * kSize nibbles. Sizes 1, 2 and 4 make a transposition.
 template <int kSize>
-void swap_quarters(Squares& squares, uint32_t mask) {
+[[gnu::always_inline]] inline void swap_nibbles(Eight& squares, uint32_t mask) {
 #pragma GCC unroll 8
   for (int low = 0; low < kNibblesPerWord; ++low) {
     if ((low & kSize) != 0) continue;
@@ -45,45 +54,79 @@ void swap_quarters(Squares& squares, uint32_t mask) {
   }
 }
 
-// A tile's words fill one cache line of each column, and its nibbles one line of each row. The lines of both are often
-// a power of two apart, and would push each other out of the cache if they were not gathered here.
-constexpr int64_t kTileSize = 128;
-using Tile = std::array<std::array<uint32_t, kTileSize / kNibblesPerWord>, kTileSize>;
-
-// Repacks kLanes rows of `words`, from `top` on, at the eight columns from `first` on. A column's words lie together.
-void repack_squares(const Grid& words, Packing packing, int64_t top, int64_t first, Tile& tile) {
-  Squares squares;
+// The same for a square of words.
+template <int kSize, int... kLane>
+[[gnu::always_inline]] inline void swap_words(Eight& square, std::integer_sequence<int, kLane...> /*lanes*/) {
 #pragma GCC unroll 8
-  for (int column = 0; column < kNibblesPerWord; ++column) {
-    std::memcpy(&squares[column], words.at(top, first + column), sizeof(Lanes));
-    __builtin_prefetch(words.at(top, smaller(first + column + 32, words.columns - 1)));
+  for (int low = 0; low < kLanes; ++low) {
+    if ((low & kSize) != 0) continue;
+    const Lanes a = square[low];
+    const Lanes b = square[low + kSize];
+    square[low] = SHUNT_SHUFFLE(a, b, ((kLane & kSize) != 0 ? kLanes + kLane - kSize : kLane)...);
+    square[low + kSize] = SHUNT_SHUFFLE(a, b, ((kLane & kSize) != 0 ? kLanes + kLane : kLane + kSize)...);
   }
-  swap_quarters<1>(squares, 0x0F0F0F0F);
-  swap_quarters<2>(squares, 0x00FF00FF);
-  swap_quarters<4>(squares, 0x0000FFFF);
+}
+
+// From a line for each column to a line for each row, 64 by 64 nibbles at a time.
+SHUNT_VECTORISED void transpose(const Tile& columns, Packing packing, Tile& rows) {
+  constexpr auto kEachLane = std::make_integer_sequence<int, kLanes>();
+  for (int top = 0; top < kLineWords; top += kLanes) {
+    for (int left = 0; left < kLineWords; left += kLanes) {
+      std::array<Eight, kNibblesPerWord> by_position;
+      for (int word = 0; word < kLanes; ++word) {
+        Eight squares;
 #pragma GCC unroll 8
-  for (int position = 0; position < kNibblesPerWord; ++position) {
-    const int row = packing == Packing::kInterleavedRows ? position % 4 * 2 + position / 4 : position;
-#pragma GCC unroll 4
-    for (int lane = 0; lane < kLanes; ++lane) {
-      tile[(top + lane) * kNibblesPerWord + row][first % kTileSize / kNibblesPerWord] = squares[position][lane];
+        for (int i = 0; i < kNibblesPerWord; ++i) {
+          std::memcpy(&squares[i], &columns[(left + word) * kNibblesPerWord + i][top], sizeof(Lanes));
+        }
+        swap_nibbles<1>(squares, 0x0F0F0F0F);
+        swap_nibbles<2>(squares, 0x00FF00FF);
+        swap_nibbles<4>(squares, 0x0000FFFF);
+#pragma GCC unroll 8
+        for (int i = 0; i < kNibblesPerWord; ++i) by_position[i][word] = squares[i];
+      }
+      for (int row = 0; row < kNibblesPerWord; ++row) {
+        Eight square = by_position[position_of(packing, row)];
+        swap_words<1>(square, kEachLane);
+        swap_words<2>(square, kEachLane);
+        swap_words<4>(square, kEachLane);
+#pragma GCC unroll 8
+        for (int i = 0; i < kLanes; ++i) {
+          std::memcpy(&rows[(top + i) * kNibblesPerWord + row][left], &square[i], sizeof(Lanes));
+        }
+      }
     }
   }
 }
 
+// A whole line is a constant size, which the compiler copies in place.
+void copy_line(void* destination, const void* source, int64_t bytes) {
+  if (bytes >= kLineBytes) {
+    std::memcpy(destination, source, kLineBytes);
+  } else {
+    std::memcpy(destination, source, bytes);
+  }
+}
+
+// A column's words lie together, so a strip of columns is one run of the file.
 void repack_rows(const Nibbles& source, std::byte* destination) {
-  const int64_t columns = source.columns();
-  Tile tile;
-  for (int64_t band = 0; band < source.rows(); band += kTileSize) {
-    const int64_t rows = smaller(kTileSize, source.rows() - band);
-    const Grid words = source.select_rows(band, rows).words;
-    for (int64_t left = 0; left < columns; left += kTileSize) {
-      const int64_t right = smaller(left + kTileSize, columns);
-      for (int64_t first = left; first < right; first += kNibblesPerWord) {
-        for (int64_t top = 0; top < words.rows; top += kLanes) repack_squares(words, source.packing, top, first, tile);
+  const Grid words = source.words;
+  const auto row_at = [&](int64_t row, int64_t column) { return destination + (row * words.columns + column) / 2; };
+  alignas(Lanes) Tile columns{};
+  alignas(Lanes) Tile rows;
+  for (int64_t left = 0; left < words.columns; left += kTileSize) {
+    const int64_t width = smaller<int64_t>(kTileSize, words.columns - left);
+    for (int64_t top = 0; top < words.rows; top += kLineWords) {
+      for (int64_t i = 0; i < width; ++i) {
+        copy_line(&columns[i], words.at(top, left + i), (words.rows - top) * int64_t{sizeof(uint32_t)});
+        // The next strip comes in the file's order, and the lines that this tile will fill come for writing.
+        if (left + 2 * int64_t{kTileSize} > words.columns || top + kLineWords > words.rows) continue;
+        __builtin_prefetch(words.at(0, left + kTileSize) + (top * kNibblesPerWord + i) * kLineBytes, 0, 2);
+        __builtin_prefetch(row_at(top * kNibblesPerWord + i, left), 1, 3);
       }
-      for (int64_t row = 0; row < rows; ++row) {
-        std::memcpy(destination + ((band + row) * columns + left) / 2, tile[row].data(), (right - left) / 2);
+      transpose(columns, source.packing, rows);
+      for (int64_t i = 0; i < smaller<int64_t>(kLineWords, words.rows - top) * kNibblesPerWord; ++i) {
+        copy_line(row_at(top * kNibblesPerWord + i, left), &rows[i], width / 2);
       }
     }
   }
@@ -130,8 +173,18 @@ void Nibbles::pack_to(std::byte* destination) const {
 
 void Nibbles::unpack_to(std::byte* destination) const {
   const Nibbles copy = *this;
-  for (int64_t row = 0; row < copy.rows(); ++row) {
-    for (int64_t column = 0; column < copy.columns(); ++column) *destination++ = std::byte{copy.at(row, column)};
+  const int64_t columns = copy.columns();
+  const bool is_by_columns = packing == Packing::kColumns;
+  for (int64_t row = 0; row < copy.words.rows; ++row) {
+    for (int64_t column = 0; column < copy.words.columns; ++column) {
+      const uint32_t word = add_to_each(load_word(copy.words.at(row, column)), copy.addend);
+      std::byte* first = destination + (is_by_columns ? row * columns + column * kNibblesPerWord
+                                                      : row * kNibblesPerWord * columns + column);
+#pragma GCC unroll 8
+      for (int index = 0; index < kNibblesPerWord; ++index) {
+        first[index * (is_by_columns ? 1 : columns)] = std::byte(word >> (4 * position_of(copy.packing, index)) & 0xF);
+      }
+    }
   }
 }
 

@@ -15,9 +15,10 @@ namespace shunt::checkpoint {
 namespace {
 
 constexpr int64_t kPieceElements = int64_t{4} << 20;
-constexpr int64_t kMaxThreads = 8;  // that many saturate a disk, and several ranks may be loading at once
+constexpr int64_t kCopiedPieceBytes = int64_t{8} << 20;  // with less, the waits for the device show
+constexpr int64_t kMaxThreads = 16;                      // several ranks may be loading at once
 // A page fault also maps the pages around it, which no piece lets go of. A sweep over the files does.
-constexpr size_t kPiecesPerSweep = 128;
+constexpr size_t kPiecesPerSweep = 32;
 
 int64_t code_bytes(const Transfer& piece) { return piece.source.n * piece.encoding.format.code_bytes(piece.source.k); }
 
@@ -32,8 +33,9 @@ std::vector<Piece> cut_into_pieces(std::span<const Transfer> transfers) {
     const Format format = whole.encoding.format;
     const int64_t n = whole.source.n;
     const int64_t k = whole.source.k;
-    const bool stays_whole = format.has_tensor_scale() && !whole.source.is_copied_to(format);
-    const int64_t band = stays_whole ? n : round_up(ceil_div(kPieceElements, k), kFp8Block);
+    const bool is_copied = whole.source.is_copied_to(format);
+    const int64_t elements = is_copied ? kCopiedPieceBytes * 8 / format.code_bits() : kPieceElements;
+    const int64_t band = format.has_tensor_scale() && !is_copied ? n : round_up(ceil_div(elements, k), kFp8Block);
     for (int64_t row = 0; row < n; row += band) {
       const int64_t scales_before = row / format.weight_block_rows() * format.blocks(k);
       pieces.push_back({{whole.source.select_rows(row, smaller(band, n - row)), whole.encoding,

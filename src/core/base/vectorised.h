@@ -8,3 +8,10 @@
 #else
 #define SHUNT_VECTORISED
 #endif
+
+// Picks lanes of two vectors by constant numbers. Before version 12, GCC has only its own spelling.
+#ifdef __clang__
+#define SHUNT_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUNT_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, decltype(a){__VA_ARGS__})
+#endif

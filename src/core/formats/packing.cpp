@@ -2,9 +2,11 @@
 
 #include <cstring>
 
+#include "core/base/vectorised.h"
+
 namespace shunt {
 
-void pack_band(const RepackParams& params, int64_t band) {
+SHUNT_VECTORISED void pack_band(const RepackParams& params, int64_t band) {
   std::array<std::byte, kBandRows * RepackParams::kMostInPlace / 2> copy;
   const VectorPacking packing(params.format);
   const std::byte* input = params.band_input(band);
