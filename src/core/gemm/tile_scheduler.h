@@ -72,8 +72,10 @@ class TileScheduler {
 
   SHUNT_HD int num_groups() const { return smaller(problems_.size(), tiling_.max_groups); }
 
-  // Moves group_ to the group that holds tile_. A small batch leaves most groups empty, so this looks at 256 at a time.
+  // Moves group_ to the group that holds tile_. After the first tile that is mostly one of the next 32. A small batch
+  // leaves most groups empty, so beyond those it looks at 256 at a time.
   SHUNT_HD bool seek() {
+    if (previous_group_ >= 0 && group_ < num_groups() && skip<1>()) return true;
     while (num_groups() - group_ > kWarpSize) {
       if (skip<kGroupsPerLane>()) break;
     }
