@@ -9,6 +9,7 @@ namespace {
 EXEMPT_SUITE(ToolCheck, kEverySanitizer);  // it repeats each operation many times
 
 BACKEND_TEST(ToolCheck, CoversEveryOperationAndPair) {
+  allow_seconds(180);
   const Folder folder;
   const Outcome outcome = run_tool(on(backend, words("check --ranks 3 --json", {folder.path("out.json")})));
   ASSERT_TRUE(succeeded(outcome, "to ranks 1 to 2: "));

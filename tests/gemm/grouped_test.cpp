@@ -163,7 +163,12 @@ BACKEND_CASES(Gemm, Epilogue, epilogue_cases()) { run_and_check(backend, param);
 
 EXEMPT_TEST(Gemm, Override, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Gemm, Override, override_cases()) {
-  const shunt_gemm_config used = run_and_check(backend, param);
+  shunt_gemm_config used = run_and_check(backend, param);
+  // With scales, the portable path has no tiles of 80 rows or of more than 96, and may lack the room for 96.
+  if (runs_portable() && param.format != SHUNT_FORMAT_BF16 && param.config.tile_m > 64) {
+    EXPECT_TRUE(used.tile_m == 64 || (used.tile_m == 96 && param.config.tile_m >= 96)) << describe(used);
+    used.tile_m = param.config.tile_m;
+  }
   for (const auto field :
        {&shunt_gemm_config::tile_m, &shunt_gemm_config::cta_group, &shunt_gemm_config::pipeline_stages,
         &shunt_gemm_config::split_k, &shunt_gemm_config::band, &shunt_gemm_config::grid}) {

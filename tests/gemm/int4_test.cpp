@@ -14,6 +14,7 @@ struct Int4Case {
   std::string name;
   shunt_format format;
   Int4Storage storage;
+  double top_exponent = 100;  // of BF16 scales
 };
 
 std::vector<Int4Case> int4_cases() {
@@ -30,8 +31,18 @@ std::vector<Int4Case> int4_cases() {
   return cases;
 }
 
-// Every group has all 16 codes. The scales have both signs and all of F16's exponents; those in BF16 reach 2^-100
-// and 2^100.
+// A warp widens in fewer instructions if all its scales are BF16 below 2^-5, with no zero points.
+std::vector<Int4Case> rounding_cases() {
+  std::vector<Int4Case> cases = int4_cases();
+  for (const shunt_format format : {SHUNT_FORMAT_INT4_G32, SHUNT_FORMAT_INT4_G64_PACKED}) {
+    cases.push_back({format_name(format) + "_small_scales", format, {SHUNT_DTYPE_BF16, false}, -5.01});
+    cases.push_back({format_name(format) + "_nearly_all_small", format, {SHUNT_DTYPE_BF16, false}, -4.5});
+  }
+  return cases;
+}
+
+// Every group has all 16 codes. The scales have both signs and all of F16's exponents; those in BF16 start at 2^-100.
+// A few are 0.
 Encoded all_codes_under_many_scales(const Int4Case& param, int64_t n, int64_t k) {
   Random random;
   Encoded b(param.format, n, k, Encoded::Role::kWeights);
@@ -40,8 +51,8 @@ Encoded all_codes_under_many_scales(const Int4Case& param, int64_t n, int64_t k)
   for (int64_t row = 0; row < n; ++row) {
     for (int64_t column = 0; column < k; ++column) b.set_code(row, column, (row + 3 * column + column / 16) % 16);
     for (int64_t block = 0; block < b.blocks(); ++block) {
-      const double magnitude = std::exp2(is_f16 ? random.uniform(-24, 15.9) : random.uniform(-100, 100));
-      b.set_scale(row, block, random.next() % 2 == 0 ? magnitude : -magnitude);
+      const double magnitude = std::exp2(is_f16 ? random.uniform(-24, 15.9) : random.uniform(-100, param.top_exponent));
+      b.set_scale(row, block, row == block ? 0.0 : random.next() % 2 == 0 ? magnitude : -magnitude);
       if (param.storage.has_zero_points) b.zero_points.push_back(random.next() % 16);
     }
   }
@@ -50,7 +61,7 @@ Encoded all_codes_under_many_scales(const Int4Case& param, int64_t n, int64_t k)
 
 // Times the identity, the weights come out as the tensor cores got them. The height of a group decides the mainloop.
 EXEMPT_TEST(Gemm, RoundsAnInt4WeightOnce, kThreadSanitizer);  // slow, and more of the same
-BACKEND_CASES(Gemm, RoundsAnInt4WeightOnce, int4_cases()) {
+BACKEND_CASES(Gemm, RoundsAnInt4WeightOnce, rounding_cases()) {
   constexpr int32_t kN = 136;
   constexpr int32_t kK = 288;
   const Projection weights{all_codes_under_many_scales(param, kN, kK)};

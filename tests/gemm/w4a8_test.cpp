@@ -20,10 +20,13 @@ struct W4a8Case {
   bool is_exact;  // on the FP8 tensor cores
 };
 
-const std::vector<W4a8Case> kW4a8Cases = {
-    {"mxfp4", SHUNT_FORMAT_MXFP4_W4A8, 11, true},       {"mxfp4_far_apart", SHUNT_FORMAT_MXFP4_W4A8, 40, false},
-    {"nvfp4", SHUNT_FORMAT_NVFP4_W4A8, 14, false},      {"int4_g32", SHUNT_FORMAT_INT4_G32_W4A8, 14, false},
-    {"int4_g64", SHUNT_FORMAT_INT4_G64_W4A8, 3, false}, {"int4_g128", SHUNT_FORMAT_INT4_G128_W4A8, 14, true}};
+const std::vector<W4a8Case> kW4a8Cases = {{"mxfp4", SHUNT_FORMAT_MXFP4_W4A8, 11, true},
+                                          {"mxfp4_close", SHUNT_FORMAT_MXFP4_W4A8, 3, true},
+                                          {"mxfp4_far_apart", SHUNT_FORMAT_MXFP4_W4A8, 40, false},
+                                          {"nvfp4", SHUNT_FORMAT_NVFP4_W4A8, 14, false},
+                                          {"int4_g32", SHUNT_FORMAT_INT4_G32_W4A8, 14, false},
+                                          {"int4_g64", SHUNT_FORMAT_INT4_G64_W4A8, 3, false},
+                                          {"int4_g128", SHUNT_FORMAT_INT4_G128_W4A8, 14, true}};
 
 // Every block has all 16 codes. INT4's scales have both signs, and the last row's are all 0.
 Encoded all_codes(const W4a8Case& param) {

@@ -21,11 +21,22 @@ constexpr int kStageWeightBytes = kTileN * kStageRowBytes;
 // Elements of K in a pipeline stage.
 SHUNT_HD constexpr int tile_k(Format weights) { return 4 * weights.width_multiple(); }
 
+// Formats with scales leave neither the registers nor a small card's shared memory for more than 96 rows.
+SHUNT_HD constexpr int tallest_tile(Format weights) { return weights.has_scales() ? 96 : kMaxTileM; }
+
+// Of a multiple of 16. Formats with scales leave one height out, to keep their code small.
+SHUNT_HD constexpr bool has_mainloop(Format weights, int rows) {
+  return rows <= tallest_tile(weights) && (rows != 80 || !weights.has_scales());
+}
+
+constexpr int kWordBytes = 4;
+
 // A block works out this many tiles at a time.
 constexpr int kQueuedJobs = 32;
 constexpr int kJobBytes = 48;
 
-// The ring of operand buffers in shared memory, after the jobs. A stage is B, then A in BF16, then A's scales.
+// The ring of operand buffers in shared memory, after the jobs. A stage is B, a panel, A in BF16, and A's
+// scales.
 struct Ring {
   static constexpr int kMaxStages = 8;
   static constexpr int kOffset = kQueuedJobs * kJobBytes;
@@ -33,16 +44,30 @@ struct Ring {
   Format format;  // of B
   int32_t tile_m = 0;
 
+  // A panel has the scales of B for one stage or several: one F32 of each row, or else 16 bytes. It holds the two
+  // aligned vectors that cover those, and then the three aligned words that cover INT4's zero points.
+  SHUNT_HD constexpr int panel_scales() const {
+    return format.scale_bytes() % kWordBytes == 0 ? 1 : kVectorBytes / format.scale_bytes();
+  }
+  SHUNT_HD constexpr int panel_row_bytes() const {
+    return panel_scales() == 1 ? format.scale_bytes() : 2 * kVectorBytes;
+  }
+  SHUNT_HD constexpr int zero_point_row_bytes() const {
+    return format.code_type() == CodeType::kInt4 ? 3 * kWordBytes : 0;
+  }
+
+  SHUNT_HD constexpr int zero_points_offset() const { return kStageWeightBytes + kTileN * panel_row_bytes(); }
+  SHUNT_HD constexpr int rows_offset() const { return zero_points_offset() + kTileN * zero_point_row_bytes(); }
   SHUNT_HD constexpr int scales_offset() const {
-    return kStageWeightBytes + tile_m * tile_k(format) * bytes_of(SHUNT_DTYPE_BF16);
+    return rows_offset() + tile_m * tile_k(format) * bytes_of(SHUNT_DTYPE_BF16);
   }
   SHUNT_HD constexpr int stage_bytes() const { return scales_offset() + tile_m * format.activations().scale_bytes(); }
   SHUNT_HD constexpr int max_stages(int shared_bytes) const {
     return smaller((shared_bytes - kOffset) / stage_bytes(), kMaxStages);
   }
 };
-static_assert(Ring{{SHUNT_FORMAT_MXFP4_W4A8}, kMaxTileM}.max_stages(kLeastSharedBytes) == 2 &&
-              Ring{{SHUNT_FORMAT_FP8}, kMaxTileM}.max_stages(kLeastSharedBytes) == 3);
+static_assert(Ring{{SHUNT_FORMAT_MXFP4_W4A8}, 96}.max_stages(kLeastSharedBytes) == 2 &&
+              Ring{{SHUNT_FORMAT_FP8}, 96}.max_stages(kLeastSharedBytes) == 3);
 
 // What the general layout keeps in the workspace for each group: its checked operands.
 constexpr int kGeneralGroupBytes = 256;

@@ -20,7 +20,8 @@ const GemmArchitecture& gemm_of(const shunt_context_info& device) {
 }
 
 int32_t most_stages(const shunt_gemm_config& given, Format format, const GemmArchitecture& gemm, int32_t shared_bytes) {
-  return gemm.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum), shared_bytes);
+  // Two always fit, since the portable path lowers its tiles until they do.
+  return std::max(gemm.max_pipeline_stages(format, std::max(given.tile_m, kRowQuantum), shared_bytes), 2);
 }
 
 void check_stages(const shunt_gemm_config& given, int32_t most, std::string_view name) {

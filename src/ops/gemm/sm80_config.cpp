@@ -23,7 +23,7 @@ int32_t choose_tile_m(const GemmShape& shape) {
 }
 
 int32_t max_pipeline_stages(Format weights, int32_t tile_m, int32_t shared_bytes) {
-  return Ring{weights, tile_m}.max_stages(shared_bytes);
+  return Ring{weights, std::min(tile_m, tallest_tile(weights))}.max_stages(shared_bytes);
 }
 
 // There is no multicast, so a pair of blocks shares an operand only through L2, and is never the default.
@@ -35,7 +35,9 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
                     .scheduler_stages = kQueuedJobs,
                     .band = or_else(override.band, choose_band(shape))};
   const auto most_stages = [&] { return max_pipeline_stages(shape.format, config.tile_m, device.shared_bytes); };
-  while (most_stages() < override.pipeline_stages) config.tile_m -= kRowQuantum;
+  while (!has_mainloop(shape.format, config.tile_m) || most_stages() < std::max(override.pipeline_stages, 2)) {
+    config.tile_m -= kRowQuantum;
+  }
   config.pipeline_stages = or_else(override.pipeline_stages, most_stages());
 
   const StageCost stage{config.tile_k, kStageWeightBytes, kTileN * config.tile_k / kProductsPerCycle};

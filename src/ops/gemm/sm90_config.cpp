@@ -19,20 +19,26 @@ int choose_cta_group(const GemmShape& shape, const Workload& work, int blocks) {
   return pairs_up && !Ring{shape.format}.has_panels() && work.rows_per_group > 3 * kRowQuantum ? 2 : 1;
 }
 
-// With 128-row tiles only three stages fit, too few to hide HBM's latency for 4-bit weights. So short groups get 64.
+// With 128-row tiles only three stages fit, too few to hide HBM's latency for 4-bit weights. So short groups get short
+// tiles. A busy group is then cut into more of them, but 64 rows cost little more for each row than 128 do.
+int32_t tallest_tile(const GemmShape& shape) {
+  if (shape.format.code_bits() != 4) return kMaxTileM;
+  const double rows = Workload(shape, kMaxTileM, tile_n(shape)).rows_per_group;
+  if (rows <= 48) return rows <= 8 ? 32 : 64;
+  return mainloop_for(shape.format) == Mainloop::kW4a8 ? kMostPipelinedW4a8Rows : kMaxTileM;
+}
+
 int32_t choose_tile_m(const GemmShape& shape) {
-  constexpr int kShortTile = kMaxTileM / 2;
-  constexpr double kSkew = 4;  // of a busy group's rows to the mean
-  const bool streams =
-      shape.format.code_bits() == 4 && Workload(shape, kMaxTileM, tile_n(shape)).rows_per_group * kSkew <= kShortTile;
   return static_cast<int32_t>(
-      std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, streams ? kShortTile : kMaxTileM));
+      std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, tallest_tile(shape)));
 }
 
 // Evicting the weights first keeps A, C and the kernel's code in L2. But L2 fetches more of a row of B than one stage
-// needs, and under heavy traffic it would evict the rest before the next stage reads it. 4-bit rows suffer most.
+// needs, and under heavy traffic it would evict the rest before the next stage reads it. Stored 4-bit rows suffer
+// most, and packed ones not at all.
 bool should_evict_weights_first(const GemmShape& shape, const Workload& work, const shunt_context_info& device) {
   constexpr int64_t kRoomPerSm = 96 << 10;  // about a quarter of L2
+  if (shape.format.is_packed()) return work.m_tiles == 1;
   if (shape.format.code_bits() == 4) return work.tiles <= device.sm_budget;
   const Format rows = shape.format.activations();
   // With two matrices, C is encoded, and A is mostly gathered from far fewer tokens.
@@ -41,12 +47,11 @@ bool should_evict_weights_first(const GemmShape& shape, const Workload& work, co
   return shape.expected_rows * row_bytes <= kRoomPerSm * device.sm_budget;
 }
 
-// Only tall groups have tiles of unequal cost, and several tiles that read the same weights. But a pair's claim takes
-// as long as a few stages of full tiles, which a short K cannot hide.
+// Claims even out tiles of unequal cost and SMs of unequal speed. But a pair's claim takes as long as a few stages of
+// full tiles, which a short K cannot hide.
 bool should_claim_tiles(const GemmShape& shape, const Workload& work, const GemmConfig& config) {
   constexpr int kFewStages = 12;
-  const bool is_hurried = config.cta_group == 2 && work.m_tiles > 1 && shape.k <= kFewStages * config.tile_k;
-  return config.tile_m == kMaxTileM && !is_hurried;
+  return config.cta_group == 1 || work.m_tiles == 1 || shape.k > kFewStages * config.tile_k;
 }
 
 int32_t max_pipeline_stages(Format weights, int32_t tile_m, int32_t /*shared_bytes*/) {

@@ -42,9 +42,11 @@ bool Chain::shares_tokens() const {
 }
 
 // The first GEMM either gathers its rows from the tokens, or reads a copy of its token for each choice. Gathering
-// slows every tile a little, so the copy pays where experts are wide and each row is read by many tiles.
+// slows every tile a little, so the copy pays where experts are wide and each row is read by many tiles. Tiles
+// that dequantise to BF16 have more time to spare.
 Experts::Input Chain::place_rows() {
-  constexpr int64_t kWidestGathering = 1536;
+  const Format format = layout_.routed.shape().format;
+  const int64_t widest_gathering = format.code_bits() == 4 && !format.activations().has_scales() ? 2560 : 1536;
   const Dispatcher& dispatcher = layout_.dispatcher;
   const Workspace& workspace = call_.workspace;
   const PackedRows rows = layout_.routed.inputs(rows_);
@@ -55,7 +57,7 @@ Experts::Input Chain::place_rows() {
   const auto sources = gathering.add<int32_t>(rows_);
   const bool needs_tokens = !dispatcher.exchanges() && !reads_input && !shares_tokens();
   const auto own_tokens = gathering.add<std::byte>(needs_tokens ? tokens.bytes() : 0);
-  const bool gathers = layout_.desc.intermediate <= kWidestGathering && dispatcher.can_gather(dispatch_) &&
+  const bool gathers = layout_.desc.intermediate <= widest_gathering && dispatcher.can_gather(dispatch_) &&
                        std::cmp_less_equal(gathering.bytes(), layout_.rows_bytes);
 
   const Workspace room{layout_.rows.in(workspace), gathering.bytes()};

@@ -27,6 +27,7 @@ struct Parameters {
   Tiling tiling;
   // Worked out on the host, so that they are constant-bank operands.
   int32_t stage_bytes;
+  int32_t last_stage;  // its offset in the ring
   int32_t scales_offset;
   int32_t group_shift;  // log2 of the elements of B that share a scale
 
@@ -88,16 +89,27 @@ class Stage {
 
   SHUNT_DEVICE explicit Stage(const Parameters& parameters) : parameters_(parameters) {}
 
-  // Each thread copies the very vectors of B that it multiplies, so a warp's part of the stage is its own.
+  // Each warp copies the rows of B that it multiplies, so its part of the stage is its own. A band lies there as it
+  // does in global memory.
   SHUNT_DEVICE SharedAddress warp_part(int warp) const { return start() + warp * kOwnBands * kPlaneBytes; }
-  SHUNT_DEVICE SharedAddress own_codes(int band) const {
-    return warp_part(thread_index() / kWarpSize) + band * kPlaneBytes + lane_index() * kVectorBytes;
+  SHUNT_DEVICE SharedAddress band(int band) const { return warp_part(thread_index() / kWarpSize) + band * kPlaneBytes; }
+  SHUNT_DEVICE SharedAddress own_codes(int index) const {
+    if constexpr (Format{kFormat}.is_packed())
+      return band(index) + packed_offset(lane_index() / 4, lane_index() % 4, 0);
+    return band(index) + lane_index() * kVectorBytes;
+  }
+
+  SHUNT_DEVICE SharedAddress weight_scales(int row) const {
+    return start() + kStageWeightBytes + row * Ring{{kFormat}}.panel_row_bytes();
+  }
+  SHUNT_DEVICE SharedAddress zero_points(int row) const {
+    return start() + Ring{{kFormat}}.zero_points_offset() + row * Ring{{kFormat}}.zero_point_row_bytes();
   }
 
   // An octet of A has a plane for each of a lane's items. The xor spreads over the banks both the four neighbouring
   // items that a quad copies, and the four that it reads.
   SHUNT_DEVICE SharedAddress item(uint32_t row, uint32_t item) const {
-    return further(start() + kStageWeightBytes + row / 8 * kOctetBytes + row % 8 * 4 * kVectorBytes, item);
+    return further(start() + Ring{{kFormat}}.rows_offset() + row / 8 * kOctetBytes + row % 8 * 4 * kVectorBytes, item);
   }
   // The address `items` after an item whose number has none of their bits. A constant step costs one xor.
   SHUNT_DEVICE static SharedAddress further(SharedAddress item, uint32_t items) {
@@ -106,20 +118,18 @@ class Stage {
   }
   SHUNT_DEVICE SharedAddress row_scale(int row) const { return start() + parameters_.scales_offset + row * 4; }
 
-  SHUNT_DEVICE void advance() { slot_ = slot_ + 1 < parameters_.gemm.config.pipeline_stages ? slot_ + 1 : 0; }
+  SHUNT_DEVICE void advance() { offset_ = offset_ < parameters_.last_stage ? offset_ + parameters_.stage_bytes : 0; }
   SHUNT_DEVICE Stage previous() const {
     Stage stage = *this;
-    stage.slot_ = (slot_ > 0 ? slot_ : parameters_.gemm.config.pipeline_stages) - 1;
+    stage.offset_ = offset_ > 0 ? offset_ - parameters_.stage_bytes : parameters_.last_stage;
     return stage;
   }
 
  private:
-  SHUNT_DEVICE SharedAddress start() const {
-    return shared_address(shared_memory()) + Ring::kOffset + slot_ * parameters_.stage_bytes;
-  }
+  SHUNT_DEVICE SharedAddress start() const { return shared_address(shared_memory()) + Ring::kOffset + offset_; }
 
   const Parameters& parameters_;
-  int slot_ = 0;
+  int offset_ = 0;
 };
 
 // [octet][mma]: of the mma's upper band the sums with rows 2 (lane % 4) and the next, and then those of its lower band.

@@ -17,8 +17,9 @@ template <shunt_format kFormat>
 SHUNT_DEVICE bool run_queued_jobs(const Parameters& parameters) {
   Loader<kFormat> loader(parameters);
   Stage<kFormat> stage(parameters);
+  PanelReader<kFormat> panels(parameters);
 #pragma unroll 1
-  for (int ahead = 1; ahead < parameters.gemm.config.pipeline_stages; ++ahead) loader.load_next();
+  for (int ahead = 1; ahead < parameters.gemm.config.pipeline_stages; ++ahead) loader.load_stage();
 #pragma unroll 1
   for (int index = 0; index < kQueuedJobs; ++index) {
     const Job& job = queued_jobs()[index];
@@ -26,7 +27,8 @@ SHUNT_DEVICE bool run_queued_jobs(const Parameters& parameters) {
     if (rows == Job::kEnd) return false;
     if (rows == 0) continue;
     Accumulators sums = {};
-    multiply(parameters, job, loader, stage, sums);
+    panels.open(job);
+    multiply(parameters, job, rows, panels, loader, stage, sums);
     Epilogue<kFormat>(parameters, job, stage.previous()).run(sums);
   }
   return true;
@@ -38,7 +40,9 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
   for (uint32_t first = 0;; first += kQueuedJobs) {
     queue_jobs(parameters, first);
     __syncthreads();
-    if (!run_queued_jobs<kFormat>(parameters)) break;
+    const bool has_more = run_queued_jobs<kFormat>(parameters);
+    wait_for_copies(0);
+    if (!has_more) break;
     __syncthreads();
   }
   if (warp_index() == 0) report_bad_groups(parameters.gemm.groups);
@@ -67,6 +71,7 @@ void launch(Device& device, Stream stream, const GemmParams& params) {
   const Parameters parameters{.gemm = params,
                               .tiling = params.tiling(),
                               .stage_bytes = ring.stage_bytes(),
+                              .last_stage = (config.pipeline_stages - 1) * ring.stage_bytes(),
                               .scales_offset = ring.scales_offset(),
                               .group_shift = std::countr_zero(static_cast<uint32_t>(params.b.format.block()))};
   if (params.groups.layout == GroupLayout::kGeneral) {

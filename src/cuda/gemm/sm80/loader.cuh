@@ -1,8 +1,7 @@
 // A thread's share of the copies into the ring. It runs some stages ahead of the products, from one job into the next.
 #pragma once
 
-#include "cuda/gemm/sm80/block.cuh"
-#include "cuda/ptx/global.cuh"
+#include "cuda/gemm/sm80/scales.cuh"
 
 namespace shunt::cuda::sm80 {
 
@@ -10,7 +9,7 @@ namespace shunt::cuda::sm80 {
 template <shunt_format kFormat>
 struct RowCopies {
   static constexpr int kPassRows = kBlockThreads / 4;
-  static constexpr int kPasses = kMaxTileM / kPassRows;
+  static constexpr int kPasses = ceil_div(tallest_tile({kFormat}), kPassRows);
   static constexpr int kVectorItems = Stage<kFormat>::kHasFp8Rows ? 2 : 1;
   static constexpr int kCopies = Stage<kFormat>::kItems / kVectorItems;  // of a thread, in each of its rows
 
@@ -47,26 +46,48 @@ SHUNT_DEVICE void widen_own_rows(const Stage<kFormat>& stage, int rows) {
 template <shunt_format kFormat>
 class Loader {
  public:
-  SHUNT_DEVICE explicit Loader(const Parameters& parameters) : parameters_(parameters), stage_(parameters) {}
+  SHUNT_DEVICE explicit Loader(const Parameters& parameters)
+      : parameters_(parameters), stage_(parameters), panels_(parameters) {
+    open_next_job();
+  }
 
-  // Commits one group of copies, which is empty once the queued jobs are all on their way.
-  SHUNT_DEVICE void load_next() {
-    if (stages_left_ == 0) open_next_job();
-    if (stages_left_ > 0) {
-      copy_weights();
-      copy_rows();
-      element_ += kTileK;
-      --stages_left_;
-    }
+  // A stage is one group of copies, in parts that the mainloop spreads among its mmas. Once the queued jobs are all on
+  // their way, it gets only zeros for B.
+  static constexpr int kParts = kOwnBands + 1;
+
+  SHUNT_DEVICE void copy(int part) {
+    if (part == 0) return copy_rows();
+    const int band = part - 1;
+    stream_vector_or_zeros(stage_.band(band) + lane_index() * kVectorBytes, weights_[band],
+                           element_ >= own_ends_[band]);
+  }
+
+  SHUNT_DEVICE void end_stage() {
     commit_copies();
     stage_.advance();
+    // A copy reads its address late. An addition right after it would wait for that.
+#pragma unroll
+    for (const std::byte*& weights : weights_) weights += kWeightStep;
+#pragma unroll
+    for (const std::byte*& codes : codes_) codes += kTileK * kRowElementBytes;
+    element_ += kTileK;
+    if (element_ >= end_) [[unlikely]] {
+      open_next_job();
+    } else if (panels_.starts_panel(element_)) {
+      panels_.copy(element_);
+    }
+  }
+
+  SHUNT_DEVICE void load_stage() {
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) copy(part);
+    end_stage();
   }
 
  private:
   using Copies = RowCopies<kFormat>;
-  static constexpr Format kWeights{kFormat};
   static constexpr int kTileK = Stage<kFormat>::kTileK;
-  static constexpr int kWeightStep = kStageRowBytes * kWeights.band_rows();
+  static constexpr int kWeightStep = kStageRowBytes * Format{kFormat}.band_rows();
   static constexpr int kRowElementBytes = Stage<kFormat>::kHasFp8Rows ? 1 : 2;
 
   SHUNT_DEVICE void open_next_job() {
@@ -74,26 +95,25 @@ class Loader {
       const Job& job = queued_jobs()[next_job_++];
       if (job.k_tiles.count > 0) return open(job);
     }
+    rows_ = 0;
   }
 
   SHUNT_DEVICE void open(const Job& job) {
-    const int quad = lane_index() / 4;
+    constexpr bool kIsPacked = Format{kFormat}.is_packed();
     const int in_quad = lane_index() % 4;
-    stages_left_ = job.k_tiles.count;
+    const int vector = kIsPacked ? lane_index() / kBandRows : in_quad;  // of its row
     element_ = job.k_tiles.first * kTileK;
-    k_ = job.k;
+    end_ = smaller(element_ + job.k_tiles.count * kTileK, job.k);
     rows_ = job.rows;
-    bands_ = 0;
+    panels_.open(job);
+    panels_.copy(element_);
 #pragma unroll
     for (int band = 0; band < kOwnBands; ++band) {
       const Weights& weights = job.weights(parameters_, band);
       const int column = job.column(parameters_, band);
-      const int offset = Format{kFormat}.is_packed() ? packed_offset(quad, in_quad, 0) : in_quad * kVectorBytes;
-      weights_[band] = weights.row(job.expert, column + (Format{kFormat}.is_packed() ? 0 : quad)) + offset +
-                       int64_t{job.k_tiles.first} * kWeightStep;
-      if (column >= job.n) continue;
-      bands_ = band + 1;
-      prefetch_scales(weights, job.expert, column + quad);
+      weights_[band] = weights.row(job.expert, column + (kIsPacked ? 0 : lane_index() / 4)) +
+                       (kIsPacked ? lane_index() : in_quad) * kVectorBytes + int64_t{job.k_tiles.first} * kWeightStep;
+      own_ends_[band] = column < job.n ? end_ - vector * CodeVector<kFormat>::kElements : 0;
     }
     const EncodedRows& a = job.a(parameters_);
     scale_step_ = a.scale_block_bytes;
@@ -105,38 +125,18 @@ class Loader {
     }
   }
 
-  // The ring has no room for B's scales, so the products load them, and by then the first lines should be in L2.
-  SHUNT_DEVICE void prefetch_scales(const Weights& weights, int expert, int row) const {
-    if constexpr (kWeights.has_scales() && kWeights.scale_type() != ScaleType::kF32) {
-      constexpr int kLineScales = 128 / kWeights.scale_bytes();
-      const int shift = parameters_.group_shift;
-      const int scale = (element_ >> shift) + lane_index() % 4 * kLineScales;
-      if (scale << shift >= k_) return;
-      prefetch_line(scales_of_row<kFormat>(weights, expert, row) + scale * Format{kFormat}.scale_bytes());
-    }
-  }
-
-  SHUNT_DEVICE void copy_weights() {
-    const bool is_past_k = element_ + lane_index() % 4 * CodeVector<kFormat>::kElements >= k_;
-#pragma unroll
-    for (int band = 0; band < kOwnBands; ++band) {
-      stream_vector_or_zeros(stage_.own_codes(band), weights_[band], is_past_k || band >= bands_);
-      weights_[band] += kWeightStep;
-    }
-  }
-
   SHUNT_DEVICE void copy_rows() {
+    const int left = end_ - element_ - Copies::item(0) * kItemElements;
 #pragma unroll
     for (int pass = 0; pass < Copies::kPasses; ++pass) {
       const int row = Copies::row(pass);
-      if (row >= rows_) break;
 #pragma unroll
       for (int copy = 0; copy < Copies::kCopies; ++copy) {
+        if (row >= rows_) continue;
         stream_vector_or_zeros(Copies::place(stage_, pass, copy), codes_[pass] + copy * 4 * kVectorBytes,
-                               element_ + Copies::item(copy) * kItemElements >= k_);
+                               copy * 4 * Copies::kVectorItems * kItemElements >= left);
       }
-      codes_[pass] += kTileK * kRowElementBytes;
-      if (Stage<kFormat>::kHasFp8Rows && thread_index() % 4 == 0) {
+      if (Stage<kFormat>::kHasFp8Rows && row < rows_ && thread_index() % 4 == 0) {
         copy_word(stage_.row_scale(row), scales_[pass] + not_negative(element_) / kFp8Block * scale_step_);
       }
     }
@@ -145,11 +145,12 @@ class Loader {
   const Parameters& parameters_;
   Stage<kFormat> stage_;
   int next_job_ = 0;
-  int stages_left_ = 0;  // of the open job, to which all below belongs
+  // All below belongs to the open job.
+  PanelWriter<kFormat> panels_;
   int element_ = 0;
-  int k_ = 0;
+  int end_ = 0;
   int rows_ = 0;
-  int bands_ = 0;  // that lie before N
+  int own_ends_[kOwnBands] = {};  // stages from here on have none of the thread's vector
   const std::byte* weights_[kOwnBands] = {};
   const std::byte* codes_[Copies::kPasses] = {};
   const std::byte* scales_[Copies::kPasses] = {};

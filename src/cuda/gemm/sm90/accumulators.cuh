@@ -35,6 +35,14 @@ struct Sums {
     for (auto& block : blocks) wgmma::pin<kCount>(block);
   }
 
+  template <int kCount>
+  SHUNT_DEVICE void multiply_by(float factor) {
+#pragma unroll
+    for (int i = 0; i < kBlocks * kCount; ++i) {
+      if (factor != 1.0F) blocks[i / kCount][i % kCount] *= factor;
+    }
+  }
+
   // Replaces each sum of a block by update(sum, value(index)), where index is its row if kByRow and else its column.
   template <bool kByRow, class Value, class Update>
   SHUNT_DEVICE void transform(int block, const Value& value, const Update& update) {

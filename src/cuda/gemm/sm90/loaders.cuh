@@ -19,36 +19,44 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
   Pipeline<kFormat> pipeline(parameters);
   constexpr int kTilesOfNotice = 4;  // about as long as it takes to claim and describe a tile
   // Only a scheduler that claims tiles waits for this, and a barrier's phase may not pass unobserved.
-  const auto ask_for_a_job = [&] {
-    if (parameters.gemm.tile_counter != nullptr) shared_memory().control.nearly_loaded.arrive_in(0);
-  };
+  const bool claims = parameters.gemm.tile_counter != nullptr;
+  const auto ask_for_a_job = [] { shared_memory().control.nearly_loaded.arrive_in(0); };
   for_each_job([&](const Job& job) {
     const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : job.maps(parameters).b;
     const int second_map = job.general != nullptr ? 0 : 1;
     if (job.general != nullptr && job.group_changed) acquire_map(*maps);
     const L2Policy policy = job.evicts_weights_first ? L2Policy::evict_first() : L2Policy::normal();
     WeightScales<kFormat> scales(parameters, job);
+    __syncwarp();
 
-    const int end = job.k_tiles.first + job.k_tiles.count;
-    for (int k_tile = job.k_tiles.first; k_tile < end; ++k_tile, pipeline.advance()) {
+    // Beside busy math warps an instruction takes this warp about ten cycles, so the loop reads nothing from the job.
+    const int first = uniform(job.k_tiles.first);
+    const int end = first + uniform(job.k_tiles.count);
+    const int notice = claims ? larger(end - kTilesOfNotice, first) : -1;
+    const int expert = uniform(job.expert);
+    const bool shares = uniform(job.shared == SharedOperand::kB);
+    const auto y = [&](int half) { return uniform(not_negative(job.columns[half]) / kRing.format.band_rows()); };
+    const int own_y = y(shares ? block_in_cluster() : 0);
+    const int second_y = y(1);
+#pragma unroll 1
+    for (int k_tile = first; k_tile < end; ++k_tile, pipeline.advance()) {
       pipeline.wait_until_empty();
       if (elect_one()) {
         const int x = k_tile * kRing.b_box_width();
-        const auto y = [&](int half) { return not_negative(job.columns[half]) / kRing.format.band_rows(); };
-        if (k_tile == larger(end - kTilesOfNotice, job.k_tiles.first)) ask_for_a_job();
         pipeline.full().arrive_expecting(2 * kRing.half_bytes());
-        if (job.shared == SharedOperand::kB) {
+        if (shares) {
           const int half = block_in_cluster();
-          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, y(half), job.expert, pipeline.full());
+          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, own_y, expert, pipeline.full());
         } else {
-          load_box(pipeline.b_half(0), maps[0], x, y(0), job.expert, pipeline.full(), policy);
-          load_box(pipeline.b_half(1), maps[second_map], x, y(1), job.expert, pipeline.full(), policy);
+          load_box(pipeline.b_half(0), maps[0], x, own_y, expert, pipeline.full(), policy);
+          load_box(pipeline.b_half(1), maps[second_map], x, second_y, expert, pipeline.full(), policy);
         }
+        if (k_tile == notice) ask_for_a_job();
       }
       scales.copy(pipeline);
       __syncwarp();
     }
-    if (job.k_tiles.count == 0 && lane_index() == 0) ask_for_a_job();
+    if (claims && first == end && lane_index() == 0) ask_for_a_job();
     if (job.borrows_stage) pipeline.lend(1 + scales.kLanes);
   });
 

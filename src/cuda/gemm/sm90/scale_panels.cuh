@@ -9,6 +9,7 @@
 #include "cuda/gemm/code_vector.cuh"
 #include "cuda/gemm/sm90/accumulators.cuh"
 #include "cuda/gemm/sm90/scales.cuh"
+#include "cuda/ptx/global.cuh"
 
 namespace shunt::cuda::sm90 {
 
@@ -21,6 +22,7 @@ class PanelWalk {
   static_assert(Format{kFormat}.weight_block_rows() == 1);
   static constexpr int kStageBytes = Pipeline<kFormat>::kRing.panel_bytes_per_stage();  // of a row; in INT4, the most
   static constexpr int kWordBytes = sizeof(uint32_t);
+  static constexpr int kAlikeRows = kVectorBytes;  // rows so far apart are misaligned alike
 
  protected:
   SHUNT_DEVICE explicit PanelWalk(const Parameters& parameters) : parameters_(parameters) {}
@@ -47,7 +49,15 @@ class PanelWriter : PanelWalk<kFormat> {
  public:
   static constexpr int kLanes = kWarpSize;
 
-  SHUNT_DEVICE PanelWriter(const Parameters& parameters, const Job& job) : Walk(parameters), job_(job) {}
+  SHUNT_DEVICE PanelWriter(const Parameters& parameters, const Job& job) : Walk(parameters), job_(job) {
+    // A panel is a sector here and there, which DRAM is slow to gather. Dense scales come to L2 in one run first.
+    if (lane_index() >= 2 || job.k_tiles.count == 0 || !job.evicts_weights_first) return;
+    const Weights& weights = job.weights(parameters, lane_index());
+    const int bytes = this->total_bytes(job.k);
+    const int rows = smaller(job.n - job.columns[lane_index()], kHalfN);
+    if (weights.scale_row_stride != bytes) return;
+    prefetch_range(scales_of_half<kFormat>(weights, job, lane_index()), rows * bytes);
+  }
 
   SHUNT_DEVICE void copy(Pipeline<kFormat>& pipeline) {
     if ((done_ & (this->panel_bytes() - 1)) == 0) {
@@ -84,17 +94,25 @@ class PanelWriter : PanelWalk<kFormat> {
                               int bytes_left) const {
     const int in_row = lane_index() % kLanesPerRow * kUnitBytes;
     const int rows = in_row < bytes + kUnitBytes ? smaller(job_.n - job_.columns[half], kHalfN) : 0;
-    int row = lane_index() / kLanesPerRow;
-    const std::byte* source = first + row * stride + in_row;
-#pragma unroll 4
-    for (; row < rows; row += kRowsPerPass, source += kRowsPerPass * stride) {
-      const int before = Walk::template misalignment<kUnitBytes>(source);
-      const SharedAddress destination = panel + this->offset(half, row) + in_row;
+#pragma unroll 1
+    for (int row = lane_index() / kLanesPerRow; row < Walk::kAlikeRows; row += kRowsPerPass) {
+      const int before = Walk::template misalignment<kUnitBytes>(first + row * stride);
       const int count = smaller(larger(bytes_left - in_row + before, 0), kUnitBytes);
-      if constexpr (kUnitBytes == kVectorBytes) {
-        copy_vector(destination, source - before, count);
+      const std::byte* source = first + row * stride + in_row - before;
+      const SharedAddress destination = panel + this->offset(half, row) + in_row;
+      const auto for_alike_rows = [&](const auto& copy) {
+#pragma unroll
+        for (int further = 0; further < kHalfN; further += Walk::kAlikeRows, source += Walk::kAlikeRows * stride) {
+          if (further < rows - row) copy(destination + this->offset(0, further));
+        }
+      };
+      // A copy of part of a vector takes twice the instructions.
+      if constexpr (kUnitBytes != kVectorBytes) {
+        for_alike_rows([&](SharedAddress place) { copy_word(place, source, count); });
+      } else if (__all_sync(kAllLanes, count % kVectorBytes == 0)) {
+        for_alike_rows([&](SharedAddress place) { copy_vector_or_zeros(place, source, count == 0); });
       } else {
-        copy_word(destination, source - before, count);
+        for_alike_rows([&](SharedAddress place) { copy_vector(place, source, count); });
       }
     }
     __syncwarp();
@@ -109,19 +127,22 @@ class PanelWriter : PanelWalk<kFormat> {
 constexpr int kOwnRows = 2 * Accumulators::kBlocks;
 SHUNT_DEVICE constexpr int own_row_step(int index) { return index / 2 * Accumulators::kBlockRows + index % 2 * 8; }
 
+// Each lane of a quad reads the scales of one quarter of a stage.
 template <shunt_format kFormat>
 class PanelReader : public PanelWalk<kFormat> {
  public:
   SHUNT_DEVICE PanelReader(const Parameters& parameters, const Job& job, int half) : Walk(parameters) {
     const Weights& weights = job.weights(parameters, half);
     const std::byte* first = scales_of_half<kFormat>(weights, job, half) + job.k_tiles.first * this->stage_bytes();
+    const int own_scale = not_negative(lane_index() % 4 * this->stage_bytes()) / (4 * Scales::kBytes);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = Accumulators::column(0, 0) + own_row_step(i);
       const std::byte* scales = first + row * weights.scale_row_stride;
-      offsets_[i] = this->offset(half, row) + Walk::template misalignment<kVectorBytes>(scales);
+      offsets_[i] =
+          this->offset(half, row) + Walk::template misalignment<kVectorBytes>(scales) + own_scale * Scales::kBytes;
       if constexpr (kIsInt4<kFormat>) {
-        zero_point_offsets_[i] = this->offset(half, row) + Panel::kZeroPointsOffset +
+        zero_point_offsets_[i] = this->offset(half, row) + Panel::kZeroPointsOffset + own_scale +
                                  Walk::template misalignment<Walk::kWordBytes>(weights.zero_point_of(scales));
       }
     }
@@ -131,22 +152,19 @@ class PanelReader : public PanelWalk<kFormat> {
     }
   }
 
-  // Of this stage's scales for one of the thread's rows. Rows 16 apart are misaligned alike.
-  SHUNT_DEVICE SharedAddress address(const Pipeline<kFormat>& pipeline, int index) const {
-    return pipeline.panel() + done_ + offsets_[index % 2] + this->offset(0, own_row_step(index & 2));
-  }
-
-  SHUNT_DEVICE bool has_f16_scales() const { return has_f16_scales_; }
-
-  // Makes `group` that of a quarter of this stage, in one of the thread's rows. Its zero point starts as the default.
-  SHUNT_DEVICE void load_group(const Pipeline<kFormat>& pipeline, int index, int quarter, Int4Group& group) const {
-    const int in_stage = not_negative(quarter * this->stage_bytes()) / (4 * kHalfBytes);
-    group.scale = load_shared_half(address(pipeline, index) + in_stage * kHalfBytes);
-    group.has_f16_scale = has_f16_scales_;
-    if (has_zero_points_) {
-      group.zero_point = load_shared_byte(pipeline.panel() + not_negative(done_) / kHalfBytes + in_stage +
-                                          zero_point_offsets_[index % 2] + this->offset(0, own_row_step(index & 2)));
+  // Of one of the thread's rows.
+  SHUNT_DEVICE CodeScales<kFormat> load(const Pipeline<kFormat>& pipeline, int index) const {
+    const SharedAddress row = pipeline.panel() + this->offset(0, own_row_step(index & 2));
+    Scales scales{.is_f16 = has_f16_scales_};
+#pragma unroll
+    for (int i = 0; i < Scales::kCount; ++i) {
+      const SharedAddress scale = row + done_ + offsets_[index % 2] + i;
+      scales.bits[i] = Scales::kBytes == 1 ? load_shared_byte(scale) : load_shared_half(scale);
     }
+    if (has_zero_points_) {
+      scales.zero_point = load_shared_byte(row + not_negative(done_) / kHalfBytes + zero_point_offsets_[index % 2]);
+    }
+    return scales;
   }
 
   // After the stage's reads.
@@ -160,6 +178,7 @@ class PanelReader : public PanelWalk<kFormat> {
 
  private:
   using Walk = PanelWalk<kFormat>;
+  using Scales = CodeScales<kFormat>;
 
   uint32_t offsets_[2];
   int done_ = 0;  // bytes of each row's scales in this panel

@@ -1,5 +1,6 @@
-// The mainloop for four-bit weights and FP8 rows. The weights are wgmma's register operand, widened to E4M3. Each
-// stage is summed on its own, and then scaled into the F32 sums while the other warpgroup has the tensor cores.
+// The mainloop for four-bit weights and FP8 rows. The weights are wgmma's register operand, widened to E4M3 while the
+// previous block is being multiplied. Each block of a stage is summed on its own, and then scaled into the F32 sums
+// while the other warpgroup has the tensor cores.
 #pragma once
 
 #include "cuda/gemm/sm90/accumulators.cuh"
@@ -8,92 +9,145 @@
 
 namespace shunt::cuda::sm90 {
 
-// `scales` are those of the thread's first rows of A. They are read as they are needed, for want of registers.
-template <int kRows>
-SHUNT_DEVICE void add_scaled(const float (&partial)[kRows / 2], const Fp8Row (&rows)[2], SharedAddress scales,
-                             float* sums) {
+// A thread's two rows of one block of a stage of B.
+template <shunt_format kFormat>
+class W4a8Block {
+ public:
+  // `codes` is where the thread's first row of the stage lies.
+  SHUNT_DEVICE void load(SharedAddress codes, int block) {
 #pragma unroll
-  for (int first = 0; first < kRows; first += kRowQuantum) {
-    const uint4 four = load_shared_vector(scales + first * sizeof(float));
-    const uint32_t of_token[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-    for (int i = 0; i < kRowQuantum / 2; ++i) {
-      const int element = first / 2 + i;
-      sums[element] =
-          fmaf(partial[element] * rows[i / 2 % 2].factor, __uint_as_float(of_token[i / 4 * 2 + i % 2]), sums[element]);
+    for (int i = 0; i < 2; ++i) {
+      codes_[i].load(codes, own_row_step(2 * block + i) * Pipeline<kFormat>::kRing.b_row_bytes(), 0);
     }
   }
-}
+
+  SHUNT_DEVICE void widen(const Fp8Widener<kFormat>* wideners, float common_factor) {
+    common_factor_ = common_factor;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      factors_[i] = wideners[i].factor;
+#pragma unroll
+      for (int chunk = 0; chunk < kStageChunks; ++chunk) {
+        wideners[i].widen(codes_[i].words[chunk], chunk, quads_[chunk][i]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kStageChunks; ++i) wgmma::pin<2>(quads_[i / 2][i % 2]);
+  }
+
+  template <int kRows>
+  SHUNT_DEVICE void issue(const wgmma::Operand& tokens, float (&partial)[kRows / 2]) const {
+    wgmma::pin<kRows / 2>(partial);
+    wgmma::begin();
+#pragma unroll
+    for (int chunk = 0; chunk < kStageChunks; ++chunk) {
+      const auto& [upper, lower] = quads_[chunk];
+      wgmma::issue<typename wgmma::Instructions<kRows>::Fp8FromRegisters>(
+          partial, chunk > 0, upper[0], lower[0], upper[1], lower[1], tokens.descriptor(chunk * wgmma::kStepBytes));
+    }
+    wgmma::commit();
+  }
+
+  // `scales` are those of the thread's first rows of A. They are read as they are needed, for want of registers.
+  template <int kRows>
+  SHUNT_DEVICE void add(float (&partial)[kRows / 2], SharedAddress scales, float* sums) const {
+    wgmma::wait<0>();
+    wgmma::pin<kRows / 2>(partial);
+    const bool is_common = common_factor_ != 0.0F;
+    if (!is_common) [[unlikely]] {
+#pragma unroll
+      for (int i = 0; i < kRows / 2; ++i) partial[i] *= factors_[i / 2 % 2];
+    }
+    const float factor = is_common ? common_factor_ : 1.0F;
+#pragma unroll
+    for (int first = 0; first < kRows; first += kRowQuantum) {
+      const uint4 four = load_shared_vector(scales + first * sizeof(float));
+      const uint32_t of_token[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int i = 0; i < kRowQuantum / 2; ++i) {
+        const int element = first / 2 + i;
+        sums[element] = fmaf(partial[element], factor * __uint_as_float(of_token[i / 4 * 2 + i % 2]), sums[element]);
+      }
+    }
+  }
+
+ private:
+  PackedRowCodes codes_[2];
+  Fp8Quads quads_[kStageChunks][2];
+  float factors_[2];
+  float common_factor_;  // in place of those, unless it is 0
+};
 
 template <int kRows, shunt_format kFormat>
   requires(kMainloop<kFormat> == Mainloop::kW4a8)
 SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int half,
                            Accumulators& sums) {
-  using Instruction = typename wgmma::Instructions<kRows>::Fp8FromRegisters;
-  constexpr int kBlocks = Accumulators::kBlocks;
-  // As far as registers allow, the second block is widened under the first one's wgmma, and even multiplied.
-  constexpr bool kWidensAhead = kRows <= 96;
-  constexpr bool kMultipliesAhead = kRows <= 48;
-  PanelReader<kFormat> panels(parameters, job, half);
+  if (uniform(job.k_tiles.count) == 0) return;
   const int codes_offset = PackedRowCodes::offset(Accumulators::column(0, 0));
   const int scales_offset = Fp8TokenScales::offset(Accumulators::row(0));
+  StageFeed<kFormat> feed(pipeline, parameters, job, half);
+  W4a8Block<kFormat> blocks[Accumulators::kBlocks];
+  const auto load = [&](const Pipeline<kFormat>& stage, int block) {
+    blocks[block].load(stage.b_half(half) + codes_offset, block);
+  };
+  float partial[kRows / 2] = {};
+  const auto issue = [&](const Pipeline<kFormat>& stage, int block) {
+    blocks[block].template issue<kRows>(wgmma::Operand(stage.a_span(0)), partial);
+  };
+  const auto add = [&](const Pipeline<kFormat>& stage, int block) {
+    blocks[block].template add<kRows>(partial, stage.scales() + scales_offset, sums.blocks[block]);
+  };
+  Fp8Widener<kFormat> wideners[kOwnRows] = {};
 
-  float partials[kMultipliesAhead ? kBlocks : 1][kRows / 2] = {};
   sums.pin<kRows / 2>();
+  if constexpr (kRows <= kMostPipelinedW4a8Rows) {
+    CodeScales<kFormat> scales[kOwnRows];
+    const auto load_ahead = [&] {
+#pragma unroll
+      for (int row = 0; row < kOwnRows; ++row) scales[row] = feed.scales(row);
+      load(feed.ahead(), 0);
+    };
+    load_ahead();
+    float factor = prepare_wideners(scales, wideners);
+    blocks[0].widen(wideners, factor);
 #pragma unroll 1
-  for (int left = uniform(job.k_tiles.count); left > 0; --left, pipeline.advance()) {
-    Fp8Row rows[kBlocks][2];
-    const auto partial = [&](int block) -> auto& { return partials[kMultipliesAhead ? block : 0]; };
-    const auto widen = [&](int block) {
+    do {
+      const Pipeline<kFormat> stage = feed.step();
+      load(stage, 1);
+      issue(stage, 0);
+      feed.wait();
+      blocks[1].widen(wideners + 2, factor);
+      load_ahead();
+      add(stage, 0);
+      issue(stage, 1);
+      factor = prepare_wideners(scales, wideners);
+      blocks[0].widen(wideners, factor);
+      add(stage, 1);
+      __syncwarp();
+      stage.release(stage.slot());
+    } while (feed.has_next());
+  } else {
+#pragma unroll 1
+    do {
+      feed.wait();
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        PackedRowCodes codes;
-        codes.load(pipeline.b_half(half) + codes_offset,
-                   own_row_step(2 * block + i) * Pipeline<kFormat>::kRing.b_row_bytes(), 0);
-        rows[block][i] = widen_to_fp8<kFormat>(codes.words, pipeline, panels, 2 * block + i);
-#pragma unroll
-        for (auto& quads : rows[block][i].quads) wgmma::pin<2>(quads);
+      for (int block = 0; block < Accumulators::kBlocks; ++block) {
+        const CodeScales<kFormat> scales[2] = {feed.scales(2 * block), feed.scales(2 * block + 1)};
+        load(feed.ahead(), block);
+        blocks[block].widen(wideners, prepare_wideners(scales, wideners));
+        issue(feed.ahead(), block);
+        add(feed.ahead(), block);
       }
-    };
-    const auto issue = [&](int block) {
-      const wgmma::Operand tokens(pipeline.a_span(0));
-      const auto& [upper, lower] = rows[block];
-      wgmma::pin<kRows / 2>(partial(block));
-      wgmma::begin();
-#pragma unroll
-      for (int chunk = 0; chunk < kStageChunks; ++chunk) {
-        wgmma::issue<Instruction>(partial(block), chunk > 0, upper.quads[chunk][0], lower.quads[chunk][0],
-                                  upper.quads[chunk][1], lower.quads[chunk][1],
-                                  tokens.descriptor(chunk * wgmma::kStepBytes));
-      }
-      wgmma::commit();
-    };
-    const auto add = [&](int block) {
-      wgmma::pin<kRows / 2>(partial(block));
-      add_scaled<kRows>(partial(block), rows[block], pipeline.scales() + scales_offset, sums.blocks[block]);
-    };
-
-    pipeline.wait_until_full();
-    widen(0);
-    issue(0);
-    if (kWidensAhead) widen(1);
-    if (kMultipliesAhead) issue(1);
-    wgmma::wait<0>();
-    add(0);
-    if (!kWidensAhead) widen(1);
-    if (!kMultipliesAhead) {
-      issue(1);
-      wgmma::wait<0>();
-    }
-    add(1);
-    __syncwarp();
-    pipeline.release(pipeline.slot());
-    panels.advance(pipeline, left == 1);
+      const Pipeline<kFormat> stage = feed.step();
+      __syncwarp();
+      stage.release(stage.slot());
+    } while (feed.has_next());
   }
+  feed.finish();
   // Past the last column the scales are stale, and the sums that they give must not enter the activations' scale.
   const int columns = job.n - job.columns[half];
 #pragma unroll
-  for (int block = 0; block < kBlocks; ++block) {
+  for (int block = 0; block < Accumulators::kBlocks; ++block) {
 #pragma unroll
     for (int i = 0; i < kRows / 2; ++i) {
       float& sum = sums.blocks[block][i];

@@ -32,12 +32,10 @@ constexpr int kHalfRows = 8;
 constexpr int kTileRows = 2 * kHalfRows;
 static_assert(kHalfRows == kBandRows);
 
-// A piece is as much of a tile's K as one warp multiplies in one round.
-SHUNT_HD constexpr int piece_elements(Format format) {
-  return smaller(kMostPieceRowBytes * 8 / format.code_bits(), 256);
-}
-SHUNT_HD constexpr int piece_row_bytes(Format format) { return piece_elements(format) * format.code_bits() / 8; }
-constexpr int kHalfBytes = kHalfRows * kMostPieceRowBytes;
+// A piece is as much of a tile's K as one warp multiplies in one round, and a slice as much as it has registers for.
+SHUNT_HD constexpr int piece_elements(Format format) { return kPieceRowBytes * 8 / format.code_bits(); }
+SHUNT_HD constexpr int slice_elements(Format format) { return smaller(piece_elements(format), 256); }
+constexpr int kHalfBytes = kHalfRows * kPieceRowBytes;
 
 struct InputTiling {
   Divisor logit_tiles;  // of the router's rows
@@ -80,6 +78,9 @@ struct Parameters {
   Divisor down_tiles;     // in a task
   int32_t down_span = 0;  // pieces in a part
   int32_t down_tasks = 0;
+  int32_t ring_stages = 0;
+
+  SHUNT_HD int stages() const { return kLeastStages == kMostStages ? kMostStages : ring_stages; }
 };
 
 SHUNT_DEVICE void sync_math() { sync_threads(1, kMathThreads); }

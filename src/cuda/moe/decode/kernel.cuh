@@ -36,8 +36,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) decode_layer(const __grid_co
     } else if (warp <= kLoaderWarp + kActivatingWarps) {
       Activator(parameters, warp - kLoaderWarp - 1).run();
     }
-    // racecheck miscounts the math warps' named barrier if another warp exits while they meet there.
-    return shared.finished.wait(0);
+    return;
   }
 
   grow_registers<kMathRegisters>();
@@ -52,10 +51,9 @@ __global__ void __launch_bounds__(kBlockThreads, 1) decode_layer(const __grid_co
   shared.weighed.arrive();
   shared.weighed.wait(0);
   MathWarps(parameters).run();
-  shared.finished.arrive();
 }
 
-const KernelEntry kDecodeLayer(decode_layer, sizeof(SharedMemory), kArchitecture);
+const KernelEntry kDecodeLayer(decode_layer, shared_bytes(kMostStages), kArchitecture);
 
 void encode_maps(const DecodeExperts& experts, const SetTiling& tiling, int32_t hidden, Boxes::Map (&maps)[3]) {
   for (int matrix = 0; matrix < 3; ++matrix) {
@@ -72,7 +70,7 @@ void encode_maps(const DecodeExperts& experts, const SetTiling& tiling, int32_t 
                                .rows = n / band,
                                .experts = experts.count,
                                .box_width = (is_down ? 1 : tiling.up_box_pieces) * tiling.row_bytes / kMapElementBytes,
-                               .box_rows = (is_down ? kTileRows : kHalfRows) / band});
+                               .box_rows = (is_down && Boxes::kAreLarge ? kTileRows : kHalfRows) / band});
   }
 }
 
@@ -83,7 +81,7 @@ namespace shunt::cuda::SHUNT_ARCHITECTURE {
 
 void launch(Device& device, Stream stream, const DecodeParams& params) {
   const int blocks = device.info().sm_budget;
-  decode::Parameters parameters = decode::cut_into_tasks(params, blocks);
+  decode::Parameters parameters = decode::cut_into_tasks(params, blocks, device.info().shared_bytes);
   const CurrentDevice current(device.info().device);  // the driver encodes only with a current context
   for (int set = 0; set < 2; ++set) {
     decode::encode_maps(params.experts[set], parameters.tilings[set], params.hidden, parameters.maps[set]);
@@ -91,7 +89,7 @@ void launch(Device& device, Stream stream, const DecodeParams& params) {
   launch_on(device, stream, decode::kDecodeLayer,
             {.blocks = blocks,
              .threads = decode::kBlockThreads,
-             .shared_bytes = sizeof(decode::SharedMemory),
+             .shared_bytes = static_cast<size_t>(decode::shared_bytes(parameters.stages())),
              .overlaps_previous = !params.follows_fill},
             parameters);
 }

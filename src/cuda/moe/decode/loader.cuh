@@ -21,13 +21,14 @@ class HalfRun {
     const bool is_gated = !task.is_down && experts_.has_gate();
     matrix_ = task.is_down ? DecodeExperts::kDown : is_gated ? DecodeExperts::kGate + half() : DecodeExperts::kUp;
     first_row_ = tile_.column + (is_gated ? 0 : half() * kHalfRows);
-    // A box of `down` is a whole piece. One of the gate or the up is a half of several, so that there are few copies.
-    const int in_box = task.is_down ? 0 : warp() & (tiling_.up_box_pieces - 1);
-    row_step_ = (task.is_down ? 1 : tiling_.up_box_pieces) * tiling_.row_bytes;
-    const int half_bytes = (kHalfRows >> tiling_.band_shift) * row_step_;
-    half_step_ = task.is_down ? half_bytes : kStageBytes / 2;
-    offset_ = task.is_down ? warp() * 2 * kHalfBytes : (warp() - in_box) * kHalfBytes + in_box * tiling_.row_bytes;
-    box_bytes_ = (task.is_down ? half() : in_box) == 0 ? (task.is_down ? 2 : 1) * half_bytes : 0;
+    // Where few large copies are best, a box of `down` is a whole piece, and one of the others a half of several.
+    const bool is_whole = task.is_down && Boxes::kAreLarge;
+    const int box_pieces = task.is_down ? 1 : tiling_.up_box_pieces;
+    const int in_box = warp() & (box_pieces - 1);
+    row_step_ = box_pieces * tiling_.row_bytes;
+    half_step_ = is_whole ? kHalfBytes : kStageBytes / 2;
+    offset_ = is_whole ? warp() * 2 * kHalfBytes : (warp() - in_box) * kHalfBytes + in_box * tiling_.row_bytes;
+    box_bytes_ = (is_whole ? half() : in_box) == 0 ? (is_whole ? 2 : box_pieces) * kHalfBytes : 0;
   }
 
   SHUNT_DEVICE void load(int round, const RingCursor& stage) const {
@@ -119,12 +120,14 @@ class Loader {
     constexpr int kHeadStartNanoseconds = 1500;
     if (parameters_.input.logit_tasks > 0) __nanosleep(kHeadStartNanoseconds);
     const ExpertTasks tasks(parameters_, load_up_tasks(up));
+    // All blocks wait for the slowest up task, whose weights would otherwise queue in HBM behind the others' `down`.
     await_last_round();
 #pragma unroll 1
     for (; uniform(down) < parameters_.down_tasks; down = draw_down_ticket()) {
       load(tasks, tasks.down_task(uniform(down)));
     }
     queue(Pass::Kind::kNone, {}, [](Pass&) {});
+    await_last_round();  // the warp outlasts its copies
   }
 
  private:
@@ -144,10 +147,11 @@ class Loader {
     return lane_index() == 0 ? draw_ticket(layer_.signals->down_tickets, parameters_.down_tasks) : 0;
   }
 
-  // The first tickets, one for each block, stand for as many tasks as fill the ring. Each later one stands for a single
-  // task, since SMs differ in speed. Only a ticket with no task shows that all are claimed. It gives the routed groups.
+  // The first tickets, one for each block, stand for as many tasks as fill the least ring. Each later one stands for a
+  // single task, since SMs differ in speed. Only a ticket with no task shows that all are claimed. It gives the routed
+  // groups.
   SHUNT_DEVICE int load_up_tasks(int ticket) {
-    const int last_lap = (kStages - 1) * grid_blocks();
+    const int last_lap = (kLeastStages - 1) * grid_blocks();
     const auto first_task = [&](int drawn) { return drawn < grid_blocks() ? drawn : drawn + last_lap; };
     int routed_groups = -1;
     int index = first_task(uniform(ticket));
@@ -166,28 +170,29 @@ class Loader {
     }
   }
 
-  // All blocks wait for the slowest up task, whose weights would otherwise queue in HBM behind the others' `down`.
   SHUNT_DEVICE void await_last_round() const {
     const bool wraps = stage_.slot == 0;
-    shared_memory().full[wraps ? kStages - 1 : stage_.slot - 1].wait(wraps ? stage_.empty_parity()
-                                                                           : stage_.full_parity());
+    shared_memory().full[wraps ? parameters_.stages() - 1 : stage_.slot - 1].wait(wraps ? stage_.empty_parity()
+                                                                                        : stage_.full_parity());
   }
 
-  // A pass is described once its first round is on its way.
+  // A pass is described once its first round is on its way, or else while that waits for its stage.
   SHUNT_DEVICE void load(const ExpertTasks& tasks, const Task& task) {
     using enum Pass::Kind;
 #pragma unroll 1
     for (int pass = 0; pass < task.passes; ++pass) {
       const HalfRun half_run(parameters_, tasks, task, pass);
+      const int rounds_before =
+          uniform(shared_memory().empty[stage_.slot].has_completed(stage_.empty_parity()) ? 1 : 0);
 #pragma unroll 1
-      for (int round = 0; round < task.rounds; ++round, stage_.advance(kStages)) {
+      for (int round = 0;; ++round, stage_.advance(parameters_.stages())) {
+        if (round == smaller(rounds_before, task.rounds)) {
+          const Pass::Kind kind = !task.is_down ? kUp : pass + 1 < task.passes ? kDown : kLastDown;
+          queue(kind, task, [&](Pass& queued) { half_run.describe(queued.runs[HalfRun::warp()]); });
+        }
+        if (round == task.rounds) break;
         half_run.load(round, stage_);
         __syncwarp();
-        if (round > 0) continue;
-        queue(!task.is_down            ? kUp
-              : pass + 1 < task.passes ? kDown
-                                       : kLastDown,
-              task, [&](Pass& queued) { half_run.describe(queued.runs[HalfRun::warp()]); });
       }
     }
   }

@@ -9,7 +9,7 @@ class MathWarps {
  public:
   SHUNT_DEVICE explicit MathWarps(const Parameters& parameters) : parameters_(parameters), layer_(parameters.layer) {}
 
-  SHUNT_DEVICE void run() const {
+  SHUNT_DEVICE void run() {
     SharedMemory& shared = shared_memory();
     RingCursor stage;
 #pragma unroll 1
@@ -19,7 +19,7 @@ class MathWarps {
       const auto kind = static_cast<Pass::Kind>(uniform(static_cast<int>(pass.kind)));
       if (kind == Pass::Kind::kNone) return;
       if (kind != Pass::Kind::kUp) shared.activated.wait(0);
-      const float4 sums = multiply(layer_, run, kind == Pass::Kind::kUp, uniform(pass.rounds), stage);
+      const float4 sums = multiply(parameters_, run, kind == Pass::Kind::kUp, uniform(pass.rounds), stage);
       if (kind == Pass::Kind::kUp) {
         const RingCursor buffer = passes.buffer();
         shared.sums_empty[buffer.slot].wait(buffer.empty_parity());
@@ -46,20 +46,27 @@ class MathWarps {
     }
   }
 
-  SHUNT_DEVICE void finish_down(int first_column) const {
-    sync_math();
+  // With the named barrier in its place, racecheck reports hazards across it.
+  SHUNT_DEVICE void meet() {
+    shared_memory().met.arrive();
+    shared_memory().met.wait(meeting_parity_);
+    meeting_parity_ ^= 1;
+  }
+
+  SHUNT_DEVICE void finish_down(int first_column) {
+    meet();
     const int routed_rows = layer_.rows_of(kRouted);
     for_each_element(routed_rows + layer_.rows_of(kShared), first_column, [&](int row, int column) {
       const int slot = row < routed_rows ? shared_memory().groups.slot(row) : 0;
       finish_row(row < routed_rows ? kRouted : kShared, row < routed_rows ? row : row - routed_rows, slot, first_column,
                  column);
     });
-    sync_math();
+    meet();
     for_each_element(layer_.num_tokens(), first_column, [&](int token, int column) {
       store_element(layer_.output.row(token), first_column + column, layer_.output.dtype,
                     sum_terms(token, first_column, column));
     });
-    sync_math();
+    meet();
   }
 
   // Of a matrix that is as wide as the task.
@@ -113,6 +120,7 @@ class MathWarps {
 
   const Parameters& parameters_;
   const DecodeParams& layer_;
+  uint32_t meeting_parity_ = 0;
 };
 
 }  // namespace shunt::cuda::SHUNT_ARCHITECTURE::decode

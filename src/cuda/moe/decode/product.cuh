@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/gemm/kernel_format.h"
-#include "cuda/moe/decode/pieces.cuh"
 #include "cuda/moe/decode/shared_memory.cuh"
+#include "cuda/moe/decode/slices.cuh"
 
 namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
@@ -21,7 +21,9 @@ template <shunt_format kFormat>
 SHUNT_DEVICE RowScales own_scales(const DecodeParams& layer, const Run& run, int half) {
   if constexpr (Format{kFormat}.weight_block_rows() >= kHalfRows) return {run.scales[half]};
   const Weights& weights = layer.experts[run.set].matrices[run.matrices[half]];
-  return RowScales::of(weights, run.scales[half] + lane_index() / 4 * weights.scale_row_stride, run.group_shift);
+  const std::byte* scales = run.scales[half] + lane_index() / 4 * weights.scale_row_stride;
+  return {scales, weights.zero_points != nullptr ? weights.zero_point_of(scales) : nullptr,
+          weights.scale_dtype == SHUNT_DTYPE_F16, run.group_shift};
 }
 
 // Where the lane's first vector lies in a half of a piece.
@@ -33,23 +35,35 @@ SHUNT_DEVICE int own_codes(const Run& run) {
 
 // Gives lane l the sums of its two rows of weights with the group's rows 2 (l % 4) and 2 (l % 4) + 1: x and y for the
 // first half of the tile, z and w for the second. A warp takes part in every round, whether it has a piece or not.
-SHUNT_DEVICE float4 multiply(const DecodeParams& layer, const Run& run, bool is_up, int rounds, RingCursor& stage) {
+SHUNT_DEVICE float4 multiply(const Parameters& parameters, const Run& run, bool is_up, int rounds, RingCursor& stage) {
+  const DecodeParams& layer = parameters.layer;
   SharedMemory& shared = shared_memory();
   const auto release = [&] {
     shared.empty[stage.slot].arrive();
-    stage.advance(kStages);
+    stage.advance(parameters.stages());
     --rounds;
   };
   float sums[4] = {};
   const auto add_pieces = [&]<shunt_format kFormat, class Product> {
-  // Each round reads the run anew, which leaves the registers to the piece.
+    constexpr int kElements = slice_elements({kFormat});
+    constexpr int kSlices = piece_elements({kFormat}) / kElements;
+    constexpr int kSliceBytes = kPieceRowBytes / kSlices * Format{kFormat}.band_rows();
+    // Each round reads the run anew, which leaves the registers to the slices.
 #pragma unroll 1
-    for (int index = run.first; index < run.end; index += run.step) {
-      Product piece({own_scales<kFormat>(layer, run, 0), own_scales<kFormat>(layer, run, 1)}, own_activations(run),
-                    run.k, not_negative(index));
-      const SharedAddress codes = shared_address(shared.stages[stage.slot]) + run.codes + own_codes<kFormat>(run);
-      shared.full[stage.slot].wait(stage.full_parity());
-      piece.accumulate({codes, codes + run.half_step}, sums);
+    for (int piece = run.first; piece < run.end; piece += run.step) {
+      const RowScales scales[2] = {own_scales<kFormat>(layer, run, 0), own_scales<kFormat>(layer, run, 1)};
+      const std::byte* activations = own_activations(run);
+      const int k = run.k;
+      SharedAddress codes = shared_address(shared.stages[stage.slot]) + run.codes + own_codes<kFormat>(run);
+      int index = not_negative(piece) * kSlices;
+#pragma unroll 1
+      do {
+        const Product slice(scales, activations, k, not_negative(index));
+        shared.full[stage.slot].wait(stage.full_parity());
+        slice.accumulate({codes, codes + run.half_step}, sums);
+        codes += kSliceBytes;
+        ++index;
+      } while (not_negative(index) % kSlices != 0 && index * kElements < k);
       fence_shared_for_tma();
       release();
     }
@@ -57,9 +71,9 @@ SHUNT_DEVICE float4 multiply(const DecodeParams& layer, const Run& run, bool is_
   with_format({uniform<shunt_format>(run.format)}, [&]<shunt_format kFormat> {
     if constexpr (kFormat == kernel_format({kFormat})) {
       if constexpr (decoding_activations({kFormat}).id == SHUNT_FORMAT_FP8) {
-        if (is_up) return add_pieces.template operator()<kFormat, Fp8Piece<kFormat>>();
+        if (is_up) return add_pieces.template operator()<kFormat, Fp8Slice<kFormat>>();
       }
-      add_pieces.template operator()<kFormat, Piece<kFormat>>();
+      add_pieces.template operator()<kFormat, Slice<kFormat>>();
     }
   });
 #pragma unroll 1

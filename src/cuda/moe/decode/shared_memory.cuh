@@ -8,7 +8,7 @@ namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 
 // A stage is a round: a piece for each math warp.
 constexpr int kStageBytes = kWarps * 2 * kHalfBytes;
-constexpr int kQueuedPasses = kStages + 1;
+constexpr int kQueuedPasses = 4;
 constexpr int kScratchBytes = 18 * 1024;
 
 // What one math warp does in a pass: pieces first, first + step and so on of one tile, one in each round.
@@ -50,12 +50,11 @@ struct Pass {
 };
 
 struct SharedMemory {
-  std::byte stages[kStages][kStageBytes];
   std::byte scratch[kScratchBytes];  // each kind of task uses it in turn
   Pass passes[kQueuedPasses];
   Groups groups;
-  Barrier full[kStages];
-  Barrier empty[kStages];
+  Barrier full[kMostStages];
+  Barrier empty[kMostStages];
   Barrier pass_full[kQueuedPasses];
   Barrier pass_empty[kQueuedPasses];
   Barrier sums_full[2];  // of an up task
@@ -63,13 +62,14 @@ struct SharedMemory {
   Barrier grouped;    // the routed experts' groups are complete
   Barrier weighed;    // and the weights have come, which are the last signals that math warps read
   Barrier activated;  // by all blocks
-  Barrier finished;
+  Barrier met;        // the math warps, between the steps that end a down task
   int32_t input_ticket;
+  alignas(128) std::byte stages[kMostStages][kStageBytes];  // a block has only the first few
 
   SHUNT_DEVICE void init_barriers() {
     const int index = thread_index() - kMathThreads;
     if (index < 0 || index >= kWarpSize) return;
-    if (index < kStages) {
+    if (index < kMostStages) {
       full[index].init(Boxes::kArrivals);
       empty[index].init(kMathThreads);
     }
@@ -85,12 +85,16 @@ struct SharedMemory {
       grouped.init(kMathThreads);
       weighed.init(kMathThreads);
       activated.init(kActivatingThreads);
-      finished.init(kMathThreads);
+      met.init(kMathThreads);
     }
     Barrier::publish_inits();
   }
 };
-static_assert(sizeof(SharedMemory) <= kMostSharedBytes);
+
+constexpr int shared_bytes(int stages) {
+  return static_cast<int>(offsetof(SharedMemory, stages)) + stages * kStageBytes;
+}
+static_assert(shared_bytes(kLeastStages) <= kLeastRoom && shared_bytes(kMostStages) <= kHopperSharedBytes);
 
 SHUNT_DEVICE SharedMemory& shared_memory() {
   extern __shared__ __align__(128) std::byte decode_shared[];

@@ -8,15 +8,17 @@
 namespace shunt::cuda::sm90::decode {
 
 constexpr Architecture kArchitecture = Architecture::kSm90;
-constexpr int kMostSharedBytes = kHopperSharedBytes;
+constexpr int kLeastRoom = kHopperSharedBytes;
 
 // Three stages hold 8 us of an SM's share of HBM's rate, which is longer than a block ever waits for other blocks.
-constexpr int kStages = 3;
-constexpr int kMostPieceRowBytes = 256;
+constexpr int kLeastStages = 3;
+constexpr int kMostStages = 3;
+constexpr int kPieceRowBytes = 256;
 
 struct Boxes {
   using Map = CUtensorMap;
   static constexpr int kArrivals = 1;
+  static constexpr bool kAreLarge = true;
 
   static Map map(const BoxedMatrices& all) {
     return encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT64, all.data, {all.width, all.rows, all.experts},

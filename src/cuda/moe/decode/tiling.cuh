@@ -39,14 +39,16 @@ inline InputTiling cut_input_tasks(const DecodeParams& layer, int blocks) {
   return tiling;
 }
 
-// Small tasks balance best, but a round should give nearly every warp a piece, or too few bytes are in flight.
-inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden) {
+// Small tasks balance best, but a round should give nearly every warp a piece, or too few bytes are in flight. And the
+// loader takes nearly a round to set up a task, which counts for more than balance once there are many waves.
+inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden, int groups, int blocks) {
+  constexpr int kManyWaves = 6;
   const Format format = experts.format();
   SetTiling tiling{
       .format = static_cast<uint8_t>(kernel_format(format)),
       .group_shift = static_cast<uint8_t>(std::countr_zero(static_cast<uint32_t>(format.block()))),
       .band_shift = std::countr_zero(static_cast<uint32_t>(format.band_rows())),
-      .row_bytes = piece_row_bytes(format) * format.band_rows(),
+      .row_bytes = kPieceRowBytes * format.band_rows(),
       .scale_bytes = format.has_scales() ? piece_elements(format) / format.block() * format.scale_bytes() : 0,
       .scale_shift = std::countr_zero(static_cast<uint32_t>(format.weight_block_rows())),
       .scale_rows = format.has_scales() ? ceil_div(kHalfRows, format.weight_block_rows()) : 0,
@@ -56,8 +58,15 @@ inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden) {
       .down_pieces = ceil_div(experts.intermediate, piece_elements(format))};
   while (4 * tiling.up_pieces < 3 * round_up(tiling.up_pieces, 1 << tiling.up_shift)) --tiling.up_shift;
   tiling.up_tiles = ceil_div(experts.intermediate, tiling.up_tile_columns);
-  tiling.up_box_pieces =
-      std::min(1 << tiling.up_shift, (format.is_packed() ? kMostBoxBandBytes : kMostBoxRowBytes) / tiling.row_bytes);
+  const bool has_many_waves = (int64_t{groups} * tiling.up_tiles << tiling.up_shift) >= kManyWaves * kWarps * blocks;
+  if (has_many_waves && tiling.up_pieces <= 1 << tiling.up_shift && tiling.up_shift > 0) --tiling.up_shift;
+  // Four-bit rounds are bound by arithmetic, so there an idle warp costs as much as a busy one.
+  while (has_many_waves && format.code_bits() == 4 && tiling.up_shift > 1 &&
+         tiling.up_pieces % (1 << tiling.up_shift) != 0) {
+    --tiling.up_shift;
+  }
+  const int most_box_bytes = format.is_packed() ? kMostBoxBandBytes : kMostBoxRowBytes;
+  tiling.up_box_pieces = Boxes::kAreLarge ? std::min(1 << tiling.up_shift, most_box_bytes / tiling.row_bytes) : 1;
   tiling.up_strips = ceil_div(tiling.up_tiles, kWarps >> tiling.up_shift);
   return tiling;
 }
@@ -72,7 +81,7 @@ inline int choose_down_tiles(const DecodeParams& layer, int blocks) {
   const bool is_long = int64_t{layer.num_choices()} * layer.experts[kRouted].intermediate >= kLongTask;
   if (is_long && 10 * all_tiles >= 9 * waves * blocks) return 1;
   const int tiles = ceil_div(waves, ceil_div(waves, most_tiles));
-  return 4 * all_tiles >= 3 * tiles * blocks * ceil_div(waves, tiles) ? tiles : 1;
+  return 3 * all_tiles >= 2 * tiles * blocks * ceil_div(waves, tiles) ? tiles : 1;
 }
 
 // K is cut into the parts that take the fewest rounds, as far as shared memory holds their sums. Rounds that
@@ -85,7 +94,7 @@ inline void cut_down_tasks(Parameters& parameters, int blocks) {
   const auto parts = [](const SetTiling& tiling, int span) { return std::max(ceil_div(tiling.down_pieces, span), 1); };
   const auto rounds = [&](int span) {
     const int runs = routed_groups * parts(routed, span) + Groups::count_shared(layer) * parts(shared, span);
-    return std::max(span * ceil_div(runs * tiles, kWarps), kStages);
+    return std::max(span * ceil_div(runs * tiles, kWarps), parameters.stages());
   };
   const int longest = std::max(routed.down_pieces, shared.down_pieces);
   int best = longest;
@@ -104,12 +113,14 @@ inline void cut_down_tasks(Parameters& parameters, int blocks) {
 }
 
 // It leaves the maps empty.
-inline Parameters cut_into_tasks(const DecodeParams& layer, int blocks) {
+inline Parameters cut_into_tasks(const DecodeParams& layer, int blocks, int room) {
+  const int groups = std::min(layer.num_choices(), layer.experts[kRouted].count);
   Parameters parameters{.layer = layer,
                         .top_k = Divisor(layer.route.rule.top_k),
                         .input = cut_input_tasks(layer, blocks),
-                        .tilings = {cut_up_tasks(layer.experts[kRouted], layer.hidden),
-                                    cut_up_tasks(layer.experts[kShared], layer.hidden)}};
+                        .tilings = {cut_up_tasks(layer.experts[kRouted], layer.hidden, groups, blocks),
+                                    cut_up_tasks(layer.experts[kShared], layer.hidden, 1, blocks)},
+                        .ring_stages = std::min((room - shared_bytes(0)) / kStageBytes, kMostStages)};
   cut_down_tasks(parameters, blocks);
   return parameters;
 }
