@@ -11,11 +11,13 @@
 #include "mesh/workloads.h"
 #include "support/backend.h"
 #include "support/environment.h"
+#include "transport/nccl/library.h"
 
 namespace shunt::test {
 namespace {
 
-enum class Way { kTickets, kSplit, kFirstExchange };  // the last: rank 1 takes part in the split, and in nothing more
+// In the last two, rank 1 takes part in the splits before that step, and in nothing more.
+enum class Way { kTickets, kSplit, kSecondSplit, kFirstExchange };
 
 struct Absence {
   std::string name;
@@ -32,6 +34,8 @@ std::vector<Absence> absences() {
     all.push_back({"blocking_tickets" + end, Way::kTickets, "1", aborts});
     all.push_back({"blocking_parent" + end, Way::kSplit, nullptr, aborts});
     all.push_back({"nonblocking_parent" + end, Way::kSplit, "0", aborts});
+    all.push_back({"second_split" + end, Way::kSecondSplit, nullptr, aborts});
+    all.push_back({"first_exchange" + end, Way::kFirstExchange, nullptr, aborts});
     all.push_back({"blocking_first_exchange" + end, Way::kFirstExchange, "1", aborts});
   }
   return all;
@@ -45,6 +49,14 @@ std::function<shunt_status()> prepare_connect(Process& process, const Rank& rank
   REQUIRE_OK(shunt_mesh_export(rank.mesh(), mine.data()));
   process.all_gather(mine.data(), all.data(), mine.size());
   return [&rank, all] { return shunt_mesh_connect(rank.mesh(), all.data(), all.size()); };
+}
+
+// Rank 1's part in a split, whose child shares all with its own children.
+void* split(void* parent) {
+  nccl::Config config{.blocking = 1, .split_share = 1};
+  void* child = nullptr;
+  call_nccl("ncclCommSplit", parent, 0, 1, &child, &config);
+  return child;
 }
 
 void wait_in_vain(const Rank& rank, const std::function<shunt_status()>& connect, const Absence& absence) {
@@ -75,13 +87,14 @@ CUDA_CASES(MeshNccl, GivesUpOnAnAbsentPeer, absences()) {
       const auto connect = prepare_connect(process, rank, parent);
       if (process.index() == 0) {
         wait_in_vain(rank, connect, param);
+      } else if (param.way == Way::kSecondSplit) {
+        split(parent);
       } else if (param.way == Way::kFirstExchange) {
-        void* child = nullptr;
-        call_nccl("ncclCommSplit", parent, 0, 1, &child, static_cast<void*>(nullptr));
+        split(split(parent));
       }
       process.meet();
       // Coming too late wakes the call that rank 0 has left behind.
-      if (process.index() == 1 && param.way != Way::kFirstExchange) {
+      if (process.index() == 1 && param.way <= Way::kSplit) {
         EXPECT_NE(connect(), SHUNT_OK);
       }
       process.meet();

@@ -154,6 +154,27 @@ CUDA_TEST(MeshNccl, EndsWaitsOnATimeOutAndOnAbort) {
   });
 }
 
+// Behind a stuck exchange the stream's queue fills up, and then a launch blocks. A few other launches shift which
+// one that is, so that NCCL's own has its turn.
+CUDA_TEST(MeshNccl, FreesAHostThatRunsAheadOfAStuckExchange) {
+  if (nccl_library() == nullptr) GTEST_SKIP() << "no NCCL";
+  on_processes(2, [&](Process& process) {
+    process.pretend_to_be_a_host();
+    for (int others = 0; others < 4; ++others) {
+      const Rank rank(backend, process.index(), 2, {.timeout_ms = 1000 * slowdown()});
+      const auto gather = start(process, rank, trial(GatherCase{.shape = {4096}}));
+      if (process.index() == 0) {
+        shunt_status status = gather->try_queue();
+        for (int other = 0; other < others; ++other) rank.delay(1);
+        while (status == SHUNT_OK) status = gather->try_queue();
+        EXPECT_STATUS(status, SHUNT_ERROR_TIMEOUT, "rank 1");
+        expect_finished(rank, *gather, SHUNT_ERROR_TIMEOUT, "rank 1");
+      }
+      process.meet();
+    }
+  });
+}
+
 // Rank 1 is aborted before rank 0's tokens come, so the results that it has queued to send back are garbage.
 CUDA_TEST(MeshNccl, TakesNothingFromAnAbortedPeer) {
   if (nccl_library() == nullptr) GTEST_SKIP() << "no NCCL";

@@ -13,6 +13,10 @@ namespace {
 
 constexpr DataType kBytes = DataType::kUint8;
 
+// See Watchdog.
+constexpr Config kOfParent{.blocking = 0, .split_share = 1};
+constexpr Config kOfChild{.blocking = 1};
+
 void check_matches_mesh(Comm comm, const Endpoint& endpoint) {
   const auto expect = [&](auto query, const char* call, const char* what, int wanted) {
     int value = 0;
@@ -42,7 +46,7 @@ std::shared_ptr<Communicator> Communicator::from_id(Endpoint endpoint, const Rai
                                                     const UniqueId& id) {
   const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint), rails, rail));
   self->run_bounded("ncclCommInitRankConfig", [self, id] {
-    Config config;
+    Config config = kOfParent;
     Comm comm = nullptr;
     check(library().init_rank(&comm, self->size_, id, self->own_, &config), "ncclCommInitRankConfig");
     self->adopt(comm);
@@ -58,14 +62,7 @@ std::shared_ptr<Communicator> Communicator::from_parent(Endpoint endpoint, Comm 
   check_matches_mesh(parent, endpoint);
   const Rails whole_mesh(endpoint.desc.num_ranks);
   const std::shared_ptr<Communicator> self(new Communicator(std::move(endpoint), whole_mesh, 0));
-  self->run_bounded("ncclCommSplit of nccl_comm", [self, parent] {
-    Config config;
-    // A non-blocking parent writes this from another thread, even after a time-out here; then it is never freed.
-    auto* child = new Comm{};
-    const Result result = library().split(parent, 0, self->endpoint_.desc.rank, child, &config);
-    self->complete(parent, result, "ncclCommSplit");
-    self->adopt(*std::unique_ptr<Comm>(child));
-  });
+  self->run_bounded("ncclCommSplit of nccl_comm", [self, parent] { self->adopt(self->split(parent, kOfParent)); });
   return self;
 }
 
@@ -78,9 +75,19 @@ void Communicator::run_bounded(const char* call, std::function<void()> job) cons
   health.check();
 }
 
-void Communicator::adopt(Comm comm) {
-  watchdog_ = std::make_unique<Watchdog>(comm, endpoint_.memory, endpoint_.health, timeout());
-  watchdog_->use([&](Comm held) { complete(held, Result::kInProgress, "making the NCCL communicator"); });
+Comm Communicator::split(Comm parent, Config config) const {
+  // A non-blocking parent writes this from another thread, even after a time-out here; then it is never freed.
+  auto* child = new Comm{};
+  complete(parent, library().split(parent, 0, own_, child, &config), "ncclCommSplit");
+  return *std::unique_ptr<Comm>(child);
+}
+
+void Communicator::adopt(Comm parent) {
+  watchdog_ = std::make_unique<Watchdog>(parent, endpoint_.memory, endpoint_.health, timeout());
+  watchdog_->make_child([&](Comm held) {
+    complete(held, Result::kInProgress, "making the NCCL communicator");
+    return split(held, kOfChild);
+  });
 }
 
 void Communicator::complete(Comm comm, Result result, const char* call) const {
@@ -185,7 +192,6 @@ void WatchedExchange::queue(Stream stream, std::span<const Message> messages) {
       communicator_.endpoint_.health->finish(error);
       throw;
     }
-    // NCCL launches from another thread, so nothing may follow on the stream until it has.
     communicator_.complete(comm, library().group_end(), "an NCCL exchange");
   };
   const auto launch_guarded = [&] { communicator_.watchdog_->use(std::cref(launch)); };

@@ -52,7 +52,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // Runs a job that waits for the peers on the host, through bounded_call. If it stays blocked, the mesh is finished.
   void run_bounded(const char* call, std::function<void()> job) const;
-  void adopt(Comm comm);
+  Comm split(Comm parent, Config config) const;
+  void adopt(Comm parent);
   void gather_in_place(std::span<std::byte> parts, size_t bytes);  // [num_ranks, bytes]
   // Waits for a call that returned `result`. If it fails or takes too long, the mesh is finished.
   void complete(Comm comm, Result result, const char* call) const;

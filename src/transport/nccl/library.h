@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <climits>
 #include <cstddef>
 
 namespace shunt::nccl {
@@ -16,12 +17,19 @@ struct UniqueId {
   bool operator==(const UniqueId&) const = default;
 };
 
-// ncclConfig_t as NCCL 2.14 defined it. Later versions read `size` bytes and give the other fields their defaults.
+// ncclConfig_t as NCCL 2.18 defined it. Later versions read `size` bytes and give the other fields their defaults.
 struct Config {
-  size_t size = offsetof(Config, blocking) + sizeof blocking;
+  static constexpr int kDefault = INT_MIN;
+
+  size_t size = offsetof(Config, split_share) + sizeof split_share;
   unsigned magic = 0xcafebeef;
-  unsigned version = 21400;
-  int blocking = 0;  // calls return kInProgress in place of waiting, which is what makes a time-out possible
+  unsigned version = 21800;
+  int blocking = 0;  // if 0, each call runs on a thread that NCCL makes for it, and returns kInProgress
+  int cluster_size = kDefault;
+  int least_blocks = kDefault;
+  int most_blocks = kDefault;
+  const char* network = nullptr;
+  int split_share = 0;  // if 1, its children share its connections and its abort flag
 };
 
 struct Library {

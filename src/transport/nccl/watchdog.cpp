@@ -14,6 +14,7 @@ using Clock = ProgressFlags::Clock;
 
 constexpr std::chrono::milliseconds kWatchPeriod{10};
 constexpr std::chrono::milliseconds kTrailerGrace{100};  // for live peers' trailers to arrive
+constexpr std::chrono::milliseconds kLongestCall{200};   // that is not stuck
 constexpr std::chrono::milliseconds kLongestShutdown{5000};
 
 // NCCL carries all peers' messages on a few threads, so a dead peer can hold up the trailers of live ones.
@@ -48,8 +49,11 @@ Result settle(Comm comm, const std::function<bool()>& give_up) {
 struct Watchdog::State {
   std::chrono::milliseconds timeout;
 
-  std::mutex calls;  // NCCL allows one thread at a time
-  Comm comm = nullptr;
+  // NCCL allows one thread at a time in each.
+  std::mutex parent_calls;
+  Comm parent = nullptr;
+  std::timed_mutex child_calls;
+  Comm child = nullptr;
 
   std::mutex mutex;  // guards all that follows
   std::condition_variable changed;
@@ -59,17 +63,17 @@ struct Watchdog::State {
   bool ended = false;
 
   void run() {
-    const bool abort = watch();
-    Comm ending = nullptr;
+    const bool aborts = watch();
     {
-      const std::scoped_lock lock(calls);
-      ending = std::exchange(comm, nullptr);
+      const std::scoped_lock parent_lock(parent_calls);
+      std::unique_lock child_lock(child_calls, kLongestCall);
+      if (!child_lock) {
+        library().abort(std::exchange(parent, nullptr));
+        child_lock.lock();
+      }
     }
-    if (!abort && flush(ending)) {
-      library().destroy(ending);
-    } else {
-      library().abort(ending);  // NCCL's kernels see this and return, so the stream drains
-    }
+    end(child, aborts);
+    end(parent, aborts);
     const std::scoped_lock lock(mutex);
     ended = true;
     changed.notify_all();
@@ -86,6 +90,16 @@ struct Watchdog::State {
     return health || failed;
   }
 
+  // No call can begin any more, so it needs no lock. NCCL's kernels see an abort and return, so the stream drains.
+  void end(Comm comm, bool aborts) const {
+    if (comm == nullptr) return;
+    if (!aborts && flush(comm)) {
+      library().destroy(comm);
+    } else {
+      library().abort(comm);
+    }
+  }
+
   // A send's kernel ends before its bytes have left the host, and aborting would drop them.
   bool flush(Comm ending) const {
     const Clock::time_point deadline = Clock::now() + timeout;
@@ -95,11 +109,11 @@ struct Watchdog::State {
   }
 };
 
-Watchdog::Watchdog(Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
+Watchdog::Watchdog(Comm parent, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
                    std::chrono::milliseconds timeout)
     : state_(std::make_shared<State>()) {
   state_->timeout = timeout;
-  state_->comm = comm;
+  state_->parent = parent;
   state_->health = std::move(health);
   thread_ = std::thread([state = state_, memory = std::move(memory)]() mutable {
     std::exchange(memory, nullptr)->bind_thread();  // the thread may outlive the mesh, and must not keep its context
@@ -142,10 +156,16 @@ void Watchdog::report_lost_peer() {
   }
 }
 
-void Watchdog::use(const std::function<void(Comm)>& body) {
-  const std::scoped_lock lock(state_->calls);
+void Watchdog::make_child(const std::function<Comm(Comm)>& body) {
+  const std::scoped_lock lock(state_->parent_calls);
   state_->health->check();
-  body(state_->comm);
+  state_->child = body(state_->parent);
+}
+
+void Watchdog::use(const std::function<void(Comm)>& body) {
+  const std::scoped_lock lock(state_->child_calls);
+  state_->health->check();
+  body(state_->child);
 }
 
 }  // namespace shunt::nccl

@@ -1,4 +1,8 @@
 // Owns an NCCL communicator, and ends it from a thread of its own when the mesh times out, is aborted or is destroyed.
+//
+// Only a non-blocking communicator can be aborted during a call, but NCCL makes a thread for each of its calls. So the
+// exchanges run on a blocking child of one. The two share an abort flag, so aborting the parent frees a call that is
+// stuck in the child, which can then be aborted too.
 #pragma once
 
 #include <chrono>
@@ -18,7 +22,7 @@ Result settle(Comm comm, const std::function<bool()>& give_up);
 
 class Watchdog {
  public:
-  Watchdog(Comm comm, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
+  Watchdog(Comm parent, std::shared_ptr<PeerMemory> memory, std::shared_ptr<Health> health,
            std::chrono::milliseconds timeout);
   // NCCL keeps a communicator until every graph that captured it is gone, so this waits only for a while, and then
   // leaves the rest to the thread.
@@ -33,7 +37,9 @@ class Watchdog {
   // Finishes the mesh because NCCL has lost a peer, and names the ranks that running exchanges have not heard from.
   void report_lost_peer();
 
-  // Calls `body` while the communicator cannot be ended. Throws instead if the mesh is finished.
+  // These call `body` while its communicator cannot be ended, or throw if the mesh is finished. The first gets the
+  // parent, and the second the child that the first gave.
+  void make_child(const std::function<Comm(Comm)>& body);
   void use(const std::function<void(Comm)>& body);
 
  private:
