@@ -9,6 +9,7 @@
 #include "core/formats/formats.h"
 #include "core/gemm/activation.h"
 #include "core/gemm/config.h"
+#include "core/gemm/signals.h"
 #include "core/gemm/tile_scheduler.h"
 
 namespace shunt {
@@ -169,12 +170,14 @@ struct GemmParams : GemmOperands {
   std::byte* group_records = nullptr;  // the general layout's workspace
   // The sizes and B were complete before the previous launch began, so B may be loaded while that launch still runs.
   bool early_weights = false;
-  // If set, it starts at 0, and each GPU block or pair claims every tile after its first by incrementing it.
-  uint32_t* tile_counter = nullptr;
+  uint32_t* tile_counter = nullptr;  // of GemmSignals; with none, a block takes every grid-th tile
+  Handover handover;
 
   SHUNT_HD const GemmOperands& operands(bool of_extra) const { return of_extra ? extra.operands : *this; }
   // Only a launch with an activated output may gather.
   SHUNT_HD bool gathers() const { return a_sources != nullptr; }
+  SHUNT_HD bool hands_over() const { return handover.finished_runs != nullptr && is_activated(); }
+  SHUNT_HD bool takes_over() const { return handover.finished_runs != nullptr && !is_activated(); }
 
   Tiling tiling() const {
     return {.tile_m = Divisor(config.tile_m),

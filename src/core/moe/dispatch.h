@@ -11,6 +11,7 @@
 #include "core/base/partition.h"
 #include "core/device/fault.h"
 #include "core/formats/formats.h"
+#include "core/gemm/signals.h"
 #include "core/moe/dispatch_buffer.h"
 #include "core/moe/role_split.h"
 #include "core/moe/route.h"
@@ -49,7 +50,7 @@ struct SortParams {
   int32_t* row_sources = nullptr;  // [capacity], for a GEMM that gathers: source * source_step + token * token_step
   int32_t source_step = 0;
   int32_t token_step = 1;
-  uint32_t* tile_counters = nullptr;  // [2], zeroed for the GPU's GEMMs; may be null
+  GemmSignals* gemm_signals = nullptr;  // which a GPU clears; may be null
 
   SHUNT_HD int32_t first_slot() const { return static_cast<int32_t>(slots.rank_unit_start(rank)); }
   SHUNT_HD int32_t local_slots() const { return static_cast<int32_t>(slots.rank_units(rank)); }
@@ -65,6 +66,11 @@ struct SortParams {
     return choices.all_to_all.exists() && choices.all_to_all.signals.spin_limit.has_given_up()
                ? 0
                : smaller(rows, capacity);
+  }
+
+  // Each of a block's first threads clears a word.
+  SHUNT_HD void clear_gemm_signals(int thread) const {
+    if (gemm_signals != nullptr && thread < GemmSignals::kWords) reinterpret_cast<uint32_t*>(gemm_signals)[thread] = 0;
   }
 
   // Writes all that is known of one choice. `row` is -1 if it is not served here.

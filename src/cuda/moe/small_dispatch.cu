@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kWideBlock) small_dispatch(const __grid_consta
     for (int slot = thread_index(); slot <= params.sort.local_slots(); slot += block_threads()) {
       params.sort.offsets[slot] = sorted.count_below(ChoiceKeys::key(slot, 0), choices);
     }
-    if (params.sort.tile_counters != nullptr && thread_index() < 2) params.sort.tile_counters[thread_index()] = 0;
+    params.sort.clear_gemm_signals(thread_index());
     const int choice = thread_index();
     if (choice < choices) params.sort.record(0, choice / top_k, choice % top_k, sorted.row(choice, choices));
     return;

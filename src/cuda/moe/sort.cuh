@@ -168,7 +168,7 @@ class ChoiceSorter {
   }
 
   SHUNT_DEVICE void report() const {
-    if (params_.tile_counters != nullptr && thread_index() < 2) params_.tile_counters[thread_index()] = 0;
+    params_.clear_gemm_signals(thread_index());
     if (!params_.may_overflow || thread_index() != 0) return;
     for (int rank = 0; rank < params_.slots.num_ranks(); ++rank) {
       if (rank_rows()[rank] > params_.capacity) return params_.fault.report(FaultKind::kOverflow, rank);

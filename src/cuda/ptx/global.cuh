@@ -17,6 +17,17 @@ SHUNT_DEVICE uint4 load_vector(const std::byte* source) {
   return value;
 }
 
+// A byte as a flag within the GPU. libcu++ would make each access a loop over a whole word.
+SHUNT_DEVICE void store_release(uint8_t* flag, uint32_t value) {
+  asm volatile("st.release.gpu.global.u8 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
+
+SHUNT_DEVICE uint32_t load_relaxed(const uint8_t* flag) {
+  uint32_t value;
+  asm volatile("ld.relaxed.gpu.global.u8 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+  return value;
+}
+
 SHUNT_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Any run of bytes, widened to the aligned vectors that cover it.

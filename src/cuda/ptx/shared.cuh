@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/ptx/l2_policy.cuh"
 #include "cuda/ptx/thread.cuh"
 
 namespace shunt::cuda {
@@ -201,12 +202,13 @@ SHUNT_DEVICE void copy_vector_or_zeros(SharedAddress destination, const void* so
       : "memory");
 }
 
-// The same for a row that is read a little at a time: L2 fetches 256 bytes of it at once, which suits DRAM.
-SHUNT_DEVICE void stream_vector_or_zeros(SharedAddress destination, const void* source, bool zeroes) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, p; }" ::"r"(
-                   destination),
-               "l"(source), "r"(static_cast<uint32_t>(zeroes))
-               : "memory");
+// The same for a row that is read a little at a time. L2 fetches whole lines of it, which suits DRAM.
+SHUNT_DEVICE void stream_vector_or_zeros(SharedAddress destination, const void* source, bool zeroes, L2Policy policy) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %2, 0;\n"
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, p, %3; }" ::"r"(destination),
+      "l"(source), "r"(static_cast<uint32_t>(zeroes)), "l"(policy.bits)
+      : "memory");
 }
 
 SHUNT_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -99,18 +99,21 @@ SHUNT_DEVICE void let_next_kernel_start() {
   if constexpr (kTargetsSm90) asm volatile("fence.acq_rel.gpu; griddepcontrol.launch_dependents;" ::: "memory");
 }
 
-// Does both. The last thread signals, since it has the least other work.
-SHUNT_DEVICE void follow_previous_kernel() {
+// Does both. The last thread mostly has the least other work.
+SHUNT_DEVICE void follow_previous_kernel(int signalling_thread = block_threads() - 1) {
   wait_for_previous_kernel();
-  if (thread_index() == block_threads() - 1) let_next_kernel_start();
+  if (thread_index() == signalling_thread) let_next_kernel_start();
   __syncwarp();
 }
+
+// It needs Hopper.
+SHUNT_DEVICE void acquire_fence() { asm volatile("fence.acquire.gpu;" ::: "memory"); }
 
 // Waits for the previous kernel, unless the data to be read was `complete_earlier`, that is, before that kernel began.
 // A fence is still needed then, since L1 might hold an older copy.
 SHUNT_DEVICE void wait_unless(bool complete_earlier) {
   if (complete_earlier) {
-    if constexpr (kTargetsSm90) asm volatile("fence.acquire.gpu;" ::: "memory");
+    if constexpr (kTargetsSm90) acquire_fence();
   } else {
     wait_for_previous_kernel();
   }

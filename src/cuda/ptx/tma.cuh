@@ -10,23 +10,6 @@
 
 namespace shunt::cuda {
 
-struct L2Policy {
-  uint64_t bits;
-
-  SHUNT_DEVICE static L2Policy normal() {
-    L2Policy policy;
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy.bits));
-    return policy;
-  }
-
-  // For data that is read once, and should not push out what is read again.
-  SHUNT_DEVICE static L2Policy evict_first() {
-    L2Policy policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy.bits));
-    return policy;
-  }
-};
-
 SHUNT_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 // For a map that an earlier kernel wrote to global memory.
@@ -61,11 +44,11 @@ SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, i
       : "memory");
 }
 
-SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, int x, int y, int z, Barrier& full) {
+SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, int x, int y, int z, Barrier& full, L2Policy policy) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(box),
-      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(full.address()), "h"(uint16_t{0b11})
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(box),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(full.address()), "h"(uint16_t{0b11}), "l"(policy.bits)
       : "memory");
 }
 
@@ -79,6 +62,9 @@ SHUNT_DEVICE void prefetch_bytes(const void* source, int bytes) {
 SHUNT_DEVICE void fence_shared_for_tma() {
   if constexpr (kTargetsSm90) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
+
+// Lets TMA read what this thread has seen written to global memory.
+SHUNT_DEVICE void fence_global_for_tma() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
 // Two ways out of shared memory, with one interface: a box through a tensor map, or a run of bytes.
 struct StoreExecutor {

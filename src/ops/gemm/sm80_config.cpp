@@ -41,8 +41,9 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
   config.pipeline_stages = or_else(override.pipeline_stages, most_stages());
 
   const StageCost stage{config.tile_k, kStageWeightBytes, kTileN * config.tile_k / kProductsPerCycle};
-  config.split_k = override.split_k != 0 ? override.split_k
-                                         : choose_split_k(shape, {shape, config.tile_m, config.tile_n}, stage, device);
+  const Workload work(shape, config.tile_m, config.tile_n);
+  config.split_k = override.split_k != 0 ? override.split_k : choose_split_k(shape, work, stage, device);
+  config.evicts_weights_first = work.m_tiles == 1;
   config.grid = std::max(or_else(override.grid, device.sm_budget) / config.cta_group, 1) * config.cta_group;
   return config;
 }

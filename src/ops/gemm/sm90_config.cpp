@@ -33,20 +33,6 @@ int32_t choose_tile_m(const GemmShape& shape) {
       std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, tallest_tile(shape)));
 }
 
-// Evicting the weights first keeps A, C and the kernel's code in L2. But L2 fetches more of a row of B than one stage
-// needs, and under heavy traffic it would evict the rest before the next stage reads it. Stored 4-bit rows suffer
-// most, and packed ones not at all.
-bool should_evict_weights_first(const GemmShape& shape, const Workload& work, const shunt_context_info& device) {
-  constexpr int64_t kRoomPerSm = 96 << 10;  // about a quarter of L2
-  if (shape.format.is_packed()) return work.m_tiles == 1;
-  if (shape.format.code_bits() == 4) return work.tiles <= device.sm_budget;
-  const Format rows = shape.format.activations();
-  // With two matrices, C is encoded, and A is mostly gathered from far fewer tokens.
-  const int64_t row_bytes = shape.num_matrices == 2 ? rows.code_bytes(shape.n)
-                                                    : rows.code_bytes(shape.k) + shape.n * bytes_of(SHUNT_DTYPE_BF16);
-  return shape.expected_rows * row_bytes <= kRoomPerSm * device.sm_budget;
-}
-
 // Claims even out tiles of unequal cost and SMs of unequal speed. But a pair's claim takes as long as a few stages of
 // full tiles, which a short K cannot hide.
 bool should_claim_tiles(const GemmShape& shape, const Workload& work, const GemmConfig& config) {
@@ -74,7 +60,7 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
   config.cta_group = or_else(override.cta_group, choose_cta_group(shape, work, blocks));
   config.band = or_else(override.band, choose_band(shape));
   config.grid = std::max(blocks / config.cta_group, 1) * config.cta_group;
-  config.evicts_weights_first = should_evict_weights_first(shape, work, device);
+  config.evicts_weights_first = true;
   config.claims_tiles = should_claim_tiles(shape, work, config);
   return config;
 }

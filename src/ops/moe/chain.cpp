@@ -1,5 +1,6 @@
 #include "ops/moe/chain.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace shunt {
@@ -34,6 +35,16 @@ Chain::Chain(const MoeLayout& layout, const MoeCall& call, const shunt_context_i
   if (layout.desc.weighting == SHUNT_WEIGHTING_INPUT) input.row_weights = dispatch_.sort.row_weights;
   routed_ = layout.routed.launches(configs, input, call.routed, results, workspace);
   if (layout.sums_shared() && call.num_tokens > 0) add_shared(device);
+  if (combiner.stores_rows_here() && split_k == 1 && rows_ > 0) {
+    routed_.hand_over(*input.signals, count_free_rows(results.c));
+  }
+}
+
+// The results take the place of the first GEMM's inputs. Those of a finished group must stop short of what the later
+// groups still read, which is the copies of their own rows, or all that they gather from.
+int32_t Chain::count_free_rows(const Matrix& results) const {
+  const int64_t gain = results.stride_bytes - (routed_.gate_up.gathers() ? 0 : dispatch_.rows.stride_bytes);
+  return gain <= 0 ? rows_ : static_cast<int32_t>(std::min<int64_t>(inputs_offset_ / gain, rows_));
 }
 
 bool Chain::shares_tokens() const {
@@ -60,7 +71,11 @@ Experts::Input Chain::place_rows() {
   const bool gathers = layout_.desc.intermediate <= widest_gathering && dispatcher.can_gather(dispatch_) &&
                        std::cmp_less_equal(gathering.bytes(), layout_.rows_bytes);
 
-  const Workspace room{layout_.rows.in(workspace), gathering.bytes()};
+  // The inputs lie as far on as they can within the rows that the results will take. See count_free_rows.
+  const int64_t bytes = gathers ? static_cast<int64_t>(gathering.bytes()) : rows.bytes();
+  const int64_t result_bytes = rows_ * rows.width * bytes_of(SHUNT_DTYPE_BF16);
+  inputs_offset_ = std::max<int64_t>(std::min(result_bytes, layout_.rows_bytes) - bytes, 0) & -kWorkspaceAlignment;
+  const Workspace room{layout_.rows.in(workspace) + inputs_offset_, static_cast<size_t>(bytes)};
   if (reads_input) {
     tokens_ = {.data = dispatch_.input.data, .stride_bytes = dispatch_.input.stride_bytes};
   } else if (shares_tokens()) {
@@ -69,9 +84,9 @@ Experts::Input Chain::place_rows() {
   } else if (gathers && needs_tokens) {
     tokens_ = dispatch_.tokens = tokens.by_row_at(own_tokens.in(room));
   }
-  if (!gathers) dispatch_.rows = rows.at(layout_.rows.in(workspace));
+  if (!gathers) dispatch_.rows = rows.at(static_cast<std::byte*>(room.data));
   dispatch_.sort.offsets = layout_.offsets.in(workspace);
-  dispatch_.sort.tile_counters = layout_.tile_counters.in(workspace);
+  dispatch_.sort.gemm_signals = layout_.gemm_signals.in(workspace);
   return {.groups = {.layout = GroupLayout::kRagged,
                      .num_groups = dispatcher.local_slots(),
                      .sizes = dispatch_.sort.offsets,
@@ -80,7 +95,7 @@ Experts::Input Chain::place_rows() {
           .rows = gathers ? dispatcher.gather(dispatch_, tokens_, sources.in(room)) : dispatch_.rows,
           .sources = dispatch_.sort.row_sources,
           .sizes_come_early = dispatcher.sorts_early(dispatch_),
-          .tile_counters = dispatch_.sort.tile_counters};
+          .signals = dispatch_.sort.gemm_signals};
 }
 
 // As a group of the routed launches, the shared experts cost only their tiles. Among ranks they run alone, under the

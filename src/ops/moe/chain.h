@@ -16,12 +16,14 @@ class Chain {
  private:
   Experts::Input place_rows();
   void add_shared(const shunt_context_info& device);
+  int32_t count_free_rows(const Matrix& results) const;
   // Whether the routed and the shared experts read the same encoding of the same rows.
   bool shares_tokens() const;
 
   const MoeLayout& layout_;
   const MoeCall& call_;
   int32_t rows_;  // the most that this rank's experts can get
+  int64_t inputs_offset_ = 0;  // of what the first GEMM reads, in the layout's `rows`
   Dispatcher::Step dispatch_;
   EncodedRows tokens_;  // this rank's, in the routed experts' activations' format, if any GEMM reads them so
   Experts::Launches routed_;

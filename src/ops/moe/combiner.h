@@ -68,6 +68,7 @@ class Combiner {
 
   bool reduces() const { return shape_.reduces; }
   bool records_weights() const { return shape_.reduces || shape_.weighs_inputs; }
+  bool stores_rows_here() const { return mode_ == Mode::kLocalSum; }
   bool exchanges() const { return shape_.exchanges; }
   ExchangeSpec exchange_spec() const;
 

@@ -1,5 +1,8 @@
 #include "ops/moe/experts.h"
 
+#include <bit>
+#include <climits>
+
 #include "ops/common/operands.h"
 
 namespace shunt {
@@ -48,7 +51,7 @@ Experts::Launches Experts::launches(const Configs& configs, const Input& input, 
     gemm.groups.k = k;
     gemm.groups.split_k = config.split_k;
     gemm.early_weights = index > 0 || input.sizes_come_early;
-    if (input.tile_counters != nullptr && config.claims_tiles) gemm.tile_counter = input.tile_counters + index;
+    if (input.signals != nullptr && config.claims_tiles) gemm.tile_counter = &input.signals->tile_counters[index];
     return gemm;
   };
   const bool has_gate = shape_.activation.has_gate();
@@ -69,6 +72,15 @@ void Experts::Launches::absorb(const Launches& others) {
   };
   gate_up.extra = as_group(others.gate_up);
   down.extra = as_group(others.down);
+}
+
+void Experts::Launches::hand_over(GemmSignals& signals, int32_t free_rows) {
+  if (gate_up.config.grid > GemmSignals::kMaxBlocks) return;
+  const auto groups = static_cast<uint32_t>(gate_up.groups.num_groups + gate_up.extra.count());
+  gate_up.handover = down.handover = {.finished_runs = signals.finished_runs.data(),
+                                      .blocks = gate_up.config.grid,
+                                      .run_shift = static_cast<int32_t>(std::bit_width((groups - 1) >> CHAR_BIT)),
+                                      .free_rows = free_rows};
 }
 
 }  // namespace shunt

@@ -58,7 +58,7 @@ class Experts {
     EncodedRows rows;
     const int32_t* sources = nullptr;    // if the first GEMM gathers its rows
     bool sizes_come_early = true;        // from before the launch just queued
-    uint32_t* tile_counters = nullptr;   // [2], zeroed; may be null
+    GemmSignals* signals = nullptr;  // may be null
     const float* row_weights = nullptr;  // that multiply the rows; may be null
   };
 
@@ -69,6 +69,8 @@ class Experts {
 
     // Makes the one group of `others` the extra group of these.
     void absorb(const Launches& others);
+    // Lets the second launch overlap the end of the first, which must come right before it.
+    void hand_over(GemmSignals& signals, int32_t free_rows);
   };
 
   Launches launches(const Configs& configs, const Input& input, const Matrices& matrices, const LinearOutput& output,

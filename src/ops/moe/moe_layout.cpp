@@ -52,7 +52,7 @@ MoeLayout::MoeLayout(const shunt_moe_desc& given, const shunt_mesh_desc& mesh)
   identity_weights = workspace.add<float>(desc.num_identity_experts > 0 ? desc.max_tokens : 0);
   router_rows = workspace.add<float>(desc.has_router_norm != 0 ? desc.max_tokens * desc.hidden : 0);
   offsets = workspace.add<int32_t>(dispatcher.local_slots() + 1);
-  tile_counters = workspace.add<uint32_t>(2);
+  gemm_signals = workspace.add<GemmSignals>(1);
   rows_bytes = std::max(routed.inputs(capacity).bytes(), combiner.row_storage_bytes(shape.down_override.split_k));
   rows = workspace.add<std::byte>(rows_bytes);
   sums = workspace.add<std::byte>(scatters() || has_latent() ? extents[0] * extents[1] * bytes_of(desc.dtype) : 0);

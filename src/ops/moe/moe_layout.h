@@ -58,7 +58,7 @@ struct MoeLayout {
   Place<float> identity_weights;
   Place<float> router_rows;  // the router's input after its norm
   Place<int32_t> offsets;
-  Place<uint32_t> tile_counters;
+  Place<GemmSignals> gemm_signals;
   Place<std::byte> rows;  // the experts' inputs and then, once the first GEMM has read those, their results
   int64_t rows_bytes = 0;
   Place<std::byte> shared_results;

@@ -47,7 +47,7 @@ template <shunt_format kFormat>
 class Loader {
  public:
   SHUNT_DEVICE explicit Loader(const Parameters& parameters)
-      : parameters_(parameters), stage_(parameters), panels_(parameters) {
+      : parameters_(parameters), stage_(parameters), policy_(parameters.gemm.config.evicts_weights_first), panels_(parameters) {
     open_next_job();
   }
 
@@ -59,7 +59,7 @@ class Loader {
     if (part == 0) return copy_rows();
     const int band = part - 1;
     stream_vector_or_zeros(stage_.band(band) + lane_index() * kVectorBytes, weights_[band],
-                           element_ >= own_ends_[band]);
+                           element_ >= own_ends_[band], policy_);
   }
 
   SHUNT_DEVICE void end_stage() {
@@ -133,7 +133,7 @@ class Loader {
 #pragma unroll
       for (int copy = 0; copy < Copies::kCopies; ++copy) {
         if (row >= rows_) continue;
-        stream_vector_or_zeros(Copies::place(stage_, pass, copy), codes_[pass] + copy * 4 * kVectorBytes,
+        copy_vector_or_zeros(Copies::place(stage_, pass, copy), codes_[pass] + copy * 4 * kVectorBytes,
                                copy * 4 * Copies::kVectorItems * kItemElements >= left);
       }
       if (Stage<kFormat>::kHasFp8Rows && row < rows_ && thread_index() % 4 == 0) {
@@ -144,6 +144,7 @@ class Loader {
 
   const Parameters& parameters_;
   Stage<kFormat> stage_;
+  L2Policy policy_;  // for B
   int next_job_ = 0;
   // All below belongs to the open job.
   PanelWriter<kFormat> panels_;

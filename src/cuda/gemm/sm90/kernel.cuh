@@ -93,9 +93,11 @@ template <shunt_format kFormat, class Epilogue>
 __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_constant__ Parameters parameters) {
   set_up_block<kFormat, Epilogue>(parameters);
   const int warp = warp_index();
+  // After a handover, the loader of A holds up all that depends on the previous kernel.
+  const bool takes_over = Epilogue::kHasSender && parameters.gemm.takes_over();
   if (warp < kMathWarps) {
     grow_registers<kMathRegisters<kFormat>>();
-    wait_for_previous_kernel();
+    wait_unless(takes_over);
     const int warpgroup = warp / 4;
     Pipeline<kFormat> pipeline(parameters);
     Epilogue epilogue;
@@ -120,13 +122,14 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
     });
   } else {
     shrink_registers<kProducerRegisters<kFormat>>();
-    if (warp == kSenderWarp) {
+    if (warp == kSenderWarp && !takes_over) {
       follow_previous_kernel();
     } else {
-      wait_unless(warp != kTokenWarp && parameters.gemm.early_weights);
+      wait_unless(takes_over || (warp != kTokenWarp && parameters.gemm.early_weights));
     }
     if (warp == kSchedulerWarp) {
       schedule_jobs(parameters);
+      if (takes_over) follow_previous_kernel(kSchedulerWarp * kWarpSize);
     } else if (warp == kWeightWarp) {
       load_weights<kFormat>(parameters);
     } else if (!Epilogue::kHasSender && parameters.gemm.gathers()) {

@@ -19,7 +19,7 @@ CUtensorMap map_tokens(const EncodedRows& a, int32_t rows, int32_t k, const Ring
                        {kSwizzleBytes, ring.a_box_rows()});
 }
 
-// B comes from HBM, so L2 fetches two stages' worth of a stored row at a time. Packing has done the swizzle's work.
+// Packing has done the swizzle's work.
 CUtensorMap map_weights(const Weights& b, int32_t experts, int32_t n, int32_t k, const Ring& ring) {
   const int band = b.format.band_rows();
   const bool is_narrow = band * ring.b_row_bytes() < kSwizzleBytes;
@@ -27,8 +27,7 @@ CUtensorMap map_weights(const Weights& b, int32_t experts, int32_t n, int32_t k,
   return encode_map<3>(ring.b_element_bytes() == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT32,
                        b.data, {ring.b_map_width(k), n / band, experts}, {band * b.row_stride, b.expert_stride},
                        {ring.b_box_width(), kHalfN / band, 1},
-                       b.format.is_packed() ? CU_TENSOR_MAP_SWIZZLE_NONE : swizzle,
-                       is_narrow ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+                       b.format.is_packed() ? CU_TENSOR_MAP_SWIZZLE_NONE : swizzle);
 }
 
 CUtensorMap map_output(const Matrix& c, int64_t rows, int32_t n) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/gemm/sm90/gather.cuh"
+#include "cuda/gemm/sm90/handover.cuh"
 #include "cuda/gemm/sm90/scale_panels.cuh"
 #include "cuda/ptx/tma.cuh"
 
@@ -25,7 +26,7 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
     const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : job.maps(parameters).b;
     const int second_map = job.general != nullptr ? 0 : 1;
     if (job.general != nullptr && job.group_changed) acquire_map(*maps);
-    const L2Policy policy = job.evicts_weights_first ? L2Policy::evict_first() : L2Policy::normal();
+    const L2Policy policy(job.evicts_weights_first);
     WeightScales<kFormat> scales(parameters, job);
     __syncwarp();
 
@@ -46,7 +47,7 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
         pipeline.full().arrive_expecting(2 * kRing.half_bytes());
         if (shares) {
           const int half = block_in_cluster();
-          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, own_y, expert, pipeline.full());
+          load_box_for_pair(pipeline.b_half(half), maps[half * second_map], x, own_y, expert, pipeline.full(), policy);
         } else {
           load_box(pipeline.b_half(0), maps[0], x, own_y, expert, pipeline.full(), policy);
           load_box(pipeline.b_half(1), maps[second_map], x, second_y, expert, pipeline.full(), policy);
@@ -72,7 +73,9 @@ SHUNT_DEVICE void load_tokens(const Parameters& parameters) {
   constexpr int kSpans = Pipeline<kFormat>::kRing.a_spans();
   const int box_rows = parameters.a_box_rows;
   Pipeline<kFormat> pipeline(parameters);
+  FinishedGroups finished(parameters.gemm);
   for_each_job([&](const Job& job) {
+    finished.await(uniform(job.awaited_groups));
     const CUtensorMap& map = job.general != nullptr ? job.general->a_map : job.maps(parameters).a;
     if (job.general != nullptr && job.group_changed) acquire_map(map);
     const int rows = job.rows;

@@ -338,8 +338,7 @@ double estimate_cycles(const Tiling& tiling, int clusters) {
 CUtensorMap map_operand(const Matrix& matrix, int32_t rows, int32_t width, const Operand& operand) {
   return encode_map<2>(CU_TENSOR_MAP_DATA_TYPE_UINT8, matrix.data, {int64_t{width} * bytes_of(matrix.dtype), rows},
                        {matrix.stride_bytes}, {operand.row_bytes(), operand.box_rows},
-                       operand.is_split() ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
-                       CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+                       operand.is_split() ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B);
 }
 
 }  // namespace

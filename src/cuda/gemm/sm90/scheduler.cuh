@@ -3,6 +3,7 @@
 
 #include "cuda/gemm/counted_groups.cuh"
 #include "cuda/gemm/sm90/block.cuh"
+#include "cuda/gemm/sm90/handover.cuh"
 
 namespace shunt::cuda::sm90 {
 
@@ -19,11 +20,19 @@ class JobQueue {
       control.job_full[cursor_.slot].arrive();
     }
     __syncwarp();
+    before_last_ = last_;
+    last_ = cursor_;
     cursor_.advance(kSchedulerStages);
+  }
+
+  SHUNT_DEVICE void await_all_but_last() const {
+    shared_memory().control.job_empty[before_last_.slot].wait(before_last_.full_parity());
   }
 
  private:
   RingCursor cursor_;
+  RingCursor last_{.slot = kSchedulerStages - 1, .lap = 1};  // a wait for this lap passes at once
+  RingCursor before_last_;
 };
 
 SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem, const WorkItem& item,
@@ -44,7 +53,7 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
   // Only the linear epilogue needs a second staging buffer.
   job.borrows_stage = !gemm.is_activated() && tile.tallest > parameters.chunk_rows;
   job.adds_bias = tile.part == 0;
-  job.evicts_weights_first = gemm.config.evicts_weights_first && problem.m <= gemm.config.tile_m &&
+  job.evicts_weights_first = gemm.config.evicts_weights_first && problem.m <= gemm.config.tile_m * gemm.config.cta_group &&
                              gemm.groups.layout != GroupLayout::kPartitioned;
   job.group_changed = item.group_changed;
 
@@ -54,6 +63,7 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
   const Matrix& c = general != nullptr ? general->operands.c : gemm.operands(is_extra).linear.c;
   job.first_row = first_row;
   job.c_row = c_row;
+  job.awaited_groups = is_extra || first_row + tile.rows.count <= gemm.handover.free_rows ? item.group + 1 : INT_MAX;
   job.expert = general != nullptr ? tile.batch : gemm.groups.expert(larger(group, 0));
   job.c_stride = c.stride_bytes;
   job.c = gemm.linear.part_addresses != nullptr
@@ -92,6 +102,10 @@ SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& pr
     const PreparedGroup* general = prepared != nullptr ? prepared + item.group : nullptr;
     if (general != nullptr && !general->operands.valid) continue;
     queue.push([&](Job& job) { describe(parameters, problems[item.group], item, general, job); });
+    if (gemm.hands_over()) {
+      queue.await_all_but_last();
+      report_progress(gemm.handover, item.group);
+    }
     if (gemm.tile_counter == nullptr) continue;
     const uint32_t claimed = parameters.tiling.over_cta_group(grid_blocks()) + claim_tile(gemm, parity);
     parity ^= 1;

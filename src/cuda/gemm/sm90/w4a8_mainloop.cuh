@@ -21,15 +21,12 @@ class W4a8Block {
     }
   }
 
-  SHUNT_DEVICE void widen(const Fp8Widener<kFormat>* wideners, float common_factor) {
-    common_factor_ = common_factor;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      factors_[i] = wideners[i].factor;
-#pragma unroll
-      for (int chunk = 0; chunk < kStageChunks; ++chunk) {
-        wideners[i].widen(codes_[i].words[chunk], chunk, quads_[chunk][i]);
-      }
+  SHUNT_DEVICE void widen(const Fp8Widener<kFormat>* wideners, bool has_common_scale) {
+    has_common_scale_ = has_common_scale;
+    if (has_common_scale) [[likely]] {
+      widen_rows<CommonScale<kFormat>::kExists>(wideners);
+    } else {
+      widen_rows<false>(wideners);
     }
 #pragma unroll
     for (int i = 0; i < 2 * kStageChunks; ++i) wgmma::pin<2>(quads_[i / 2][i % 2]);
@@ -48,34 +45,56 @@ class W4a8Block {
     wgmma::commit();
   }
 
-  // `scales` are those of the thread's first rows of A. They are read as they are needed, for want of registers.
+  // `scales` are those of the thread's first rows of A. There are registers to read only the first few ahead.
   template <int kRows>
   SHUNT_DEVICE void add(float (&partial)[kRows / 2], SharedAddress scales, float* sums) const {
+    constexpr int kQuanta = kRows / kRowQuantum;
+    constexpr int kAhead = kRows <= kMostPipelinedW4a8Rows ? 4 : 1;
+    uint4 of_tokens[kQuanta];
+    const auto load = [&](int quantum) {
+      if (quantum < kQuanta) of_tokens[quantum] = load_shared_vector(scales + quantum * kRowQuantum * sizeof(float));
+    };
+#pragma unroll
+    for (int quantum = 0; quantum < kAhead; ++quantum) load(quantum);
     wgmma::wait<0>();
     wgmma::pin<kRows / 2>(partial);
-    const bool is_common = common_factor_ != 0.0F;
-    if (!is_common) [[unlikely]] {
+    if (!has_common_scale_) [[unlikely]] {
 #pragma unroll
       for (int i = 0; i < kRows / 2; ++i) partial[i] *= factors_[i / 2 % 2];
     }
-    const float factor = is_common ? common_factor_ : 1.0F;
 #pragma unroll
-    for (int first = 0; first < kRows; first += kRowQuantum) {
-      const uint4 four = load_shared_vector(scales + first * sizeof(float));
-      const uint32_t of_token[4] = {four.x, four.y, four.z, four.w};
+    for (int quantum = 0; quantum < kQuanta; ++quantum) {
+      const auto [a, b, c, d] = of_tokens[quantum];
+      const uint32_t four[4] = {a, b, c, d};
 #pragma unroll
       for (int i = 0; i < kRowQuantum / 2; ++i) {
-        const int element = first / 2 + i;
-        sums[element] = fmaf(partial[element], factor * __uint_as_float(of_token[i / 4 * 2 + i % 2]), sums[element]);
+        const int element = quantum * kRowQuantum / 2 + i;
+        sums[element] = fmaf(partial[element], __uint_as_float(four[i / 4 * 2 + i % 2]), sums[element]);
       }
+      load(quantum + kAhead);
     }
   }
 
  private:
+  template <bool kIsCommon>
+  SHUNT_DEVICE void widen_rows(const Fp8Widener<kFormat>* wideners) {
+#pragma unroll
+    for (int i = 0; i < 2 * kStageChunks; ++i) {
+      const int chunk = i / 2;
+      const int row = i % 2;
+      if constexpr (kIsCommon) {
+        wideners[row].widen_nonzero(codes_[row].words[chunk], chunk, quads_[chunk][row]);
+      } else {
+        wideners[row].widen(codes_[row].words[chunk], chunk, quads_[chunk][row]);
+        factors_[row] = wideners[row].factor;
+      }
+    }
+  }
+
   PackedRowCodes codes_[2];
   Fp8Quads quads_[kStageChunks][2];
-  float factors_[2];
-  float common_factor_;  // in place of those, unless it is 0
+  float factors_[2] = {};
+  bool has_common_scale_;  // in place of those
 };
 
 template <int kRows, shunt_format kFormat>
@@ -98,30 +117,31 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
     blocks[block].template add<kRows>(partial, stage.scales() + scales_offset, sums.blocks[block]);
   };
   Fp8Widener<kFormat> wideners[kOwnRows] = {};
+  CodeScales<kFormat> scales[kOwnRows];
+  const auto load_ahead = [&] {
+#pragma unroll
+    for (int row = 0; row < kOwnRows; ++row) scales[row] = feed.scales(row);
+    load(feed.ahead(), 0);
+  };
+  load_ahead();
+  const CommonScale<kFormat> common(scales);
 
   sums.pin<kRows / 2>();
   if constexpr (kRows <= kMostPipelinedW4a8Rows) {
-    CodeScales<kFormat> scales[kOwnRows];
-    const auto load_ahead = [&] {
-#pragma unroll
-      for (int row = 0; row < kOwnRows; ++row) scales[row] = feed.scales(row);
-      load(feed.ahead(), 0);
-    };
-    load_ahead();
-    float factor = prepare_wideners(scales, wideners);
-    blocks[0].widen(wideners, factor);
+    bool is_common = common.prepare(scales, wideners);
+    blocks[0].widen(wideners, is_common);
 #pragma unroll 1
     do {
       const Pipeline<kFormat> stage = feed.step();
       load(stage, 1);
       issue(stage, 0);
       feed.wait();
-      blocks[1].widen(wideners + 2, factor);
+      blocks[1].widen(wideners + 2, is_common);
       load_ahead();
       add(stage, 0);
       issue(stage, 1);
-      factor = prepare_wideners(scales, wideners);
-      blocks[0].widen(wideners, factor);
+      is_common = common.prepare(scales, wideners);
+      blocks[0].widen(wideners, is_common);
       add(stage, 1);
       __syncwarp();
       stage.release(stage.slot());
@@ -132,9 +152,9 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
       feed.wait();
 #pragma unroll
       for (int block = 0; block < Accumulators::kBlocks; ++block) {
-        const CodeScales<kFormat> scales[2] = {feed.scales(2 * block), feed.scales(2 * block + 1)};
+        const CodeScales<kFormat> own[2] = {feed.scales(2 * block), feed.scales(2 * block + 1)};
         load(feed.ahead(), block);
-        blocks[block].widen(wideners, prepare_wideners(scales, wideners));
+        blocks[block].widen(wideners, common.prepare(own, wideners));
         issue(feed.ahead(), block);
         add(feed.ahead(), block);
       }
@@ -151,7 +171,7 @@ SHUNT_DEVICE void multiply(Pipeline<kFormat>& pipeline, const Parameters& parame
 #pragma unroll
     for (int i = 0; i < kRows / 2; ++i) {
       float& sum = sums.blocks[block][i];
-      sum = Accumulators::column(block, i) < columns ? sum * (1.0F / kGain<kFormat>) : 0.0F;
+      sum = Accumulators::column(block, i) < columns ? sum * (common.unit() / kGain<kFormat>) : 0.0F;
     }
   }
 }

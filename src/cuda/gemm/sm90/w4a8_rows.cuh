@@ -57,8 +57,16 @@ struct Fp8Widener<kFormat, ScaleType::kE8m0> {
   }
 
   SHUNT_DEVICE void widen(uint32_t word, int chunk, Fp8Quads& quads) const {
-    const uint32_t low = of_chunk(table[0], chunk);
+    look_up(of_chunk(table[0], chunk), of_chunk(table[1], chunk), word, quads);
+  }
+
+  // Unless a block counts as zero, the first word of its table follows from the second.
+  SHUNT_DEVICE void widen_nonzero(uint32_t word, int chunk, Fp8Quads& quads) const {
     const uint32_t high = of_chunk(table[1], chunk);
+    look_up((high << 8) - 0x0C0C1000, high, word, quads);
+  }
+
+  SHUNT_DEVICE static void look_up(uint32_t low, uint32_t high, uint32_t word, Fp8Quads& quads) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const uint32_t signs = __byte_perm(word << 4, word, i == 0 ? 0x5140 : 0x7362);
@@ -115,31 +123,51 @@ struct Fp8Widener<kFormat, ScaleType::kHalf> {
   }
 };
 
-// Prepares the wideners of some of a thread's rows. MXFP4's scales are mostly so close that the warp's largest serves
-// all rows, with the same bits. It then gives that one factor, which saves a multiplication for each sum, and else 0.
-template <shunt_format kFormat, int kCount>
-SHUNT_DEVICE float prepare_wideners(const CodeScales<kFormat> (&scales)[kCount], Fp8Widener<kFormat>* wideners) {
-  if constexpr (CodeScales<kFormat>::kIsMxfp4) {
-    uint32_t least = scales[0].bits[0];
-    uint32_t largest = least;
+// MXFP4's scales are mostly so close that one serves all of a warp's rows through a whole tile, with the same bits. The
+// sums count in that unit, so such a stage's products need no factor of their own. The other formats' unit is 1.
+template <shunt_format kFormat>
+class CommonScale {
+ public:
+  static constexpr bool kExists = CodeScales<kFormat>::kIsMxfp4;
+
+  // From the first stage's scales. The bounds keep the sums within F32's range.
+  SHUNT_DEVICE explicit CommonScale(const CodeScales<kFormat> (&scales)[kOwnRows]) {
+    if constexpr (kExists) {
+      constexpr uint32_t kHeadroom = 2;
+      uint32_t largest = 0;
 #pragma unroll
-    for (const auto& row : scales) {
-      least = min(least, row.bits[0]);
-      largest = max(largest, row.bits[0]);
-    }
-    least = __reduce_min_sync(kAllLanes, least);
-    largest = __reduce_max_sync(kAllLanes, largest);
-    // The factor multiplies a token's scale, so it must leave that within F32's range.
-    const bool is_moderate = largest - (127 - 16) <= 2 * 16;
-    if (is_moderate && largest - least <= Fp8Widener<kFormat>::kMostSteps) [[likely]] {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) wideners[i].make_table(largest - scales[i].bits[0]);
-      return __uint_as_float(largest << 23);
+      for (const auto& row : scales) largest = max(largest, row.bits[0]);
+      exponent_ = min(max(__reduce_max_sync(kAllLanes, largest) + kHeadroom, kOne - 24), kOne + 16);
     }
   }
+
+  SHUNT_DEVICE float unit() const { return __uint_as_float(exponent_ << 23); }
+
+  // Prepares the wideners of some of a thread's rows. Says whether they have this scale, and so no factor.
+  template <int kCount>
+  SHUNT_DEVICE bool prepare(const CodeScales<kFormat> (&scales)[kCount], Fp8Widener<kFormat>* wideners) const {
+    if constexpr (kExists) {
+      uint32_t most_steps = 0;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) wideners[i].prepare(scales[i]);
-  return 0.0F;
-}
+      for (int i = 0; i < kCount; ++i) {
+        most_steps = max(most_steps, exponent_ - scales[i].bits[0]);
+        wideners[i].make_table(exponent_ - scales[i].bits[0]);
+      }
+      if (__all_sync(kAllLanes, most_steps <= Fp8Widener<kFormat>::kMostSteps)) [[likely]]
+        return true;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      wideners[i].prepare(scales[i]);
+      wideners[i].factor *= __uint_as_float((2 * kOne - exponent_) << 23);
+    }
+    return false;
+  }
+
+ private:
+  static constexpr uint32_t kOne = 127;
+
+  uint32_t exponent_ = kOne;
+};
 
 }  // namespace shunt::cuda::sm90

@@ -46,7 +46,7 @@ struct Boxes {
       const int lines = vectors < 0 ? not_negative(-vectors) / kLineVectors : column < vectors ? kLines : 0;
 #pragma unroll
       for (int line = 0; line < kLines; ++line, source += stride) {
-        stream_vector_or_zeros(destination + line * kPieceRowBytes, source, line >= lines);
+        stream_vector_or_zeros(destination + line * kPieceRowBytes, source, line >= lines, L2Policy(/*evicts_first=*/true));
       }
     }
     full.arrive_after_copies();

@@ -23,7 +23,7 @@ struct Boxes {
   static Map map(const BoxedMatrices& all) {
     return encode_map<3>(CU_TENSOR_MAP_DATA_TYPE_UINT64, all.data, {all.width, all.rows, all.experts},
                          {all.row_stride, all.expert_stride}, {all.box_width, all.box_rows, 1},
-                         CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_NONE);
+                         CU_TENSOR_MAP_SWIZZLE_NONE);
   }
 
   SHUNT_DEVICE static void prefetch(const Map& map) { prefetch_map(map); }
@@ -36,7 +36,7 @@ struct Boxes {
       full.arrive_expecting(all_bytes);
     }
     __syncwarp();
-    if (box.bytes > 0) load_box(box.destination, map, box.x, box.y, box.expert, full, L2Policy::evict_first());
+    if (box.bytes > 0) load_box(box.destination, map, box.x, box.y, box.expert, full, L2Policy(/*evicts_first=*/true));
   }
 };
 
