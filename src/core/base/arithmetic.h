@@ -13,7 +13,9 @@
 namespace shunt {
 
 constexpr int kWarpSize = 32;
+constexpr int kWordBytes = 4;
 constexpr int kVectorBytes = 16;  // the widest access of a thread, and TMA's alignment
+constexpr int kCacheLineBytes = 128;
 
 template <class T, class U>
 SHUNT_HD constexpr T ceil_div(T value, U divisor) {

@@ -24,6 +24,9 @@ SHUNT_HD constexpr Index packed_offset(Index row, Index vector, Index row_bytes)
   return row / kBandRows * kBandRows * row_bytes + (vector * kBandRows + (row + 2 * vector) % kBandRows) * kVectorBytes;
 }
 
+// The row of a band whose vector lies at this place of its run.
+SHUNT_HD constexpr int packed_row(int place, int vector) { return (place - 2 * vector) & (kBandRows - 1); }
+
 // Moving an E2M1's sign and magnitude to the two ends of a BF16's exponent field gives 2^-126 times its value, also for
 // the subnormal codes.
 constexpr uint32_t kTinyE2m1Bits = 0x81C081C0;

@@ -21,25 +21,19 @@ constexpr int kStageWeightBytes = kTileN * kStageRowBytes;
 // Elements of K in a pipeline stage.
 SHUNT_HD constexpr int tile_k(Format weights) { return 4 * weights.width_multiple(); }
 
-// Formats with scales leave neither the registers nor a small card's shared memory for more than 96 rows.
-SHUNT_HD constexpr int tallest_tile(Format weights) { return weights.has_scales() ? 96 : kMaxTileM; }
-
-// Of a multiple of 16. Formats with scales leave one height out, to keep their code small.
-SHUNT_HD constexpr bool has_mainloop(Format weights, int rows) {
-  return rows <= tallest_tile(weights) && (rows != 80 || !weights.has_scales());
+// Dequantising takes registers, and the more so with a scale for each few codes. 64 rows already hide its time.
+SHUNT_HD constexpr int tallest_tile(Format weights) {
+  return !weights.has_scales() ? kMaxTileM : weights.scale_type() == ScaleType::kF32 ? 96 : 64;
 }
 
-constexpr int kWordBytes = 4;
-
 // A block works out this many tiles at a time.
-constexpr int kQueuedJobs = 32;
-constexpr int kJobBytes = 48;
+constexpr int kQueuedJobs = 40;
 
-// The ring of operand buffers in shared memory, after the jobs. A stage is B, a panel, A in BF16, and A's
+// The ring of operand buffers in shared memory, after the jobs and barriers. A stage is B, a panel, A in BF16, and A's
 // scales.
 struct Ring {
   static constexpr int kMaxStages = 8;
-  static constexpr int kOffset = kQueuedJobs * kJobBytes;
+  static constexpr int kOffset = 3072;
 
   Format format;  // of B
   int32_t tile_m = 0;
@@ -61,13 +55,16 @@ struct Ring {
   SHUNT_HD constexpr int scales_offset() const {
     return rows_offset() + tile_m * tile_k(format) * bytes_of(SHUNT_DTYPE_BF16);
   }
-  SHUNT_HD constexpr int stage_bytes() const { return scales_offset() + tile_m * format.activations().scale_bytes(); }
+  SHUNT_HD constexpr int stage_bytes() const {
+    return round_up(scales_offset() + tile_m * format.activations().scale_bytes(), kCacheLineBytes);
+  }
   SHUNT_HD constexpr int max_stages(int shared_bytes) const {
     return smaller((shared_bytes - kOffset) / stage_bytes(), kMaxStages);
   }
 };
-static_assert(Ring{{SHUNT_FORMAT_MXFP4_W4A8}, 96}.max_stages(kLeastSharedBytes) == 2 &&
-              Ring{{SHUNT_FORMAT_FP8}, 96}.max_stages(kLeastSharedBytes) == 3);
+static_assert(Ring{{SHUNT_FORMAT_INT4_G32_W4A8}, 64}.max_stages(kLeastSharedBytes) == 2 &&
+              Ring{{SHUNT_FORMAT_FP8}, 96}.max_stages(kLeastSharedBytes) == 3 &&
+              Ring{{SHUNT_FORMAT_BF16}, kMaxTileM}.max_stages(kLeastSharedBytes) == 4);
 
 // What the general layout keeps in the workspace for each group: its checked operands.
 constexpr int kGeneralGroupBytes = 256;

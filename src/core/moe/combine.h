@@ -8,8 +8,6 @@
 
 namespace shunt {
 
-constexpr int kCacheLineBytes = 128;
-
 // Copies each row to where its origin says. A row whose origin is out of range is reported and skipped.
 struct ReturnParams {
   Matrix rows;
@@ -64,7 +62,7 @@ struct SumParams {
   AllToAll all_to_all;
   const float* identity_weights = nullptr;  // [num_tokens], for the rows of `input`; may be null, and a 0 adds nothing
   Matrix input;                             // may be the output
-  Matrix extra;                             // may be null
+  Matrix extra;                             // in BF16; may be null
   Matrix output;
   bool early_terms = false;  // picks and weights were complete before the previous launch began
   // Nothing reads the rows or `extra` again, and they are whole cache lines, so a GPU may drop them from L2 unwritten.

@@ -8,6 +8,11 @@
 
 namespace shunt::cuda {
 
+template <int kUnitBytes>
+SHUNT_DEVICE int misalignment(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) % kUnitBytes;
+}
+
 // The loads are volatile, so that a batch of them is issued where it is written, before any is used.
 SHUNT_DEVICE uint4 load_vector(const std::byte* source) {
   uint4 value;
@@ -32,7 +37,7 @@ SHUNT_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.gl
 
 // Any run of bytes, widened to the aligned vectors that cover it.
 SHUNT_DEVICE void prefetch_range(const void* first, int bytes) {
-  const auto before = static_cast<int>(reinterpret_cast<uintptr_t>(first) % kVectorBytes);
+  const int before = misalignment<kVectorBytes>(first);
   if (bytes > 0) prefetch_bytes(static_cast<const std::byte*>(first) - before, round_up(before + bytes, kVectorBytes));
 }
 

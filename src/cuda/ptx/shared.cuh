@@ -213,13 +213,12 @@ SHUNT_DEVICE void stream_vector_or_zeros(SharedAddress destination, const void* 
 
 SHUNT_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Until all but this thread's last `pending` commits have landed. The instruction takes only a constant, and the
-// most is the likeliest.
+// Until all but this thread's last `pending` commits have landed. The instruction takes only a constant.
 template <int kLeast = 0, int kMost = 6>
 SHUNT_DEVICE void wait_for_copies(int pending) {
   if constexpr (kLeast == kMost) {
     asm volatile("cp.async.wait_group %0;" ::"n"(kLeast) : "memory");
-  } else if (constexpr int kMiddle = kMost == 6 ? 5 : (kLeast + kMost) / 2; pending <= kMiddle) {
+  } else if (constexpr int kMiddle = (kLeast + kMost) / 2; pending <= kMiddle) {
     wait_for_copies<kLeast, kMiddle>(pending);
   } else {
     wait_for_copies<kMiddle + 1, kMost>(pending);

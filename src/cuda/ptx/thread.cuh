@@ -58,6 +58,13 @@ SHUNT_DEVICE void transpose_in_quad(uint32_t (&words)[4]) {
   }
 }
 
+// Of an 8 x 8 matrix of 16-bit elements, in which lane l has word l % 4 of row l / 4.
+SHUNT_DEVICE uint32_t transpose_matrix(uint32_t pair) {
+  uint32_t transposed;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(pair));
+  return transposed;
+}
+
 SHUNT_DEVICE int warp_index() { return not_negative(uniform(thread_index() / kWarpSize)); }
 SHUNT_DEVICE int block_warps() { return static_cast<int>(blockDim.x / kWarpSize); }
 
@@ -82,6 +89,11 @@ SHUNT_DEVICE int block_in_cluster() {
 // A named barrier, for some of a block's warps. Barrier 0 is __syncthreads().
 SHUNT_DEVICE void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// Counts towards such a barrier, and goes on.
+SHUNT_DEVICE void arrive_at(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 SHUNT_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }

@@ -44,7 +44,8 @@ SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, i
       : "memory");
 }
 
-SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, int x, int y, int z, Barrier& full, L2Policy policy) {
+SHUNT_DEVICE void load_box_for_pair(SharedAddress box, const CUtensorMap& map, int x, int y, int z, Barrier& full,
+                                    L2Policy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
       " [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(box),

@@ -35,7 +35,7 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
                     .scheduler_stages = kQueuedJobs,
                     .band = or_else(override.band, choose_band(shape))};
   const auto most_stages = [&] { return max_pipeline_stages(shape.format, config.tile_m, device.shared_bytes); };
-  while (!has_mainloop(shape.format, config.tile_m) || most_stages() < std::max(override.pipeline_stages, 2)) {
+  while (config.tile_m > tallest_tile(shape.format) || most_stages() < std::max(override.pipeline_stages, 2)) {
     config.tile_m -= kRowQuantum;
   }
   config.pipeline_stages = or_else(override.pipeline_stages, most_stages());

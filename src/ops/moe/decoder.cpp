@@ -4,8 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "core/device/code_path.h"
-
 namespace shunt {
 namespace {
 
@@ -65,15 +63,11 @@ bool is_configured(const shunt_gemm_config& config) {
   return (config.tile_m | config.cta_group | config.pipeline_stages | config.split_k | config.band | config.grid) != 0;
 }
 
-// The launch dequantises four-bit weights more slowly than the GEMMs do, and on the portable path it also copies more
-// slowly. Over this many bytes of weights, that costs what it saves.
-int64_t most_weight_bytes(Format format, const shunt_context_info& device) {
-  const bool is_portable = architecture_of(device) == Architecture::kSm80;
-  if (format.code_bits() == 4) return int64_t{is_portable ? 352 : 180} << 20;
-  return is_portable ? int64_t{160} << 20 : int64_t{1} << 40;
-}
+// The launch streams weights a little more slowly than the GEMMs do, and dequantises four-bit ones much more slowly.
+// Over this many bytes of weights, that costs what it saves.
+int64_t most_weight_bytes(Format format) { return format.code_bits() == 4 ? int64_t{256} << 20 : int64_t{1} << 30; }
 
-int32_t choose_max_tokens(const MoeLayout& layout, const shunt_context_info& device) {
+int32_t choose_max_tokens(const MoeLayout& layout) {
   // The launch passes over an expert's weights once for every 8 rows. With more rows than this on average, the GEMMs
   // are quicker.
   constexpr int64_t kMostRowsPerSlot = 2;
@@ -91,7 +85,7 @@ int32_t choose_max_tokens(const MoeLayout& layout, const shunt_context_info& dev
   int64_t tokens = std::min({int64_t{DecodeLimits::kMaxTokens}, choices / desc.top_k,
                              int64_t{DecodeLimits::kMaxLogitWords} / router_rows, thin});
   const int64_t all_bytes = shape.format.code_bytes(int64_t{3} * shape.hidden * shape.intermediate) * shape.count;
-  if (const int64_t most = most_weight_bytes(shape.format, device); all_bytes > most) {
+  if (const int64_t most = most_weight_bytes(shape.format); all_bytes > most) {
     tokens = std::min(tokens, most * dispatcher.slots().axis_size() / (all_bytes * desc.top_k));
   }
   while (tokens > 0 && std::cmp_greater(Scratch(layout, tokens).layout.bytes(), layout.rows_bytes)) --tokens;
@@ -101,7 +95,7 @@ int32_t choose_max_tokens(const MoeLayout& layout, const shunt_context_info& dev
 }  // namespace
 
 Decoder::Decoder(const MoeLayout& layout, const std::shared_ptr<Device>& device)
-    : layout_(layout), max_tokens_(choose_max_tokens(layout, device->info())) {
+    : layout_(layout), max_tokens_(choose_max_tokens(layout)) {
   if (max_tokens_ == 0) return;
   const std::vector<std::byte> zeros(kMaxWorkspaces * signal_bytes(layout, max_tokens_));
   signals_ = Allocation(device, SHUNT_MEMORY_DEVICE, zeros.size());

@@ -10,14 +10,28 @@ namespace shunt::cuda::sm80 {
 
 using namespace shunt::sm80;
 
-// A ninth warp would leave each thread 168 registers, so every warp schedules, loads and multiplies.
-constexpr int kWarps = 8;
-constexpr int kBlockThreads = kWarps * kWarpSize;
+// The math warps come first, and then the loaders. A scheduler's three warps have 168 registers for each thread.
+constexpr int kMathWarps = 8;
+constexpr int kMathThreads = kMathWarps * kWarpSize;
+constexpr int kLoaderThreads = 4 * kWarpSize;
+constexpr int kBlockThreads = kMathThreads + kLoaderThreads;
 
-// The weights are mma's M and the rows of A its N, so a group is padded to 8 rows. A warp has all rows of A and four
-// bands of 8 rows of B, of which each quad has one row. Bands 2 i and 2 i + 1 are one mma's.
-constexpr int kOwnBands = kTileN / kWarps / kBandRows;
+// The weights are mma's M and the rows of A its N, so a group is padded to 8 rows. A math warp has all rows of A and 32
+// rows of B, of which each quad owns four. Own rows 2 i and 2 i + 1 are the upper and the lower one of mma i.
+constexpr int kOwnRows = kTileN / kMathWarps / kBandRows;
+constexpr int kMmas = kOwnRows / 2;
 constexpr int kOctets = kMaxTileM / 8;  // of A's rows
+
+SHUNT_DEVICE int loader_thread() { return thread_index() % kLoaderThreads; }
+
+// The shuffle changes nothing, but it stops ptxas from working out an offset anew in each stage.
+SHUNT_DEVICE int opaque(int offset) { return __shfl_sync(kAllLanes, offset, lane_index()); }
+
+// Named barriers.
+constexpr int kQueueFullBarrier = 1;
+constexpr int kQueueEmptyBarrier = 2;
+constexpr int kMathBarrier = 3;
+constexpr int kFirstEmptyBarrier = 4;  // of a stage
 
 struct alignas(kGeneralGroupBytes) PreparedGroup : GeneralGroup {};
 static_assert(sizeof(PreparedGroup) == kGeneralGroupBytes);
@@ -27,11 +41,30 @@ struct Parameters {
   Tiling tiling;
   // Worked out on the host, so that they are constant-bank operands.
   int32_t stage_bytes;
-  int32_t last_stage;  // its offset in the ring
   int32_t scales_offset;
   int32_t group_shift;  // log2 of the elements of B that share a scale
+  bool is_plain[2];     // whether the plain epilogue serves the groups, and the extra one
 
   SHUNT_DEVICE PreparedGroup* prepared() const { return reinterpret_cast<PreparedGroup*>(gemm.group_records); }
+};
+
+// One of a math warp's rows of B. Each two quads own a run of neighbouring rows, which the epilogue transposes to one
+// lane. With two matrices a run has half as many rows, of each.
+struct OwnRow {
+  int quad;
+  int own;
+
+  // Among the warp's rows of its matrix.
+  SHUNT_DEVICE int column(bool has_up) const {
+    return (has_up ? quad / 2 * 4 + own / 2 * 2 : quad / 2 * 8 + own * 2) + quad % 2;
+  }
+  // Among all the warp's rows, where those of a second matrix come last.
+  SHUNT_DEVICE int in_warp(bool has_up) const { return column(has_up) + (has_up ? own % 2 * 2 * kBandRows : 0); }
+
+  SHUNT_DEVICE static OwnRow at(int in_warp, bool has_up) {
+    if (has_up) return {in_warp / 4 % 4 * 2 + in_warp % 2, in_warp / 2 % 2 * 2 + in_warp / 16};
+    return {in_warp / 8 * 2 + in_warp % 2, in_warp / 2 % 4};
+  }
 };
 
 // One tile.
@@ -56,25 +89,29 @@ struct alignas(kVectorBytes) Job {
     return parameters.prepared() != nullptr ? parameters.prepared()[group].a : operands(parameters).a;
   }
 
-  // With two matrices, an mma has the same columns of each, so that a gate and its up meet in one warp.
-  SHUNT_DEVICE const Weights& weights(const Parameters& parameters, int band) const {
+  // With two matrices, an mma has the same columns of each, so that a gate and its up meet in one thread.
+  SHUNT_DEVICE const Weights& weights(const Parameters& parameters, int own) const {
     if (parameters.prepared() != nullptr) return parameters.prepared()[group].b;
-    return band % 2 == 1 && parameters.gemm.has_up() ? operands(parameters).up : operands(parameters).b;
+    return own % 2 == 1 && parameters.gemm.has_up() ? operands(parameters).up : operands(parameters).b;
   }
-  // The first of one of this warp's bands. N is a multiple of 8, so a band lies wholly before it or wholly past it.
-  SHUNT_DEVICE int column(const Parameters& parameters, int band) const {
-    const int in_tile = thread_index() / kWarpSize * kOwnBands + band;
-    return first_column + (parameters.gemm.has_up() ? in_tile / 2 : in_tile) * kBandRows;
+
+  SHUNT_DEVICE int column(const Parameters& parameters, int warp, OwnRow row) const {
+    const bool has_up = parameters.gemm.has_up();
+    return first_column + warp * (has_up ? 2 : kOwnRows) * kBandRows + row.column(has_up);
   }
 };
-static_assert(sizeof(Job) == kJobBytes);
 
-SHUNT_DEVICE std::byte* shared_memory() {
+struct Control {
+  Job jobs[kQueuedJobs];
+  Barrier full[Ring::kMaxStages];
+  float largest[2][kMathWarps][kRowQuantum];  // of each row's activations; the epilogue's rounds take turns at the two
+};
+static_assert(sizeof(Control) <= Ring::kOffset);
+
+SHUNT_DEVICE Control& control() {
   extern __shared__ __align__(128) std::byte portable_gemm_shared[];
-  return portable_gemm_shared;
+  return *reinterpret_cast<Control*>(portable_gemm_shared);
 }
-
-SHUNT_DEVICE Job* queued_jobs() { return reinterpret_cast<Job*>(shared_memory()); }
 
 // A place in the ring of stages.
 template <shunt_format kFormat>
@@ -84,55 +121,58 @@ class Stage {
   static constexpr bool kHasFp8Rows = kRowFormat.id == SHUNT_FORMAT_FP8;
   static constexpr int kTileK = tile_k({kFormat});
   static constexpr int kItems = CodeVector<kFormat>::kElements / kItemElements;  // of a row of A, for each lane
-  static constexpr int kOctetBytes = 8 * kTileK * bytes_of(SHUNT_DTYPE_BF16);
+  static constexpr int kRowBytes = kTileK * bytes_of(SHUNT_DTYPE_BF16);
+  static constexpr int kOctetBytes = 8 * kRowBytes;
   static constexpr int kPlaneBytes = kWarpSize * kVectorBytes;
 
   SHUNT_DEVICE explicit Stage(const Parameters& parameters) : parameters_(parameters) {}
 
-  // Each warp copies the rows of B that it multiplies, so its part of the stage is its own. A band lies there as it
-  // does in global memory.
-  SHUNT_DEVICE SharedAddress warp_part(int warp) const { return start() + warp * kOwnBands * kPlaneBytes; }
-  SHUNT_DEVICE SharedAddress band(int band) const { return warp_part(thread_index() / kWarpSize) + band * kPlaneBytes; }
-  SHUNT_DEVICE SharedAddress own_codes(int index) const {
-    if constexpr (Format{kFormat}.is_packed())
-      return band(index) + packed_offset(lane_index() / 4, lane_index() % 4, 0);
-    return band(index) + lane_index() * kVectorBytes;
+  SHUNT_DEVICE SharedAddress at(int offset) const { return start() + offset; }
+
+  // A copy is slow unless a line of global memory stays one line. So a warp's four bands of packed rows lie as they do
+  // there. Otherwise a plane has one own row of each quad, and the xor spreads a vector of each over the banks.
+  SHUNT_DEVICE static int codes_offset(int warp, OwnRow row, int vector, bool has_up) {
+    const int first = warp * kOwnRows * kPlaneBytes;
+    if constexpr (Format{kFormat}.is_packed()) {
+      return first + packed_offset(row.in_warp(has_up), vector, kStageRowBytes);
+    }
+    return first + row.own * kPlaneBytes + row.quad * kStageRowBytes + (vector ^ row.quad / 2) * kVectorBytes;
   }
 
-  SHUNT_DEVICE SharedAddress weight_scales(int row) const {
-    return start() + kStageWeightBytes + row * Ring{{kFormat}}.panel_row_bytes();
-  }
-  SHUNT_DEVICE SharedAddress zero_points(int row) const {
-    return start() + Ring{{kFormat}}.zero_points_offset() + row * Ring{{kFormat}}.zero_point_row_bytes();
+  SHUNT_DEVICE static int scales_offset(int row) { return kStageWeightBytes + row * Ring{{kFormat}}.panel_row_bytes(); }
+  SHUNT_DEVICE static int zero_points_offset(int row) {
+    return Ring{{kFormat}}.zero_points_offset() + row * Ring{{kFormat}}.zero_point_row_bytes();
   }
 
-  // An octet of A has a plane for each of a lane's items. The xor spreads over the banks both the four neighbouring
-  // items that a quad copies, and the four that it reads.
-  SHUNT_DEVICE SharedAddress item(uint32_t row, uint32_t item) const {
-    return further(start() + Ring{{kFormat}}.rows_offset() + row / 8 * kOctetBytes + row % 8 * 4 * kVectorBytes, item);
+  // The xor spreads over the banks what 8 lanes read at once: an item of each lane of two quads or, in BF16, of 8 rows.
+  SHUNT_DEVICE static int item_offset(uint32_t row, uint32_t item) {
+    const uint32_t swizzle = kItems == 1 ? row / 2 % 4 : kItems == 2 ? row % 2 : row % 2 * 2 + item / 8;
+    return Ring{{kFormat}}.rows_offset() + row * kRowBytes + (item ^ swizzle) * kVectorBytes;
   }
-  // The address `items` after an item whose number has none of their bits. A constant step costs one xor.
-  SHUNT_DEVICE static SharedAddress further(SharedAddress item, uint32_t items) {
-    const uint32_t plane = items % kItems;
-    return (item ^ (items / kItems ^ plane * (4 / kItems)) * kVectorBytes) + plane * kPlaneBytes;
-  }
+  // The address up to 3 `items` after an item whose number has none of their bits.
+  SHUNT_DEVICE static SharedAddress further(SharedAddress item, uint32_t items) { return item ^ items * kVectorBytes; }
   SHUNT_DEVICE SharedAddress row_scale(int row) const { return start() + parameters_.scales_offset + row * 4; }
 
-  SHUNT_DEVICE void advance() { offset_ = offset_ < parameters_.last_stage ? offset_ + parameters_.stage_bytes : 0; }
-  SHUNT_DEVICE Stage previous() const {
-    Stage stage = *this;
-    stage.offset_ = offset_ > 0 ? offset_ - parameters_.stage_bytes : parameters_.last_stage;
-    return stage;
-  }
+  SHUNT_DEVICE Barrier& full() const { return control().full[cursor_.slot]; }
+  SHUNT_DEVICE void wait_until_full() const { full().wait(cursor_.full_parity()); }
+
+  // The loaders wait most of the time, and on a named barrier they need not poll.
+  SHUNT_DEVICE void release() const { arrive_at(kFirstEmptyBarrier + cursor_.slot, kBlockThreads); }
+  SHUNT_DEVICE void wait_until_empty() const { sync_threads(kFirstEmptyBarrier + cursor_.slot, kBlockThreads); }
+
+  SHUNT_DEVICE void advance() { cursor_.advance(parameters_.gemm.config.pipeline_stages); }
 
  private:
-  SHUNT_DEVICE SharedAddress start() const { return shared_address(shared_memory()) + Ring::kOffset + offset_; }
+  SHUNT_DEVICE SharedAddress start() const {
+    return shared_address(&control()) + Ring::kOffset + cursor_.slot * parameters_.stage_bytes;
+  }
 
   const Parameters& parameters_;
-  int offset_ = 0;
+  RingCursor cursor_;
 };
 
-// [octet][mma]: of the mma's upper band the sums with rows 2 (lane % 4) and the next, and then those of its lower band.
-using Accumulators = float[kOctets][kOwnBands / 2][4];
+// Of each mma, the sums of its upper row with an octet's rows 2 (lane % 4) and the next, and then those of its lower.
+using OctetSums = float[kMmas][4];
+using Accumulators = OctetSums[kOctets];
 
 }  // namespace shunt::cuda::sm80

@@ -1,211 +1,283 @@
-// From accumulators to the output, 16 rows in each round. A warp turns its sums through its own part of the stage that
-// it has just multiplied, after which each lane has two items of one row.
+// From accumulators to the output, 16 rows in each round, with no buffer. A thread finishes its sums where they are.
+// The warp then transposes them, after which each quad has one row of an octet, and each lane a run of its columns.
 #pragma once
 
 #include "core/formats/block_scale.h"
 #include "core/formats/elements.h"
 #include "cuda/gemm/activations.cuh"
 #include "cuda/gemm/sm80/block.cuh"
+#include "cuda/ptx/global.cuh"
 #include "cuda/ptx/reduce.cuh"
 
 namespace shunt::cuda::sm80 {
 
+constexpr int kRoundOctets = kRowQuantum / 8;
+
+template <int kCount>
+struct alignas(kCount* kWordBytes) Words {
+  uint32_t words[kCount];
+};
+
+// Two of the lane's columns, from one own row's values for two rows of A.
+template <shunt_dtype kDtype>
+SHUNT_DEVICE uint32_t transposed_pair(const OctetSums& values, int own) {
+  return transpose_matrix(pack_pair<kDtype>(values[own / 2][own % 2 * 2], values[own / 2][own % 2 * 2 + 1]));
+}
+
+template <shunt_dtype kDtype>
+SHUNT_DEVICE StoredItem<kDtype> transposed_item(const OctetSums& values) {
+  uint32_t words[StoredItem<kDtype>::kBytes / kWordBytes];
+#pragma unroll
+  for (int own = 0; own < kOwnRows; ++own) {
+    if constexpr (kDtype == SHUNT_DTYPE_F32) {
+      const uint32_t first = __float_as_uint(values[own / 2][own % 2 * 2]);
+      const uint32_t second = __float_as_uint(values[own / 2][own % 2 * 2 + 1]);
+      const uint32_t lows = transpose_matrix(__byte_perm(first, second, 0x5410));
+      const uint32_t highs = transpose_matrix(__byte_perm(first, second, 0x7632));
+      words[2 * own] = __byte_perm(lows, highs, 0x5410);
+      words[2 * own + 1] = __byte_perm(lows, highs, 0x7632);
+    } else {
+      words[own] = transposed_pair<kDtype>(values, own);
+    }
+  }
+  StoredItem<kDtype> item;
+  memcpy(&item, words, sizeof item);
+  return item;
+}
+
+// The maximum over the lanes that have one place in their quads.
+SHUNT_DEVICE float max_over_quads(float value) {
+#pragma unroll
+  for (int distance = 4; distance < kWarpSize; distance *= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
 template <shunt_format kFormat>
 class Epilogue {
  public:
-  SHUNT_DEVICE Epilogue(const Parameters& parameters, const Job& job, const Stage<kFormat>& stage)
-      : parameters_(parameters), job_(job), operands_(job.operands(parameters)), stage_(stage) {
+  SHUNT_DEVICE Epilogue(const Parameters& parameters, const Job& job)
+      : parameters_(parameters), job_(job), operands_(job.operands(parameters)) {
+    const bool is_inside = job.column(parameters, warp(), {lane_index() / 4, 0}) < job.n;
 #pragma unroll
-    for (int index = 0; index < 2; ++index) {
-      const Weights& weights = job_.weights(parameters, own_band(index));
-      const bool adds_bias = weights.bias != nullptr && job_.part == 0;
-      const int column = job_.column(parameters, own_band(index));
-      const auto* bias = reinterpret_cast<const std::byte*>(weights.bias) +
-                         (job_.expert * weights.bias_expert_stride + column) * bytes_of(weights.bias_dtype);
-      own_[index] = {.column = column,
-                     .tensor_scale = weights.tensor_scales != nullptr ? weights.tensor_scales[job_.expert] : 1.0F,
-                     .bias = adds_bias && column < job_.n ? bias : nullptr,
-                     .bias_dtype = weights.bias_dtype};
+    for (int own = 0; own < kOwnRows; ++own) {
+      const Weights& weights = job.weights(parameters, own);
+      const int64_t index =
+          job.expert * weights.bias_expert_stride + job.column(parameters, warp(), {lane_index() / 4, own});
+      const bool adds_bias = weights.bias != nullptr && job.part == 0 && is_inside;
+      biases_[own] = adds_bias ? load_real(weights.bias, weights.bias_dtype, index) : 0.0F;
+      const float scale = weights.tensor_scales != nullptr ? weights.tensor_scales[job.expert] : 1.0F;
+      if (own < 2) scales_[own] = is_inside ? scale * kSumFactor<kFormat> : 0.0F;
     }
-    row_weights_ = parameters.gemm.is_activated() ? operands_.activated.row_weights : operands_.linear.row_weights;
-    if (parameters.gemm.is_activated()) return;
-    const LinearOutput& output = operands_.linear;
-    row_addresses_ = output.row_addresses;
-    reduces_ = output.reduce;
-    c_ = parameters.prepared() != nullptr ? parameters.prepared()[job_.group].c : output.c;
-    c_.data = output.part_addresses != nullptr
-                  ? output.part_addresses[parameters.gemm.groups.part(job_.group)] + job_.row_in_group * c_.stride_bytes
-                  : c_.row(job_.first_row + int64_t{job_.part} * output.part_rows);
   }
 
-  SHUNT_DEVICE void run(const Accumulators& sums) const {
+  // `rounds` counts on through all jobs.
+  SHUNT_DEVICE void run(Accumulators& sums, int& rounds) const {
     const int rows = uniform(job_.rows);
-#pragma unroll 1
-    for (int first = 0; first < rows; first += kRowQuantum) {
-      __syncwarp();  // the part has been read
-
-      // The index must be a constant, or the accumulators would leave their registers.
-#pragma unroll
-      for (int octet = 0; 8 * octet < tallest_tile({kFormat}); octet += 2) {
-        if (8 * octet != first) continue;
-        write(sums[octet], 0);
-        write(sums[octet + 1], 8);
-      }
-      __syncwarp();
-      const int row = first + lane_index() / 2;
-      if (parameters_.gemm.is_activated()) {
-        activate(row, row < rows);
-      } else if (row < rows) {
-        store_linear(row);
-      }
+    if (parameters_.gemm.is_activated()) {
+      for_each_round(rows, sums, [&](int first_row) { activate(sums, first_row, rounds++); });
+    } else {
+      const Destination destination = find_destination();
+      for_each_round(rows, sums, [&](int first_row) { store_linear(sums, first_row, destination); });
     }
   }
 
  private:
-  static constexpr int kItemBytes = StoredItem<SHUNT_DTYPE_F32>::kBytes;
-  static_assert(kRowQuantum * kItemBytes == Stage<kFormat>::kPlaneBytes);
-
-  // One of a lane's two items of each row.
-  struct OwnItem {
-    int column;
-    float tensor_scale;
-    const std::byte* bias;
-    shunt_dtype bias_dtype;
+  // Of a linear output.
+  struct Destination {
+    std::byte* first_row;
+    int64_t stride;
+    std::byte* const* row_addresses;  // from the tile's first on; may be null
   };
 
-  // The xor spreads a store's four rows over the banks.
-  SHUNT_DEVICE SharedAddress at(int row, int band) const {
-    return stage_.warp_part(thread_index() / kWarpSize) + (row * kOwnBands + (band ^ row / 2 % 4)) * kItemBytes;
-  }
+  SHUNT_DEVICE static int warp() { return thread_index() / kWarpSize; }
+  // The first of the lane's run, after the transposition.
+  SHUNT_DEVICE int column() const { return job_.column(parameters_, warp(), {lane_index() % 4 * 2, 0}); }
 
-  SHUNT_DEVICE void write(const float (&sums)[kOwnBands / 2][4], int first_row) const {
-#pragma unroll
-    for (int i = 0; i < 2 * kOwnBands; ++i) {
-      store_shared(at(first_row + lane_index() % 4 * 2 + i % 2, i / 2) + lane_index() / 4 * 4, sums[i / 4][i % 4]);
+  // Each round's sums move to the first octets, since an index that is not a constant would take the accumulators out
+  // of their registers.
+  template <class Round>
+  SHUNT_DEVICE static void for_each_round(int rows, Accumulators& sums, const Round& round) {
+#pragma unroll 1
+    for (int first = 0; first < rows; first += kRowQuantum) {
+      bring_forward<0, tallest_tile({kFormat}) / kRowQuantum>(sums, first / kRowQuantum);
+      round(first);
     }
   }
 
-  // A lane has a gate and its up, or else items that fill whole sectors with its neighbour's.
-  SHUNT_DEVICE int own_band(int index) const {
-    return parameters_.gemm.has_up() ? lane_index() % 2 * 2 + index : 2 * index + lane_index() % 2;
-  }
-
-  // factor * A B^T + bias. An item past N is not to be stored.
-  SHUNT_DEVICE void read_products(float factor, Item (&items)[2]) const {
-#pragma unroll
-    for (int index = 0; index < 2; ++index) {
-      const SharedAddress staged = at(lane_index() / 2, own_band(index));
-      items[index] = StoredItem<SHUNT_DTYPE_F32>{{load_shared_vector(staged), load_shared_vector(staged + 16)}}.widen();
-#pragma unroll
-      for (float& value : items[index].values) value *= factor * own_[index].tensor_scale * kSumFactor<kFormat>;
-    }
-    if (own_[0].bias == nullptr && own_[1].bias == nullptr) [[likely]]
-      return;
-#pragma unroll
-    for (int i = 0; i < 2 * kItemElements; ++i) {
-      const OwnItem& own = own_[i / kItemElements];
-      if (own.bias == nullptr) continue;
-      items[i / kItemElements].values[i % kItemElements] += load_element(own.bias, i % kItemElements, own.bias_dtype);
-    }
-  }
-
-  SHUNT_DEVICE void store_linear(int row) const {
-    std::byte* destination = row_addresses_ != nullptr ? row_addresses_[job_.first_row + row] : c_.row(row);
-    const float weight = row_weight(row);
-    Item items[2];
-    read_products(1.0F, items);
-#pragma unroll
-    for (int i = 0; i < 2 * kItemElements; ++i) items[i / kItemElements].values[i % kItemElements] *= weight;
-    const auto for_both = [&](const auto& put) {
-#pragma unroll
-      for (int index = 0; index < 2; ++index) {
-        if (own_[index].column < job_.n) put(not_negative(own_[index].column) / kItemElements, items[index]);
-      }
-    };
-    if (reduces_) return for_both([&](int place, const Item& item) { add_item(destination, place, c_.dtype, item); });
-    with_dtype(c_.dtype, [&]<shunt_dtype kDtype> {
-      for_both([&](int place, const Item& item) { StoredItem<kDtype>::round(item).store(destination, place); });
-    });
-  }
-
-  SHUNT_DEVICE float row_weight(int row) const {
-    return row_weights_ != nullptr ? row_weights_[job_.first_row + row] : 1.0F;
-  }
-
-  // With a gate the lane has one item of the result, and with none two. Each is all zeros unless it is to be stored.
-  SHUNT_DEVICE void activate(int row, bool exists) const {
-    const ActivatedOutput& output = operands_.activated;
-    const bool has_gate = parameters_.gemm.has_up();
-    const auto is_stored = [&](int index) { return exists && own_[index].column < job_.n; };
-    Item items[2];
-    read_products(exists ? row_weight(row) : 1.0F, items);
-#pragma unroll
-    for (int index = 0; index < 2; ++index) {
-      items[index] = is_stored(index) ? StoredItem<SHUNT_DTYPE_BF16>::round(items[index]).widen() : Item{};
-    }
-    if (has_gate) [[likely]] {
-      with_gated_activation(output.activation, [&](const auto& activation) {
-#pragma unroll
-        for (int i = 0; i < kItemElements; ++i) items[0].values[i] = activation(items[0].values[i], items[1].values[i]);
-      });
-      items[1] = {};
+  template <int kFirst, int kEnd>
+  SHUNT_DEVICE static void bring_forward(Accumulators& sums, int round) {
+    if constexpr (kEnd - kFirst > 1) {
+      constexpr int kMiddle = (kFirst + kEnd) / 2;
+      if (round < kMiddle) return bring_forward<kFirst, kMiddle>(sums, round);
+      bring_forward<kMiddle, kEnd>(sums, round);
     } else {
 #pragma unroll
-      for (Item& item : items) {
-#pragma unroll
-        for (float& value : item.values) value = activate_ungated(output.activation, value);
-      }
-    }
-
-    float multiplier = 1.0F;
-    if constexpr (Stage<kFormat>::kHasFp8Rows) {
-      multiplier = store_scale(row, fmaxf(items[0].largest_magnitude(), items[1].largest_magnitude()), is_stored(0));
-    }
-#pragma unroll
-    for (int index = 0; index < 2; ++index) {
-      if (!is_stored(index) || (index == 1 && has_gate)) break;
-      std::byte* codes = output.rows.row(job_.first_row + row);
-      const int place = own_[index].column / kItemElements;
-      if constexpr (Stage<kFormat>::kHasFp8Rows) {
-        reinterpret_cast<uint2*>(codes)[place] = to_e4m3(items[index], multiplier);
-      } else {
-        StoredItem<SHUNT_DTYPE_BF16>::round(items[index]).store(codes, place);
+      for (int i = 0; i < kRoundOctets * kMmas * 4; ++i) {
+        // As a plain copy it would become a selection among all rounds.
+        asm volatile("mov.b32 %0, %1;"
+                     : "=f"(sums[i / 8][i / 4 % 2][i % 4])
+                     : "f"(sums[kRoundOctets * kFirst + i / 8][i / 4 % 2][i % 4]));
       }
     }
   }
 
-  // A scale block spans all warps, or with no gate half of them. It gives what the row's values are multiplied by.
-  SHUNT_DEVICE float store_scale(int row, float largest, bool is_stored) const {
-    const int warp = thread_index() / kWarpSize;
-    const int block_warps = parameters_.gemm.has_up() ? kWarps : kWarps / 2;
-    __syncwarp();  // the sums have been read
-    store_shared(stage_.warp_part(warp) + lane_index() * 4, largest);
-    __syncthreads();
-#pragma unroll 4
-    for (int other = 0; other < block_warps; ++other) {
-      const float2 pair = load_shared_pair(stage_.warp_part((warp & -block_warps) + other) + lane_index() / 2 * 8);
-      largest = fmaxf(largest, fmaxf(pair.x, pair.y));
+  SHUNT_DEVICE Destination find_destination() const {
+    const LinearOutput& output = operands_.linear;
+    const Matrix& c = parameters_.prepared() != nullptr ? parameters_.prepared()[job_.group].c : output.c;
+    std::byte* const* addresses = output.row_addresses != nullptr ? output.row_addresses + job_.first_row : nullptr;
+    if (addresses != nullptr) prefetch_to_l1(addresses + smaller(4 * lane_index(), job_.rows - 1));
+    return {output.part_addresses != nullptr
+                ? output.part_addresses[parameters_.gemm.groups.part(job_.group)] + job_.row_in_group * c.stride_bytes
+                : c.row(job_.first_row + int64_t{job_.part} * output.part_rows),
+            c.stride_bytes, addresses};
+  }
+
+  SHUNT_DEVICE void finish_products(Accumulators& sums) const {
+#pragma unroll
+    for (int i = 0; i < kRoundOctets * kMmas * 4; ++i) {
+      float& sum = sums[i / 8][i / 4 % 2][i % 4];
+      sum = fmaf(sum, scales_[i / 2 % 2], biases_[i / 2 % kOwnRows]);
     }
-    __syncthreads();
-    const BlockScale scale = block_scale({SHUNT_FORMAT_FP8}, largest);
-    const int column = own_[0].column;
-    if (is_stored && column % kFp8Block == 0) {
-      *reinterpret_cast<uint32_t*>(operands_.activated.rows.scale(job_.first_row + row, column / kFp8Block)) =
-          scale.stored;
+  }
+
+  SHUNT_DEVICE void weigh_rows(Accumulators& sums, int first_row, const float* weights) const {
+    if (weights == nullptr) [[likely]]
+      return;
+#pragma unroll
+    for (int i = 0; i < 2 * kRoundOctets; ++i) {
+      const int row = first_row + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+      const float weight = weights[job_.first_row + smaller(row, job_.rows - 1)];
+#pragma unroll
+      for (int own = 0; own < kOwnRows; ++own) sums[i / 2][own / 2][own % 2 * 2 + i % 2] *= weight;
     }
-    return scale.multiplier;
+  }
+
+  SHUNT_DEVICE void store_linear(Accumulators& sums, int first_row, const Destination& destination) const {
+    finish_products(sums);
+    weigh_rows(sums, first_row, operands_.linear.row_weights);
+    with_dtype(parameters_.gemm.linear.c.dtype, [&]<shunt_dtype kDtype> {
+      const StoredItem<kDtype> items[kRoundOctets] = {transposed_item<kDtype>(sums[0]),
+                                                      transposed_item<kDtype>(sums[1])};
+      const int place = not_negative(column()) / kItemElements;
+#pragma unroll
+      for (int octet = 0; octet < kRoundOctets; ++octet) {
+        const int row = first_row + 8 * octet + lane_index() / 4;
+        if (row >= job_.rows || column() >= job_.n) continue;
+        std::byte* address = destination.row_addresses != nullptr ? destination.row_addresses[row]
+                                                                  : destination.first_row + row * destination.stride;
+        if (operands_.linear.reduce) {
+          add_item(address, place, kDtype, items[octet].widen());
+        } else {
+          items[octet].store(address, place);
+        }
+      }
+    });
+    __syncwarp();
+  }
+
+  // With a gate, the results take the place of the first mma's sums.
+  SHUNT_DEVICE void activate(Accumulators& sums, int first_row, int round) const {
+    const Activation& general = operands_.activated.activation;
+    weigh_rows(sums, first_row, operands_.activated.row_weights);
+    finish_products(sums);
+    const auto rounded = [&](int i) {
+      const float* products = sums[i / 4][i / 2 % 2] + i % 2;
+      return unpack_pair<SHUNT_DTYPE_BF16>(pack_pair<SHUNT_DTYPE_BF16>(products[0], products[2]));
+    };
+    if (parameters_.gemm.has_up()) [[likely]] {
+      with_gated_activation(general, [&](const auto& activation) {
+#pragma unroll
+        for (int i = 0; i < kRoundOctets * kMmas * 2; ++i) {
+          const float2 pair = rounded(i);
+          sums[i / 4][0][i % 4] = activation(pair.x, pair.y);
+        }
+      });
+      return store_activated<1>(sums, first_row, round);
+    }
+#pragma unroll
+    for (int i = 0; i < kRoundOctets * kMmas * 2; ++i) {
+      const float2 pair = rounded(i);
+      sums[i / 4][i / 2 % 2][i % 2] = activate_ungated(general, pair.x);
+      sums[i / 4][i / 2 % 2][i % 2 + 2] = activate_ungated(general, pair.y);
+    }
+    store_activated<kMmas>(sums, first_row, round);
+  }
+
+  // The lane's run has four columns for each of kUsed mmas.
+  template <int kUsed>
+  SHUNT_DEVICE void store_activated(const Accumulators& values, int first_row, int round) const {
+    constexpr Format kRowFormat = Stage<kFormat>::kRowFormat;
+    using Run = Words<kRowFormat.code_bytes(4 * kUsed) / kWordBytes>;
+    Run runs[kRoundOctets];
+    if constexpr (Stage<kFormat>::kHasFp8Rows) {
+      float multipliers[2 * kRoundOctets];
+      store_scales<kUsed>(values, first_row, round, multipliers);
+#pragma unroll
+      for (int i = 0; i < kRoundOctets * kUsed; ++i) {
+        const float* four = values[i / kUsed][i % kUsed];
+        const uint32_t codes = to_e4m3(float2{four[0], four[2]}, multipliers[i / kUsed * 2]) |
+                               to_e4m3(float2{four[1], four[3]}, multipliers[i / kUsed * 2 + 1]) << 16;
+        runs[i / kUsed].words[i % kUsed] = __byte_perm(transpose_matrix(codes), 0, 0x3120);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRoundOctets * 2 * kUsed; ++i) {
+        const int own = i % (2 * kUsed);
+        runs[i / (2 * kUsed)].words[own] = transposed_pair<SHUNT_DTYPE_BF16>(values[i / (2 * kUsed)], own);
+      }
+    }
+#pragma unroll
+    for (int octet = 0; octet < kRoundOctets; ++octet) {
+      const int row = first_row + 8 * octet + lane_index() / 4;
+      if (row >= job_.rows || column() >= job_.n) continue;
+      std::byte* codes =
+          operands_.activated.rows.row(job_.first_row + row) + kRowFormat.code_bytes(not_negative(column()));
+      *reinterpret_cast<Run*>(codes) = runs[octet];
+    }
+    __syncwarp();
+  }
+
+  // A scale block spans all math warps, or with no gate half of them. It gives what the thread's four rows of A are
+  // multiplied by.
+  template <int kUsed>
+  SHUNT_DEVICE void store_scales(const Accumulators& values, int first_row, int round,
+                                 float (&multipliers)[2 * kRoundOctets]) const {
+    constexpr int kBlockWarps = kMathWarps / kUsed;
+    auto& of_warps = control().largest[round % 2];
+    const auto row_of = [](int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; };
+#pragma unroll
+    for (int i = 0; i < 2 * kRoundOctets; ++i) {
+      float largest = 0.0F;
+#pragma unroll
+      for (int own = 0; own < 2 * kUsed; ++own) {
+        largest = fmaxf(largest, fabsf(values[i / 2][own / 2][own % 2 * 2 + i % 2]));
+      }
+      largest = max_over_quads(largest);
+      if (lane_index() < 4) of_warps[warp()][row_of(i)] = largest;
+    }
+    sync_threads(kMathBarrier, kMathThreads);
+    const int first_warp = warp() & -kBlockWarps;
+    const int first_column = job_.column(parameters_, first_warp, {});
+    const bool records = thread_index() / 4 == 8 * first_warp && first_column < job_.n;
+#pragma unroll
+    for (int i = 0; i < 2 * kRoundOctets; ++i) {
+      const float largest = max_over_quads(of_warps[first_warp + lane_index() / 4 % kBlockWarps][row_of(i)]);
+      const BlockScale scale = block_scale({SHUNT_FORMAT_FP8}, largest);
+      multipliers[i] = scale.multiplier;
+      if (const int row = first_row + row_of(i); records && row < job_.rows) {
+        *reinterpret_cast<uint32_t*>(operands_.activated.rows.scale(job_.first_row + row, first_column / kFp8Block)) =
+            scale.stored;
+      }
+    }
   }
 
   const Parameters& parameters_;
-  const Job job_;
+  const Job& job_;
   const GemmOperands& operands_;
-  Stage<kFormat> stage_;
-  OwnItem own_[2];
-  const float* row_weights_;
-  // Of a linear output.
-  Matrix c_;  // from the tile's first row on
-  std::byte* const* row_addresses_ = nullptr;
-  bool reduces_ = false;
+  float scales_[2];  // of the upper and the lower rows; 0 past N
+  float biases_[kOwnRows];
 };
 
 }  // namespace shunt::cuda::sm80

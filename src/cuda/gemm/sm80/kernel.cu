@@ -1,51 +1,63 @@
-// The grouped GEMM on any GPU from Ampere on: one persistent block per SM, with cp.async and mma.sync.
+// The grouped GEMM on any GPU from Ampere on: one persistent block per SM, in which four warps copy by cp.async and
+// eight multiply by mma.sync.
 #include <bit>
 
 #include "core/formats/per_format.h"
 #include "cuda/code_paths.h"
 #include "cuda/gemm/kernel_format.h"
 #include "cuda/gemm/sm80/epilogue.cuh"
+#include "cuda/gemm/sm80/loader.cuh"
 #include "cuda/gemm/sm80/mainloop.cuh"
+#include "cuda/gemm/sm80/plain_epilogue.cuh"
 #include "cuda/gemm/sm80/scheduler.cuh"
 #include "cuda/launch.h"
 
 namespace shunt::cuda::sm80 {
 namespace {
 
-// Says whether more jobs may follow.
 template <shunt_format kFormat>
-SHUNT_DEVICE bool run_queued_jobs(const Parameters& parameters) {
-  Loader<kFormat> loader(parameters);
+SHUNT_DEVICE void multiply_jobs(const Parameters& parameters) {
+#pragma unroll 1
+  for (int slot = 0; slot < parameters.gemm.config.pipeline_stages; ++slot)
+    arrive_at(kFirstEmptyBarrier + slot, kBlockThreads);
+
   Stage<kFormat> stage(parameters);
   PanelReader<kFormat> panels(parameters);
-#pragma unroll 1
-  for (int ahead = 1; ahead < parameters.gemm.config.pipeline_stages; ++ahead) loader.load_stage();
-#pragma unroll 1
-  for (int index = 0; index < kQueuedJobs; ++index) {
-    const Job& job = queued_jobs()[index];
-    const int rows = uniform(job.rows);
-    if (rows == Job::kEnd) return false;
-    if (rows == 0) continue;
-    Accumulators sums = {};
+  int rounds = 0;  // of the epilogue
+  const auto work = [&](const Job& job) __attribute__((always_inline)) {
+    Accumulators sums;
     panels.open(job);
-    multiply(parameters, job, rows, panels, loader, stage, sums);
-    Epilogue<kFormat>(parameters, job, stage.previous()).run(sums);
+    multiply(parameters, job, uniform(job.rows), panels, stage, sums);
+    if (!store_plainly<kFormat>(parameters, job, sums)) Epilogue<kFormat>(parameters, job).run(sums, rounds);
+  };
+#pragma unroll 1
+  for (uint32_t first = 0;; first += kQueuedJobs) {
+    queue_jobs(parameters, first);
+    if (!for_each_queued_job(work)) return;
+    sync_threads(kQueueEmptyBarrier, kBlockThreads);
   }
-  return true;
+}
+
+template <shunt_format kFormat>
+SHUNT_DEVICE void load_jobs(const Parameters& parameters) {
+  if (warp_index() == kMathWarps) report_bad_groups(parameters.gemm.groups);
+  Loader<kFormat> loader(parameters);
+#pragma unroll 1
+  for (bool has_more = true; has_more;) {
+    sync_threads(kQueueFullBarrier, kBlockThreads);
+    has_more = for_each_queued_job([&](const Job& job) __attribute__((always_inline)) { loader.load(job); });
+    loader.hand_on_all();
+    if (has_more) arrive_at(kQueueEmptyBarrier, kBlockThreads);
+  }
+  loader.finish();
 }
 
 template <shunt_format kFormat>
 __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_constant__ Parameters parameters) {
-#pragma unroll 1
-  for (uint32_t first = 0;; first += kQueuedJobs) {
-    queue_jobs(parameters, first);
-    __syncthreads();
-    const bool has_more = run_queued_jobs<kFormat>(parameters);
-    wait_for_copies(0);
-    if (!has_more) break;
-    __syncthreads();
-  }
-  if (warp_index() == 0) report_bad_groups(parameters.gemm.groups);
+  if (thread_index() < Ring::kMaxStages) control().full[thread_index()].init(kLoaderThreads);
+  __syncthreads();
+  if (warp_index() < kMathWarps) return multiply_jobs<kFormat>(parameters);
+  load_jobs<kFormat>(parameters);
 }
 
 // A thread for each group checks its operands.
@@ -68,12 +80,13 @@ const PerFormat<KernelEntry> kKernels([]<shunt_format kFormat>(FormatConstant<kF
 void launch(Device& device, Stream stream, const GemmParams& params) {
   const GemmConfig& config = params.config;
   const Ring ring{params.b.format, config.tile_m};
-  const Parameters parameters{.gemm = params,
-                              .tiling = params.tiling(),
-                              .stage_bytes = ring.stage_bytes(),
-                              .last_stage = (config.pipeline_stages - 1) * ring.stage_bytes(),
-                              .scales_offset = ring.scales_offset(),
-                              .group_shift = std::countr_zero(static_cast<uint32_t>(params.b.format.block()))};
+  const Parameters parameters{
+      .gemm = params,
+      .tiling = params.tiling(),
+      .stage_bytes = ring.stage_bytes(),
+      .scales_offset = ring.scales_offset(),
+      .group_shift = std::countr_zero(static_cast<uint32_t>(params.b.format.block())),
+      .is_plain = {is_plain(params.groups, params), is_plain(params.groups, params.extra.operands)}};
   if (params.groups.layout == GroupLayout::kGeneral) {
     constexpr int kThreads = 64;
     launch_on(device, stream, kPrepareGeneralGroups,

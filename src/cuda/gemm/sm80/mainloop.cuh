@@ -1,26 +1,53 @@
-// The one mainloop of the portable GEMM. Every format is widened to BF16 in registers, by CodeVector.
+// The mainloop of the portable GEMM. Every format with scales is widened to BF16 in registers, by CodeVector.
 #pragma once
 
-#include "cuda/gemm/sm80/loader.cuh"
+#include "cuda/gemm/sm80/scales.cuh"
 
 namespace shunt::cuda::sm80 {
+
+// Where a lane's first reads lie in a stage.
+template <shunt_format kFormat>
+struct OwnOffsets {
+  int codes[kOwnRows];
+  int items;
+
+  // BF16 is read by ldmatrix, for which a lane names a row of one of four matrices.
+  SHUNT_DEVICE explicit OwnOffsets(bool has_up) {
+    using Layout = Stage<kFormat>;
+    const int warp = thread_index() / kWarpSize;
+    const int lane = lane_index();
+    if constexpr (kFormat == SHUNT_FORMAT_BF16) {
+      codes[0] = opaque(Layout::codes_offset(warp, {lane % 8, lane / 8 % 2}, lane / 16, has_up));
+      items = opaque(Layout::item_offset(lane / 16 * 8 + lane % 8, lane / 8 % 2));
+    } else {
+#pragma unroll
+      for (int own = 0; own < kOwnRows; ++own) {
+        codes[own] = own == 0 || Format{kFormat}.is_packed()
+                         ? opaque(Layout::codes_offset(warp, {lane / 4, own}, lane % 4, has_up))
+                         : codes[0] + own * Layout::kPlaneBytes;
+      }
+      items = opaque(Layout::item_offset(lane / 4, lane % 4 * Layout::kItems));
+    }
+  }
+};
 
 // A thread's four rows of B for one stage.
 template <shunt_format kFormat>
 struct OwnRows {
-  CodeScales<kFormat> scales[kOwnBands];
-  CodeVector<kFormat> vectors[kOwnBands];
-  float sum_scales[kOwnBands];
+  CodeScales<kFormat> scales[kOwnRows];
+  CodeVector<kFormat> vectors[kOwnRows];
+  float sum_scales[kOwnRows];
 
-  SHUNT_DEVICE OwnRows(const Stage<kFormat>& stage, const PanelReader<kFormat>& panels, int element) {
+  SHUNT_DEVICE OwnRows(const Stage<kFormat>& stage, const OwnOffsets<kFormat>& offsets,
+                       const PanelReader<kFormat>& panels, int element) {
 #pragma unroll
-    for (int band = 0; band < kOwnBands; ++band) {
-      scales[band] = panels.of_codes(element, band);
-      sum_scales[band] = panels.of_sums(band);
+    for (int own = 0; own < kOwnRows; ++own) {
+      scales[own] = panels.of_codes(element, own);
+      sum_scales[own] = panels.of_sums(own);
     }
 #pragma unroll
-    for (int band = 0; band < kOwnBands; ++band) {
-      vectors[band] = CodeVector<kFormat>(load_shared_vector(stage.own_codes(band)));
+    for (int own = 0; own < kOwnRows; ++own) {
+      vectors[own] = CodeVector<kFormat>(load_shared_vector(stage.at(offsets.codes[own])));
     }
   }
 };
@@ -30,15 +57,13 @@ template <shunt_format kFormat, bool kIsLong>
 class Fragments {
  public:
   static constexpr int kItems = Stage<kFormat>::kHasFp8Rows ? 2 : 1;
-  static constexpr int kMmas = kOwnBands / 2;
 
   // A lane's items of one octet of A.
   struct Tokens {
     uint4 items[kItems];
   };
 
-  SHUNT_DEVICE static Tokens load_tokens(const Stage<kFormat>& stage, int first_item, int octet) {
-    const SharedAddress first = stage.item(lane_index() / 4, lane_index() % 4 * stage.kItems);
+  SHUNT_DEVICE static Tokens load_tokens(const Stage<kFormat>& stage, SharedAddress first, int first_item, int octet) {
     Tokens tokens;
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
@@ -52,23 +77,17 @@ class Fragments {
     for (int step = 0; step < 2 * kItems; ++step) {
 #pragma unroll
       for (int mma = 0; mma < kMmas; ++mma) {
-        uint4& weights = weights_[step][mma];
-        weights = CodeVector<kFormat>::template fragments<kIsLong>(rows.vectors + 2 * mma, rows.scales + 2 * mma,
-                                                                   2 * first_item + step);
-        // An mma's registers are neighbours. ptxas would move BF16 weights there anew for each, but not a product.
-        const auto times_one = [](uint32_t pair) { return multiply_pairs(pair, 0x3F803F80); };
-        if constexpr (kFormat == SHUNT_FORMAT_BF16) {
-          weights = {times_one(weights.x), times_one(weights.y), times_one(weights.z), times_one(weights.w)};
-        }
+        weights_[step][mma] = CodeVector<kFormat>::template fragments<kIsLong>(
+            rows.vectors + 2 * mma, rows.scales + 2 * mma, 2 * first_item + step);
       }
     }
   }
 
   // With FP8 rows the products are summed on their own, and then scaled.
   SHUNT_DEVICE void multiply(const Stage<kFormat>& stage, const OwnRows<kFormat>& rows, int octet, const Tokens& tokens,
-                             float (&sums)[kMmas][4]) const {
+                             OctetSums& sums) const {
     if constexpr (Stage<kFormat>::kHasFp8Rows) {
-      float partial[kMmas][4] = {};
+      OctetSums partial = {};
       add_products(tokens, partial);
       const float2 of_rows = load_shared_pair(stage.row_scale(8 * octet + lane_index() % 4 * 2));
 #pragma unroll
@@ -82,7 +101,7 @@ class Fragments {
   }
 
  private:
-  SHUNT_DEVICE void add_products(const Tokens& tokens, float (&sums)[kMmas][4]) const {
+  SHUNT_DEVICE void add_products(const Tokens& tokens, OctetSums& sums) const {
 #pragma unroll
     for (int step = 0; step < 2 * kItems; ++step) {
       const uint2 partners = CodeVector<kFormat>::partners(tokens.items[step / 2], step);
@@ -97,17 +116,17 @@ class Fragments {
 // A branch would keep loads from overlapping the mmas, so each height has its own code. Every height takes K in
 // one order, so a row's bits do not depend on its tile.
 template <int kRows, bool kIsLong, shunt_format kFormat>
-SHUNT_DEVICE void multiply_stage(const Stage<kFormat>& stage, const OwnRows<kFormat>& own, Loader<kFormat>& loader,
+SHUNT_DEVICE void multiply_stage(const Stage<kFormat>& stage, SharedAddress items, const OwnRows<kFormat>& own,
                                  Accumulators& sums) {
   using Weights = Fragments<kFormat, kIsLong>;
   constexpr int kPasses = Stage<kFormat>::kItems / Weights::kItems;
   constexpr int kOwnOctets = kRows / 8;
   constexpr int kTurns = kPasses * kOwnOctets;
-  constexpr int kAhead = smaller(4 / Weights::kItems, kTurns);
+  constexpr int kAhead = smaller((kRows > 64 ? 2 : 4) / Weights::kItems, kTurns);
   typename Weights::Tokens tokens[kTurns];
   const auto load = [&](int turn) {
     if (turn >= kTurns) return;
-    tokens[turn] = Weights::load_tokens(stage, turn / kOwnOctets * Weights::kItems, turn % kOwnOctets);
+    tokens[turn] = Weights::load_tokens(stage, items, turn / kOwnOctets * Weights::kItems, turn % kOwnOctets);
   };
 #pragma unroll
   for (int turn = 0; turn < kAhead; ++turn) load(turn);
@@ -119,45 +138,67 @@ SHUNT_DEVICE void multiply_stage(const Stage<kFormat>& stage, const OwnRows<kFor
       const int turn = pass * kOwnOctets + octet;
       load(turn + kAhead);
       weights.multiply(stage, own, octet, tokens[turn], sums[octet]);
-#pragma unroll
-      for (int part = 0; part < loader.kParts; ++part) {
-        if ((part + 1) * kTurns / (loader.kParts + 3) == turn) loader.copy(part);
-      }
-      // ptxas would put all loads first, and in a tall tile the tensor cores would wait for them to be issued.
-      if (kRows >= 48 && octet % 2 == 1) __syncwarp();
     }
   }
 }
 
-template <shunt_format kFormat>
-SHUNT_DEVICE constexpr int next_height(int rows) {
-  const int next = round_up(rows + 1, kRowQuantum);
-  return has_mainloop({kFormat}, next) ? next : next + kRowQuantum;
+// BF16 is multiplied as it is, so ldmatrix can bring both operands in the mma's own order.
+template <int kRows>
+SHUNT_DEVICE void multiply_stage(const Stage<SHUNT_FORMAT_BF16>& stage, SharedAddress items, SharedAddress codes,
+                                 Accumulators& sums) {
+#pragma unroll
+  for (int step = 0; step < stage.kTileK / 16; ++step) {
+    uint4 weights[kMmas];
+#pragma unroll
+    for (int mma = 0; mma < kMmas; ++mma) {
+      weights[mma] = load_matrices(stage.further(codes, 2 * step) + 2 * mma * stage.kPlaneBytes);
+    }
+#pragma unroll
+    for (int octet = 0; octet < kRows / 8; octet += 2) {
+      const uint4 tokens = load_matrices(stage.further(items, 2 * step) + octet * stage.kOctetBytes);
+#pragma unroll
+      for (int mma = 0; mma < kMmas; ++mma) {
+        multiply_fragments(sums[octet][mma], weights[mma], {tokens.x, tokens.y});
+        if (kRows > 8) multiply_fragments(sums[octet + 1][mma], weights[mma], {tokens.z, tokens.w});
+      }
+    }
+  }
+}
+
+// It is volatile, or the sums that a short tile never touches would be cleared early, and hold registers in its loop.
+template <int kFirstRow, int kEndRow>
+SHUNT_DEVICE void clear(Accumulators& sums) {
+#pragma unroll
+  for (int i = kFirstRow; i < kEndRow; ++i) asm volatile("mov.b32 %0, 0;" : "=f"(sums[i / 8][i / 4 % 2][i % 4]));
 }
 
 // Runs the mainloop of the least height that holds the job's rows. `stage` is the job's first, and is left after its
 // last.
 template <int kRows = 8, shunt_format kFormat>
 SHUNT_DEVICE void multiply(const Parameters& parameters, const Job& job, int rows, PanelReader<kFormat>& panels,
-                           Loader<kFormat>& loader, Stage<kFormat>& stage, Accumulators& sums) {
+                           Stage<kFormat>& stage, Accumulators& sums) {
   if constexpr (kRows < tallest_tile({kFormat})) {
-    if (rows > kRows) return multiply<next_height<kFormat>(kRows)>(parameters, job, rows, panels, loader, stage, sums);
+    if (rows > kRows) return multiply<round_up(kRows + 1, kRowQuantum)>(parameters, job, rows, panels, stage, sums);
   }
-  int element = job.k_tiles.first * stage.kTileK;
-  const int pending = uniform(parameters.gemm.config.pipeline_stages - 2);  // or each stage would load it
+  clear<0, kRows>(sums);
+  const OwnOffsets<kFormat> offsets(parameters.gemm.has_up());
+  int element = uniform(job.k_tiles.first) * stage.kTileK;
 #pragma unroll 1
   for (int left = uniform(job.k_tiles.count); left > 0; --left, stage.advance()) {
-    wait_for_copies(pending);
-    if constexpr (Stage<kFormat>::kHasFp8Rows) widen_own_rows(stage, rows);
-    __syncwarp();  // a warp copies its own rows of B
-    const OwnRows<kFormat> own(stage, panels, element);
-    __syncthreads();  // this stage is whole, and the previous one is free
-    with_form<kFormat>(any_needs_long_form(own.scales),
-                       [&]<bool kIsLong> { multiply_stage<kRows, kIsLong>(stage, own, loader, sums); });
-    element += stage.kTileK;
-    if (panels.starts_panel(element) || left == 1) panels.advance();
-    loader.end_stage();
+    const SharedAddress items = stage.at(offsets.items);
+    stage.wait_until_full();
+    if constexpr (kFormat == SHUNT_FORMAT_BF16) {
+      multiply_stage<kRows>(stage, items, stage.at(offsets.codes[0]), sums);
+    } else {
+      const OwnRows<kFormat> own(stage, offsets, panels, element);
+      with_form<kFormat>(any_needs_long_form(own.scales),
+                         [&]<bool kIsLong> { multiply_stage<kRows, kIsLong>(stage, items, own, sums); });
+      element += stage.kTileK;
+      if (panels.starts_panel(element) || left == 1) panels.advance();
+    }
+    stage.release();
   }
+  clear<kRows, tallest_tile({kFormat})>(sums);
 }
 
 }  // namespace shunt::cuda::sm80

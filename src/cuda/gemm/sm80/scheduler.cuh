@@ -1,4 +1,4 @@
-// Fills the queue of jobs. The warps work out a tile each at a time, so that their look-ups overlap.
+// Fills the queue of jobs. The math warps work out a tile each at a time, so that their look-ups overlap.
 #pragma once
 
 #include "cuda/gemm/counted_groups.cuh"
@@ -26,21 +26,35 @@ SHUNT_DEVICE Job describe(const Parameters& parameters, const Problem& problem, 
           .part = tile.part};
 }
 
-// The block's tiles from its `first` on. A barrier must follow.
+// The block's tiles from its `first` on.
 SHUNT_DEVICE void queue_jobs(const Parameters& parameters, uint32_t first) {
-  with_problems(parameters.gemm, [&](const auto& problems) {
+  with_problems(parameters.gemm, [&](const auto& problems) __attribute__((always_inline)) {
     const int warp = warp_index();
-    TileScheduler scheduler(parameters.tiling, problems, block_index(), kWarps * grid_blocks());
-    scheduler.step_by((kWarps + first + warp) * parameters.tiling.over_cta_group(grid_blocks()));
+    TileScheduler scheduler(parameters.tiling, problems, block_index(), kMathWarps * grid_blocks());
+    scheduler.step_by((kMathWarps + first + warp) * parameters.tiling.over_cta_group(grid_blocks()));
 #pragma unroll 1
-    for (int index = warp; index < kQueuedJobs; index += kWarps) {
+    for (int index = warp; index < kQueuedJobs; index += kMathWarps) {
       const WorkItem item = scheduler.next();
       if (lane_index() == 0) {
-        queued_jobs()[index] = item.valid ? describe(parameters, problems[item.group], item) : Job{.rows = Job::kEnd};
+        control().jobs[index] = item.valid ? describe(parameters, problems[item.group], item) : Job{.rows = Job::kEnd};
       }
       __syncwarp();
     }
   });
+  arrive_at(kQueueFullBarrier, kBlockThreads);
+  sync_threads(kMathBarrier, kMathThreads);
+}
+
+// Calls `work` with each queued job that has rows, on a whole warp. Says whether more may follow.
+template <class Work>
+SHUNT_DEVICE bool for_each_queued_job(const Work& work) {
+#pragma unroll 1
+  for (const Job& job : control().jobs) {
+    const int rows = uniform(job.rows);
+    if (rows == Job::kEnd) return false;
+    if (rows > 0) work(job);
+  }
+  return true;
 }
 
 }  // namespace shunt::cuda::sm80

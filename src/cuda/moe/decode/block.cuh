@@ -12,7 +12,8 @@ namespace shunt::cuda::SHUNT_ARCHITECTURE::decode {
 constexpr int kRouted = DecodeParams::kRouted;
 constexpr int kShared = DecodeParams::kShared;
 
-// The math warps come first. Of the last warpgroup, one warp loads the weights, and two apply the activation.
+// The math warps come first. Of the last warpgroup, one warp loads the weights, and two apply the activation. Where
+// there is no TMA, the fourth copies for the loader.
 constexpr int kWarps = 16;
 constexpr int kMathThreads = kWarps * kWarpSize;
 constexpr int kLoaderWarp = kWarps;
@@ -57,7 +58,7 @@ struct SetTiling {
   int32_t row_bytes = 0;      // of a piece, in such a row
   int32_t scale_bytes = 0;    // of a piece, in one row
   int32_t scale_shift = 0;    // log2 of the rows that share a scale
-  int32_t scale_rows = 0;     // of a half; 0 if the format has no scales
+  int32_t scale_rows = 0;     // of a half, whose scales the loader prefetches
   int32_t up_box_pieces = 0;  // neighbouring pieces of an up task that one copy brings
   int32_t up_pieces = 0;      // along the hidden width
   int32_t up_shift = 0;       // log2 of the warps that divide one tile's pieces

@@ -29,4 +29,13 @@ struct Box {
   int bytes;  // 0 if the lane has no box
 };
 
+// A stage of the ring, on one lap.
+struct RingStage {
+  int slot;
+  SharedAddress start;
+  Barrier& empty;
+  uint32_t empty_parity;
+  Barrier& full;
+};
+
 }  // namespace shunt::cuda

@@ -35,6 +35,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1) decode_layer(const __grid_co
       Loader(parameters).run();
     } else if (warp <= kLoaderWarp + kActivatingWarps) {
       Activator(parameters, warp - kLoaderWarp - 1).run();
+    } else {
+      for (RingCursor cursor; Boxes::copy(shared.stage(cursor));) cursor.advance(parameters.stages());
     }
     return;
   }

@@ -31,16 +31,15 @@ class HalfRun {
     box_bytes_ = (is_whole ? half() : in_box) == 0 ? (is_whole ? 2 : box_pieces) * kHalfBytes : 0;
   }
 
-  SHUNT_DEVICE void load(int round, const RingCursor& stage) const {
-    SharedMemory& shared = shared_memory();
+  SHUNT_DEVICE void load(int round, const RingStage& stage) const {
     const int piece = tile_.part + round * tile_.parts;
     Boxes::fill(parameters_.maps[tile_.set][matrix_],
-                {.destination = shared_address(shared.stages[stage.slot]) + offset_ + half() * half_step_,
+                {.destination = stage.start + offset_ + half() * half_step_,
                  .x = piece * (tiling_.row_bytes / kMapElementBytes),
                  .y = first_row_ >> tiling_.band_shift,
                  .expert = group_.slot,
                  .bytes = piece < tile_.pieces ? box_bytes_ : 0},
-                shared.empty[stage.slot], stage.empty_parity(), shared.full[stage.slot]);
+                stage);
     __syncwarp();
     // Scales need not be aligned as TMA would ask, so the math warps load them, and by then they should be in L2.
     if (piece >= tile_.pieces) return;
@@ -127,7 +126,8 @@ class Loader {
       load(tasks, tasks.down_task(uniform(down)));
     }
     queue(Pass::Kind::kNone, {}, [](Pass&) {});
-    await_last_round();  // the warp outlasts its copies
+    await_last_round();  // the warps outlast their copies
+    Boxes::close(shared_memory().stage(stage_));
   }
 
  private:
@@ -191,7 +191,7 @@ class Loader {
           queue(kind, task, [&](Pass& queued) { half_run.describe(queued.runs[HalfRun::warp()]); });
         }
         if (round == task.rounds) break;
-        half_run.load(round, stage_);
+        half_run.load(round, shared_memory().stage(stage_));
         __syncwarp();
       }
     }

@@ -66,6 +66,11 @@ struct SharedMemory {
   int32_t input_ticket;
   alignas(128) std::byte stages[kMostStages][kStageBytes];  // a block has only the first few
 
+  SHUNT_DEVICE RingStage stage(const RingCursor& cursor) {
+    const int slot = cursor.slot;
+    return {slot, shared_address(stages[slot]), empty[slot], cursor.empty_parity(), full[slot]};
+  }
+
   SHUNT_DEVICE void init_barriers() {
     const int index = thread_index() - kMathThreads;
     if (index < 0 || index >= kWarpSize) return;

@@ -29,15 +29,20 @@ struct Boxes {
   SHUNT_DEVICE static void prefetch(const Map& map) { prefetch_map(map); }
 
   // The whole warp calls it, each lane with a box of its own. They are copied once the stage is empty.
-  SHUNT_DEVICE static void fill(const Map& map, const Box& box, Barrier& empty, uint32_t parity, Barrier& full) {
+  SHUNT_DEVICE static void fill(const Map& map, const Box& box, const RingStage& stage) {
     const int all_bytes = __reduce_add_sync(kAllLanes, box.bytes);
     if (lane_index() == 0) {
-      empty.wait(parity);
-      full.arrive_expecting(all_bytes);
+      stage.empty.wait(stage.empty_parity);
+      stage.full.arrive_expecting(all_bytes);
     }
     __syncwarp();
-    if (box.bytes > 0) load_box(box.destination, map, box.x, box.y, box.expert, full, L2Policy(/*evicts_first=*/true));
+    if (box.bytes > 0)
+      load_box(box.destination, map, box.x, box.y, box.expert, stage.full, L2Policy(/*evicts_first=*/true));
   }
+
+  // TMA needs no warp to copy for it.
+  SHUNT_DEVICE static void close(const RingStage& /*stage*/) {}
+  SHUNT_DEVICE static bool copy(const RingStage& /*stage*/) { return false; }
 };
 
 }  // namespace shunt::cuda::sm90::decode

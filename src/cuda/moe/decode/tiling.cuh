@@ -39,6 +39,12 @@ inline InputTiling cut_input_tasks(const DecodeParams& layer, int blocks) {
   return tiling;
 }
 
+// Scales that serve whole rows are mostly dense, and then a half's lie in one line.
+inline int count_scale_rows(Format format) {
+  if (!format.has_scales()) return 0;
+  return format.has_row_scales() ? 1 : ceil_div(kHalfRows, format.weight_block_rows());
+}
+
 // Small tasks balance best, but a round should give nearly every warp a piece, or too few bytes are in flight. And the
 // loader takes nearly a round to set up a task, which counts for more than balance once there are many waves.
 inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden, int groups, int blocks) {
@@ -51,7 +57,7 @@ inline SetTiling cut_up_tasks(const DecodeExperts& experts, int hidden, int grou
       .row_bytes = kPieceRowBytes * format.band_rows(),
       .scale_bytes = format.has_scales() ? piece_elements(format) / format.block() * format.scale_bytes() : 0,
       .scale_shift = std::countr_zero(static_cast<uint32_t>(format.weight_block_rows())),
-      .scale_rows = format.has_scales() ? ceil_div(kHalfRows, format.weight_block_rows()) : 0,
+      .scale_rows = count_scale_rows(format),
       .up_pieces = ceil_div(hidden, piece_elements(format)),
       .up_shift = kMostWarpShift,
       .up_tile_columns = experts.has_gate() ? kHalfRows : kTileRows,
