@@ -24,9 +24,9 @@ struct GemmConfig {
   int32_t split_k = 1;
   int32_t band = 0;
   int32_t grid = 0;
-  bool evicts_weights_first = false;  // from L2, where they are read only once
+  int32_t tiles_per_claim = 1;        // from a tile counter, if the launch has one
+  bool evicts_weights_first = false;  // from L2, where they are read only once; Hopper's kernel decides for each tile
   bool is_batch_invariant = false;    // a row is summed in the same order in a tile of any height
-  bool claims_tiles = false;          // the launch gains from a tile counter, if its caller has one
 };
 
 }  // namespace shunt

@@ -61,9 +61,6 @@ SHUNT_HD constexpr int most_swap_ab_rows(Format weights) {
   __builtin_unreachable();
 }
 
-// Taller W4A8 tiles leave no registers to widen one block of weights while another is multiplied.
-constexpr int kMostPipelinedW4a8Rows = 96;
-
 // A finished tile goes to global memory in chunks of `tma_bm` rows, through two alternating buffers. One buffer is set
 // aside for this. Only a tile of several chunks needs the other, and borrows a pipeline stage for it. A chunk lies in
 // its buffer either as swizzled boxes, for a tensor map, or as whole rows, for one copy each.

@@ -94,27 +94,31 @@ __global__ void __launch_bounds__(kWideBlock) sum_rows(const __grid_constant__ S
   while (token < params.num_tokens) {
     // Lanes past the row's end repeat its last item, so that the warp stays together.
     const int item = piece * kWarpSize + lane_index();
-    Item sum = sum_terms<kRowDtype>(params, token, smaller(item, n_items - 1), terms);
+    const int read_item = smaller(item, n_items - 1);
+    const auto [further, next_piece] = divide(piece + grid_warps(), per_token);
+    // These loads go first, so that they do not add their latency to that of the rows.
+    const SumParams::Term next_terms = look_up(params, token + further, 0);
+    StoredItem<SHUNT_DTYPE_BF16> extra{};
+    if (params.extra.data != nullptr) extra = extra.load(params.extra.row(token), read_item);
+    Item sum = sum_terms<kRowDtype>(params, token, read_item, terms);
     if (item < n_items) {
-      const auto add = [&](float weight, const Matrix& rows) {
-        const Item term = load_item(rows.row(token), item, rows.dtype);
+      const auto add = [&](float weight, const Item& term) {
 #pragma unroll
         for (int j = 0; j < kItemElements; ++j) sum.values[j] = fmaf(weight, term.values[j], sum.values[j]);
       };
       if (const float weight = params.identity_weight(token); weight != 0) [[unlikely]] {
-        add(weight, params.input);
+        add(weight, load_item(params.input.row(token), item, params.input.dtype));
       }
-      if (params.extra.data != nullptr) add(1.0F, params.extra);
+      if (params.extra.data != nullptr) add(1.0F, extra.widen());
       store_item(params.output.row(token), item, params.output.dtype, sum);
     }
     if (params.discards_rows && params.extra.data != nullptr) {
       discard_items(lane_index() == 0 ? params.extra.row(token) : nullptr, params.extra.dtype, piece * kWarpSize,
                     params.hidden);
     }
-    piece += grid_warps();
-    token += piece / per_token;
-    piece %= per_token;
-    terms = look_up(params, token, 0);
+    token += further;
+    piece = next_piece;
+    terms = next_terms;
   }
 }
 

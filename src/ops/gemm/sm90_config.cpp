@@ -25,7 +25,7 @@ int32_t tallest_tile(const GemmShape& shape) {
   if (shape.format.code_bits() != 4) return kMaxTileM;
   const double rows = Workload(shape, kMaxTileM, tile_n(shape)).rows_per_group;
   if (rows <= 48) return rows <= 8 ? 32 : 64;
-  return mainloop_for(shape.format) == Mainloop::kW4a8 ? kMostPipelinedW4a8Rows : kMaxTileM;
+  return kMaxTileM;
 }
 
 int32_t choose_tile_m(const GemmShape& shape) {
@@ -33,11 +33,14 @@ int32_t choose_tile_m(const GemmShape& shape) {
       std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, tallest_tile(shape)));
 }
 
-// Claims even out tiles of unequal cost and SMs of unequal speed. But a pair's claim takes as long as a few stages of
-// full tiles, which a short K cannot hide.
-bool should_claim_tiles(const GemmShape& shape, const Workload& work, const GemmConfig& config) {
-  constexpr int kFewStages = 12;
-  return config.cta_group == 1 || work.m_tiles == 1 || shape.k > kFewStages * config.tile_k;
+// Claims even out tiles of unequal cost and SMs of unequal speed. But one takes as long as a few stages, so with a
+// short K it takes several tiles, as long as a block still makes many.
+int32_t choose_tiles_per_claim(const GemmShape& shape, const Workload& work, const GemmConfig& config) {
+  constexpr int kStagesPerClaim = 12;
+  constexpr int kLeastClaims = 8;
+  const int64_t wanted = kStagesPerClaim / std::max<int64_t>(ceil_div(shape.k, config.tile_k), 1);
+  return static_cast<int32_t>(
+      std::max(std::min(static_cast<double>(wanted), work.tiles / config.grid / kLeastClaims), 1.0));
 }
 
 int32_t max_pipeline_stages(Format weights, int32_t tile_m, int32_t /*shared_bytes*/) {
@@ -60,8 +63,7 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
   config.cta_group = or_else(override.cta_group, choose_cta_group(shape, work, blocks));
   config.band = or_else(override.band, choose_band(shape));
   config.grid = std::max(blocks / config.cta_group, 1) * config.cta_group;
-  config.evicts_weights_first = true;
-  config.claims_tiles = should_claim_tiles(shape, work, config);
+  config.tiles_per_claim = choose_tiles_per_claim(shape, work, config);
   return config;
 }
 

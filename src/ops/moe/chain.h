@@ -22,7 +22,7 @@ class Chain {
 
   const MoeLayout& layout_;
   const MoeCall& call_;
-  int32_t rows_;  // the most that this rank's experts can get
+  int32_t rows_;               // the most that this rank's experts can get
   int64_t inputs_offset_ = 0;  // of what the first GEMM reads, in the layout's `rows`
   Dispatcher::Step dispatch_;
   EncodedRows tokens_;  // this rank's, in the routed experts' activations' format, if any GEMM reads them so

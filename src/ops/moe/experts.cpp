@@ -51,7 +51,7 @@ Experts::Launches Experts::launches(const Configs& configs, const Input& input, 
     gemm.groups.k = k;
     gemm.groups.split_k = config.split_k;
     gemm.early_weights = index > 0 || input.sizes_come_early;
-    if (input.signals != nullptr && config.claims_tiles) gemm.tile_counter = &input.signals->tile_counters[index];
+    if (input.signals != nullptr) gemm.tile_counter = &input.signals->tile_counters[index];
     return gemm;
   };
   const bool has_gate = shape_.activation.has_gate();

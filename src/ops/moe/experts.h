@@ -58,7 +58,7 @@ class Experts {
     EncodedRows rows;
     const int32_t* sources = nullptr;    // if the first GEMM gathers its rows
     bool sizes_come_early = true;        // from before the launch just queued
-    GemmSignals* signals = nullptr;  // may be null
+    GemmSignals* signals = nullptr;      // may be null
     const float* row_weights = nullptr;  // that multiply the rows; may be null
   };
 

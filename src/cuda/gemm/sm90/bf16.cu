@@ -1,3 +1,4 @@
+#include "cuda/gemm/sm90/bf16_mainloop.cuh"
 #include "cuda/gemm/sm90/kernel.cuh"
 
 namespace shunt::cuda::sm90 {

@@ -81,10 +81,11 @@ struct Job {
   int32_t k;
   Span k_tiles;
   int32_t awaited_groups;  // of the previous GEMM, if it hands over
-  SharedOperand shared;  // each block of the pair loads half of it, for both
-  bool borrows_stage;    // the ring's next stage is its second staging buffer; both blocks of a pair agree
+  SharedOperand shared;    // each block of the pair loads half of it, for both
+  bool borrows_stage;      // the ring's next stage is its second staging buffer; both blocks of a pair agree
   bool adds_bias;
   bool evicts_weights_first;
+  bool ends_claim;  // the B loader asks for more tiles as it nears this one's end
   bool group_changed;
   bool is_extra;
 

@@ -1,3 +1,4 @@
+#include "cuda/gemm/sm90/fp8_mainloop.cuh"
 #include "cuda/gemm/sm90/kernel.cuh"
 
 namespace shunt::cuda::sm90 {

@@ -93,7 +93,7 @@ SHUNT_DEVICE void store_half(const ActivatedTile<kRowFormat>& tile, const Unswap
 
 // Unswapped, a thread has the same elements of both halves.
 template <shunt_format kRowFormat>
-SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int /*warpgroup*/,
+SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int /*rows*/, int /*warpgroup*/,
                            UnswappedAccumulators& sums) {
   auto& [first, second] = sums.blocks;
   const auto rounded = [&](int i) {
@@ -179,15 +179,15 @@ SHUNT_DEVICE void activate_row(const ActivatedOutput& output, const Job& job,
 
 // With swap-AB each warpgroup has one half. They meet in shared memory, a chunk at a time.
 template <shunt_format kRowFormat>
-SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int warpgroup, const Accumulators& sums) {
+SHUNT_DEVICE void activate(const ActivatedOutput& output, const Job& job, int rows, int warpgroup,
+                           const Accumulators& sums) {
   using Chunk = StagedChunk<SHUNT_DTYPE_BF16>;
   constexpr int kBarrier = 1;
   const Chunk chunk{shared_address(shared_memory().staging), false};
-  const int rows = uniform(job.rows);
 #pragma unroll 1
   for (int first = 0; first < rows; first += Chunk::kRows) {
     sync_threads(kBarrier, kMathThreads);  // the last chunk has been read
-    if (first == 0) {
+    if (first == 0 || rows <= Chunk::kRows) {
       chunk.write(sums, warpgroup, 0, rows);
     } else {
       chunk.write(sums, warpgroup, Chunk::kRows, rows);
@@ -213,13 +213,13 @@ struct GatedEpilogue {
   static constexpr bool kHasSender = false;
 
   template <shunt_format kFormat, bool kSwapAb>
-  SHUNT_DEVICE void run(Pipeline<kFormat>&, const Parameters& parameters, const Job& job, int warpgroup,
+  SHUNT_DEVICE void run(Pipeline<kFormat>&, const Parameters& parameters, const Job& job, int rows, int warpgroup,
                         Sums<kSwapAb>& sums) const {
     if (uniform(job.columns[0] >= job.n)) return;
     const GemmOperands& operands = job.operands(parameters);
     weigh_rows(operands.activated.row_weights, job, sums);
     finish_products(operands.b, operands.has_up() ? operands.up : operands.b, job, warpgroup, sums);
-    activate<kRowFormat>(operands.activated, job, warpgroup, sums);
+    activate<kRowFormat>(operands.activated, job, rows, warpgroup, sums);
   }
 };
 

@@ -1,4 +1,6 @@
+#include "cuda/gemm/sm90/dequantising_mainloop.cuh"
 #include "cuda/gemm/sm90/kernel.cuh"
+#include "cuda/gemm/sm90/streaming_mainloop.cuh"
 
 namespace shunt::cuda::sm90 {
 

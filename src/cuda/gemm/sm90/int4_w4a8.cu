@@ -1,4 +1,5 @@
 #include "cuda/gemm/sm90/kernel.cuh"
+#include "cuda/gemm/sm90/w4a8_mainloop.cuh"
 
 namespace shunt::cuda::sm90 {
 

@@ -1,11 +1,10 @@
 // The grouped GEMM: one persistent block per SM, specialised by warp.
 //
 //   scheduler --jobs--> B loader, A loader --stages--> two math warpgroups --chunks--> sender
+//
+// Each format's file includes its mainloop too, so an edit to one rebuilds no other.
 #pragma once
 
-#include "cuda/gemm/sm90/bf16_mainloop.cuh"
-#include "cuda/gemm/sm90/dequantising_mainloop.cuh"
-#include "cuda/gemm/sm90/fp8_mainloop.cuh"
 #include "cuda/gemm/sm90/gated_epilogue.cuh"
 #include "cuda/gemm/sm90/kernels.h"
 #include "cuda/gemm/sm90/linear_epilogue.cuh"
@@ -13,8 +12,6 @@
 #include "cuda/gemm/sm90/row_scales.cuh"
 #include "cuda/gemm/sm90/scheduler.cuh"
 #include "cuda/gemm/sm90/sender.cuh"
-#include "cuda/gemm/sm90/streaming_mainloop.cuh"
-#include "cuda/gemm/sm90/w4a8_mainloop.cuh"
 
 namespace shunt::cuda::sm90 {
 
@@ -64,6 +61,10 @@ SHUNT_DEVICE void set_up_block(const Parameters& parameters) {
 template <shunt_format kFormat>
 constexpr int kMostSwapAbRows = most_swap_ab_rows({kFormat});
 
+// Tiles up to this height have an epilogue of their own, without the other rows' accumulators. With a short K, the
+// common one's code would not stay in the instruction cache from one such tile to the next.
+constexpr int kShortRows = 32;
+
 // Runs the mainloop of the least height that holds the job's rows.
 template <int kLeast, int kMost, shunt_format kFormat>
 SHUNT_DEVICE void multiply_rows(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
@@ -106,9 +107,14 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
       const int rows = uniform(job.rows);
       const auto finish = [&](auto& sums) __attribute__((always_inline)) {
         if constexpr (kHasRowScales<kFormat>) apply_row_scales<kFormat>(parameters, job, warpgroup, sums);
-        epilogue.run(pipeline, parameters, job, warpgroup, sums);
+        epilogue.run(pipeline, parameters, job, rows, warpgroup, sums);
       };
       if constexpr (kHasRowScales<kFormat>) prefetch_row_scales<kFormat>(parameters, job, warpgroup);
+      if (rows <= kShortRows) {
+        Accumulators sums;
+        multiply_rows<kRowQuantum, kShortRows>(pipeline, parameters, job, rows, warpgroup, sums);
+        return finish(sums);
+      }
       if constexpr (kMostSwapAbRows<kFormat> < kMaxTileM) {
         if (rows > kMostSwapAbRows<kFormat>) {
           UnswappedAccumulators sums;
@@ -117,7 +123,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1) grouped_gemm(const __grid_co
         }
       }
       Accumulators sums;
-      multiply_rows<kRowQuantum, kMostSwapAbRows<kFormat>>(pipeline, parameters, job, rows, warpgroup, sums);
+      multiply_rows<kShortRows + kRowQuantum, kMostSwapAbRows<kFormat>>(pipeline, parameters, job, rows, warpgroup,
+                                                                        sums);
       finish(sums);
     });
   } else {

@@ -24,23 +24,22 @@ class LinearEpilogue {
   static constexpr bool kHasSender = true;
 
   template <shunt_format kFormat, bool kSwapAb>
-  SHUNT_DEVICE void run(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int warpgroup,
-                        Sums<kSwapAb>& sums) {
+  SHUNT_DEVICE void run(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
+                        int warpgroup, Sums<kSwapAb>& sums) {
     const GemmOperands& operands = job.operands(parameters);
     finish_products(operands.b, operands.b, job, warpgroup, sums);
     weigh_rows(operands.linear.row_weights, job, sums);
     with_dtype(parameters.gemm.linear.c.dtype,
-               [&]<shunt_dtype kDtype> { write_chunks<kDtype>(pipeline, parameters, job, warpgroup, sums); });
+               [&]<shunt_dtype kDtype> { write_chunks<kDtype>(pipeline, parameters, job, rows, warpgroup, sums); });
   }
 
  private:
   template <shunt_dtype kDtype, shunt_format kFormat, bool kSwapAb>
-  SHUNT_DEVICE void write_chunks(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job,
+  SHUNT_DEVICE void write_chunks(Pipeline<kFormat>& pipeline, const Parameters& parameters, const Job& job, int rows,
                                  int warpgroup, const Sums<kSwapAb>& sums) {
     using Chunk = StagedChunk<kDtype>;
     constexpr int kRoundRows = Staging::kNumBuffers * Chunk::kRows;
     Control& control = shared_memory().control;
-    const int rows = uniform(job.rows);
     const bool borrows = uniform(job.borrows_stage);
     const SharedAddress first_buffer = chunk_buffer(pipeline, borrows);
     if (borrows) {

@@ -19,8 +19,6 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
   constexpr Ring kRing = Pipeline<kFormat>::kRing;
   Pipeline<kFormat> pipeline(parameters);
   constexpr int kTilesOfNotice = 4;  // about as long as it takes to claim and describe a tile
-  // Only a scheduler that claims tiles waits for this, and a barrier's phase may not pass unobserved.
-  const bool claims = parameters.gemm.tile_counter != nullptr;
   const auto ask_for_a_job = [] { shared_memory().control.nearly_loaded.arrive_in(0); };
   for_each_job([&](const Job& job) {
     const CUtensorMap* maps = job.general != nullptr ? &job.general->b_map : job.maps(parameters).b;
@@ -33,6 +31,7 @@ SHUNT_DEVICE void load_weights(const Parameters& parameters) {
     // Beside busy math warps an instruction takes this warp about ten cycles, so the loop reads nothing from the job.
     const int first = uniform(job.k_tiles.first);
     const int end = first + uniform(job.k_tiles.count);
+    const bool claims = uniform(job.ends_claim);
     const int notice = claims ? larger(end - kTilesOfNotice, first) : -1;
     const int expert = uniform(job.expert);
     const bool shares = uniform(job.shared == SharedOperand::kB);

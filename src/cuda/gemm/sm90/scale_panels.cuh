@@ -21,7 +21,6 @@ class PanelWalk {
  public:
   static_assert(Format{kFormat}.weight_block_rows() == 1);
   static constexpr int kStageBytes = Pipeline<kFormat>::kRing.panel_bytes_per_stage();  // of a row; in INT4, the most
-  static constexpr int kWordBytes = sizeof(uint32_t);
   static constexpr int kAlikeRows = kVectorBytes;  // rows so far apart are misaligned alike
 
  protected:
@@ -36,10 +35,6 @@ class PanelWalk {
   }
 
   SHUNT_DEVICE static int offset(int half, int row) { return (half * kHalfN + row) * Panel::kRowBytes; }
-  template <int kUnitBytes>
-  SHUNT_DEVICE static int misalignment(const void* address) {
-    return reinterpret_cast<uintptr_t>(address) % kUnitBytes;
-  }
 
   const Parameters& parameters_;
 };
@@ -82,7 +77,7 @@ class PanelWriter : PanelWalk<kFormat> {
     const std::byte* scales = scales_of_half<kFormat>(weights, job_, half) + first;
     copy_rows<kVectorBytes>(panel, half, scales, weights.scale_row_stride, this->panel_bytes(), bytes_left);
     if (kIsInt4<kFormat> && weights.zero_points != nullptr) {
-      copy_rows<Walk::kWordBytes>(
+      copy_rows<kWordBytes>(
           panel + Panel::kZeroPointsOffset, half, reinterpret_cast<const std::byte*>(weights.zero_point_of(scales)),
           weights.scale_row_stride / kHalfBytes, this->panel_bytes() / kHalfBytes, bytes_left / kHalfBytes);
     }
@@ -96,7 +91,7 @@ class PanelWriter : PanelWalk<kFormat> {
     const int rows = in_row < bytes + kUnitBytes ? smaller(job_.n - job_.columns[half], kHalfN) : 0;
 #pragma unroll 1
     for (int row = lane_index() / kLanesPerRow; row < Walk::kAlikeRows; row += kRowsPerPass) {
-      const int before = Walk::template misalignment<kUnitBytes>(first + row * stride);
+      const int before = misalignment<kUnitBytes>(first + row * stride);
       const int count = smaller(larger(bytes_left - in_row + before, 0), kUnitBytes);
       const std::byte* source = first + row * stride + in_row - before;
       const SharedAddress destination = panel + this->offset(half, row) + in_row;
@@ -139,11 +134,10 @@ class PanelReader : public PanelWalk<kFormat> {
     for (int i = 0; i < 2; ++i) {
       const int row = Accumulators::column(0, 0) + own_row_step(i);
       const std::byte* scales = first + row * weights.scale_row_stride;
-      offsets_[i] =
-          this->offset(half, row) + Walk::template misalignment<kVectorBytes>(scales) + own_scale * Scales::kBytes;
+      offsets_[i] = this->offset(half, row) + misalignment<kVectorBytes>(scales) + own_scale * Scales::kBytes;
       if constexpr (kIsInt4<kFormat>) {
         zero_point_offsets_[i] = this->offset(half, row) + Panel::kZeroPointsOffset + own_scale +
-                                 Walk::template misalignment<Walk::kWordBytes>(weights.zero_point_of(scales));
+                                 misalignment<kWordBytes>(weights.zero_point_of(scales));
       }
     }
     if constexpr (kIsInt4<kFormat>) {

@@ -53,8 +53,8 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
   // Only the linear epilogue needs a second staging buffer.
   job.borrows_stage = !gemm.is_activated() && tile.tallest > parameters.chunk_rows;
   job.adds_bias = tile.part == 0;
-  job.evicts_weights_first = gemm.config.evicts_weights_first && problem.m <= gemm.config.tile_m * gemm.config.cta_group &&
-                             gemm.groups.layout != GroupLayout::kPartitioned;
+  job.evicts_weights_first =
+      problem.m <= gemm.config.tile_m * gemm.config.cta_group && gemm.groups.layout != GroupLayout::kPartitioned;
   job.group_changed = item.group_changed;
 
   const int32_t group_row = general != nullptr ? tile.batch * problem.m : is_extra ? 0 : gemm.groups.first_row(group);
@@ -71,10 +71,10 @@ SHUNT_DEVICE void describe(const Parameters& parameters, const Problem& problem,
               : c.row(c_row);
 }
 
-// A block claims its next tile as late as it can. Tiles that read the same weights then start together, however unequal
-// the tiles before them were, and those weights come from HBM once. The first block of a pair claims for both. It waits
-// until both have asked, by which time the second has read the previous claim.
-SHUNT_DEVICE uint32_t claim_tile(const GemmParams& gemm, uint32_t parity) {
+// A block claims its next tiles as late as it can. Tiles that read the same weights then start together, however
+// unequal the tiles before them were, and those weights come from HBM once. The first block of a pair claims for both.
+// It waits until both have asked, by which time the second has read the previous claim.
+SHUNT_DEVICE uint32_t claim_tiles(const GemmParams& gemm, uint32_t parity) {
   Control& control = shared_memory().control;
   if (block_in_cluster() == 1) {
     if (lane_index() == 0) control.claimed.arrive_expecting(sizeof control.claim);
@@ -84,7 +84,7 @@ SHUNT_DEVICE uint32_t claim_tile(const GemmParams& gemm, uint32_t parity) {
   control.nearly_loaded.wait(parity);
   uint32_t claim = 0;
   if (lane_index() == 0) {
-    claim = atomicAdd(gemm.tile_counter, 1);
+    claim = atomicAdd(gemm.tile_counter, gemm.config.tiles_per_claim);
     if (gemm.config.cta_group == 2) control.claimed.deliver_in(1, shared_address(&control.claim), claim);
   }
   return uniform(claim);
@@ -98,19 +98,28 @@ SHUNT_DEVICE void schedule_jobs(const Parameters& parameters, const Problems& pr
   JobQueue queue;
   uint32_t tile = parameters.tiling.over_cta_group(block_index());
   uint32_t parity = 0;
+  int claimed_tiles = 1;  // from `tile` on
   for (WorkItem item = scheduler.next(); item.valid; item = scheduler.next()) {
     const PreparedGroup* general = prepared != nullptr ? prepared + item.group : nullptr;
     if (general != nullptr && !general->operands.valid) continue;
-    queue.push([&](Job& job) { describe(parameters, problems[item.group], item, general, job); });
+    const bool ends_claim = gemm.tile_counter != nullptr && --claimed_tiles == 0;
+    queue.push([&](Job& job) {
+      describe(parameters, problems[item.group], item, general, job);
+      job.ends_claim = ends_claim;
+    });
     if (gemm.hands_over()) {
       queue.await_all_but_last();
       report_progress(gemm.handover, item.group);
     }
     if (gemm.tile_counter == nullptr) continue;
-    const uint32_t claimed = parameters.tiling.over_cta_group(grid_blocks()) + claim_tile(gemm, parity);
-    parity ^= 1;
-    scheduler.step_by(claimed - tile);
-    tile = claimed;
+    uint32_t next = tile + 1;
+    if (ends_claim) {
+      next = parameters.tiling.over_cta_group(grid_blocks()) + claim_tiles(gemm, parity);
+      parity ^= 1;
+      claimed_tiles = gemm.config.tiles_per_claim;
+    }
+    scheduler.step_by(next - tile);
+    tile = next;
   }
   queue.push([](Job& job) { job.rows = 0; });
 }

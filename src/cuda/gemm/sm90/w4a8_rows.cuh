@@ -60,17 +60,20 @@ struct Fp8Widener<kFormat, ScaleType::kE8m0> {
     look_up(of_chunk(table[0], chunk), of_chunk(table[1], chunk), word, quads);
   }
 
-  // Unless a block counts as zero, the first word of its table follows from the second.
+  // Unless a block counts as zero, the first word of its table follows from the second, times 256. The second
+  // is even, so the factor's top bit changes nothing. It makes the shift a multiplication, in the idler pipe.
   SHUNT_DEVICE void widen_nonzero(uint32_t word, int chunk, Fp8Quads& quads) const {
     const uint32_t high = of_chunk(table[1], chunk);
-    look_up((high << 8) - 0x0C0C1000, high, word, quads);
+    look_up(high * 0x80000100 - 0x0C0C1000, high, word, quads);
   }
 
   SHUNT_DEVICE static void look_up(uint32_t low, uint32_t high, uint32_t word, Fp8Quads& quads) {
+    const uint32_t magnitudes = word & 0x77777777;
+    const uint32_t selectors[2] = {magnitudes, __dp2a_lo(magnitudes, 0x0100U, 0U)};  // likewise a shift by 16
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const uint32_t signs = __byte_perm(word << 4, word, i == 0 ? 0x5140 : 0x7362);
-      quads[i] = permute_bytes(low, high, (word & 0x77777777) >> 16 * i) | (signs & 0x80808080);
+      quads[i] = permute_bytes(low, high, selectors[i]) | (signs & 0x80808080);
     }
   }
 };
@@ -131,12 +134,12 @@ class CommonScale {
   static constexpr bool kExists = CodeScales<kFormat>::kIsMxfp4;
 
   // From the first stage's scales. The bounds keep the sums within F32's range.
-  SHUNT_DEVICE explicit CommonScale(const CodeScales<kFormat> (&scales)[kOwnRows]) {
+  SHUNT_DEVICE explicit CommonScale(const StageFeed<kFormat>& feed) {
     if constexpr (kExists) {
       constexpr uint32_t kHeadroom = 2;
       uint32_t largest = 0;
 #pragma unroll
-      for (const auto& row : scales) largest = max(largest, row.bits[0]);
+      for (int row = 0; row < kOwnRows; ++row) largest = max(largest, feed.scales(row).bits[0]);
       exponent_ = min(max(__reduce_max_sync(kAllLanes, largest) + kHeadroom, kOne - 24), kOne + 16);
     }
   }
