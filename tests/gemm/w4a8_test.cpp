@@ -18,11 +18,17 @@ struct W4a8Case {
   shunt_format format;
   int octaves;    // that the scales of a run span
   bool is_exact;  // on the FP8 tensor cores
+  int top = 7;    // log2 of the first run's largest scale
+  int drift = 0;  // of that, from run to run
 };
 
 const std::vector<W4a8Case> kW4a8Cases = {{"mxfp4", SHUNT_FORMAT_MXFP4_W4A8, 11, true},
                                           {"mxfp4_close", SHUNT_FORMAT_MXFP4_W4A8, 3, true},
                                           {"mxfp4_far_apart", SHUNT_FORMAT_MXFP4_W4A8, 40, false},
+                                          {"mxfp4_small", SHUNT_FORMAT_MXFP4_W4A8, 3, true, -50},
+                                          {"mxfp4_large", SHUNT_FORMAT_MXFP4_W4A8, 3, true, 40},
+                                          {"mxfp4_rising", SHUNT_FORMAT_MXFP4_W4A8, 3, true, -20, 15},
+                                          {"mxfp4_falling", SHUNT_FORMAT_MXFP4_W4A8, 3, true, 0, -6},
                                           {"nvfp4", SHUNT_FORMAT_NVFP4_W4A8, 14, false},
                                           {"int4_g32", SHUNT_FORMAT_INT4_G32_W4A8, 14, false},
                                           {"int4_g64", SHUNT_FORMAT_INT4_G64_W4A8, 3, false},
@@ -37,7 +43,8 @@ Encoded all_codes(const W4a8Case& param) {
   for (int64_t row = 0; row < kN; ++row) {
     for (int64_t column = 0; column < kK; ++column) b.set_code(row, column, (row + 3 * column + column / 16) % 16);
     for (int64_t block = 0; block < b.blocks(); ++block) {
-      const double scale = row + 1 < kN ? std::exp2(random.uniform(7 - param.octaves, 7)) : 0.0;
+      const auto top = static_cast<double>(param.top + block * b.block() / kRun * param.drift);
+      const double scale = row + 1 < kN ? std::exp2(random.uniform(top - param.octaves, top)) : 0.0;
       b.set_scale(row, block, is_int && random.next() % 2 == 0 ? -scale : scale);
       if (is_int) b.zero_points.push_back(random.next() % 16);
     }

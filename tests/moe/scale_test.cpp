@@ -65,6 +65,31 @@ CUDA_CASES(FullSize, MatchesTheReference, published_sizes()) {
   model.run_and_check({.ranks = 8, .tokens = {2, 1024}});
 }
 
+// Narrow experts gather their rows and claim two tiles at a time, and wide ones read copies of their tokens.
+std::vector<Size> overlapping_sizes() {
+  std::vector<Size> sizes;
+  for (const shunt_format format : {SHUNT_FORMAT_BF16, SHUNT_FORMAT_FP8, SHUNT_FORMAT_MXFP4_W4A8}) {
+    const std::string prefix = format_name(format) + "_";
+    sizes.push_back({prefix + "narrow",
+                     {.hidden = 4096,
+                      .intermediate = 128,
+                      .shared_intermediate = 256,
+                      .num_experts = 600,
+                      .top_k = 2,
+                      .format = format}});
+    sizes.push_back(
+        {prefix + "wide", {.hidden = 2048, .intermediate = 1664, .num_experts = 24, .top_k = 2, .format = format}});
+  }
+  return sizes;
+}
+
+// The second GEMM starts while the first one's last wave runs, and its results overwrite that GEMM's inputs. Each batch
+// fills a plan of its own, whose workspace is dirty, so a row that is read too early or overwritten too early shows.
+CUDA_CASES(FullSize, StartsTheSecondGemmEarly, overlapping_sizes()) {
+  const BigModel model(backend, param.desc);
+  for (const int64_t tokens : {150, 700, 1600, 3000, 5000}) model.run_and_check({.tokens = {tokens}});
+}
+
 // Between them, these models have every option of the block.
 std::vector<Size> published_blocks() {
   constexpr shunt_format kFp8 = SHUNT_FORMAT_FP8;

@@ -33,14 +33,12 @@ int32_t choose_tile_m(const GemmShape& shape) {
       std::clamp<int64_t>(round_up(shape.most_rows, kRowQuantum), kRowQuantum, tallest_tile(shape)));
 }
 
-// Claims even out tiles of unequal cost and SMs of unequal speed. But one takes as long as a few stages, so with a
-// short K it takes several tiles, as long as a block still makes many.
+// Claims even out tiles of unequal cost and SMs of unequal speed. But one takes longer than two stages do, unless they
+// are dequantised. So it then takes two tiles, as long as a block still makes many claims.
 int32_t choose_tiles_per_claim(const GemmShape& shape, const Workload& work, const GemmConfig& config) {
-  constexpr int kStagesPerClaim = 12;
-  constexpr int kLeastClaims = 8;
-  const int64_t wanted = kStagesPerClaim / std::max<int64_t>(ceil_div(shape.k, config.tile_k), 1);
-  return static_cast<int32_t>(
-      std::max(std::min(static_cast<double>(wanted), work.tiles / config.grid / kLeastClaims), 1.0));
+  constexpr int kManyWaves = 16;
+  const bool is_quick = shape.k <= 2 * config.tile_k && !Ring{shape.format}.has_panels();
+  return is_quick && work.tiles >= kManyWaves * config.grid ? 2 : 1;
 }
 
 int32_t max_pipeline_stages(Format weights, int32_t tile_m, int32_t /*shared_bytes*/) {
