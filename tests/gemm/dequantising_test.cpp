@@ -1,5 +1,6 @@
 // Microscaled weights times the identity: every code under every scale must come out exactly.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "gemm/grouped_gemm.h"
@@ -67,6 +68,23 @@ BACKEND_CASES(Gemm, ANanScaleSpoilsItsColumnOnly, dequantising_cases()) {
     for (int column = 0; column < kSize; ++column) {
       const double sum = product[row][column];
       ASSERT_TRUE(column == kSpoilt ? !std::isfinite(sum) : sum == 1.0) << sum << " at " << row << ", " << column;
+    }
+  }
+}
+
+// Some kernels widen E4M3 with bit operations, which must tell NaN's code from the largest number's beside it.
+BACKEND_TEST(Gemm, ANanCodeSpoilsItsColumnOnly) {
+  constexpr int32_t kSize = 128;
+  constexpr std::array kCodes{0x7F, 0x7E, 0xFF, 0xFE};
+  constexpr std::array<double, kCodes.size()> kValues{NAN, 448, NAN, -448};
+  for (const shunt_format format : {SHUNT_FORMAT_FP8, SHUNT_FORMAT_FP8_ROW, SHUNT_FORMAT_MXFP8}) {
+    Projection weights{diagonal(format, kSize, kSize, 1.0)};
+    for (int at = 0; at < kSize; ++at) weights.matrix.set_code(at, at, kCodes[at / 2 % kCodes.size()]);
+    for (const int32_t height : {8, 64}) {
+      Table expected(height, kSize);
+      for (int at = 0; at < height * kSize; ++at) expected.values[at] = 448 * kValues[at / 2 % kCodes.size()];
+      const Encoded rows = quantize(Table(height, kSize, 448.0), activation_format(format));
+      EXPECT_TRUE(is_equal(multiply_groups(backend, rows, weights, {0, height}), expected)) << format;
     }
   }
 }

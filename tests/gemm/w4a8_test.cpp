@@ -43,7 +43,8 @@ Encoded all_codes(const W4a8Case& param) {
   for (int64_t row = 0; row < kN; ++row) {
     for (int64_t column = 0; column < kK; ++column) b.set_code(row, column, (row + 3 * column + column / 16) % 16);
     for (int64_t block = 0; block < b.blocks(); ++block) {
-      const auto top = static_cast<double>(param.top + block * b.block() / kRun * param.drift);
+      const int64_t run = block * b.block() / kRun;
+      const auto top = static_cast<double>(param.top + run * param.drift);
       const double scale = row + 1 < kN ? std::exp2(random.uniform(top - param.octaves, top)) : 0.0;
       b.set_scale(row, block, is_int && random.next() % 2 == 0 ? -scale : scale);
       if (is_int) b.zero_points.push_back(random.next() % 16);

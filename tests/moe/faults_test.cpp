@@ -100,6 +100,18 @@ BACKEND_CASES(MoeFixture, NanLogits, fixture_modes()) {
   expect_rows(Layer(backend, param.ranks, model), {.tokens = Table(3, 128, 1.0), .logits = logits}, {0, 0, 3.7311});
 }
 
+BACKEND_CASES(MoeFixture, ANanWeightSpoilsItsColumnOnly, fixture_modes()) {
+  Model model = fixture_model({}, param);
+  model.experts[1].down.matrix.set_code(77, 5, code_type(param.format).encode(NAN));
+  const Layer layer(backend, param.ranks, model);
+  Table expected(2, 128, 1.5);
+  expected[0][77] = NAN;
+  expected.fill_row(1, 3.5);
+  for (const Table& output : layer.run(std::vector(param.ranks, fixture_batch(model, 2, {0, 1, 2, 3})))) {
+    EXPECT_TRUE(is_close(output, expected, Table(2, 128, 2 * kBf16.rounding_error(1.5))));
+  }
+}
+
 BACKEND_CASES(MoeFixture, ZeroToken, fixture_modes()) {
   const Model model = fixture_model({}, param);
   expect_rows(Layer(backend, param.ranks, model), fixture_batch(model, 3, {0, 3}, 0.0), {0});

@@ -49,6 +49,12 @@ SHUNT_DEVICE uint32_t multiply_f16_pairs(uint32_t a, uint32_t b) {
   return product;
 }
 
+SHUNT_DEVICE uint32_t multiply_add_f16_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t sum;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(c));
+  return sum;
+}
+
 SHUNT_DEVICE uint32_t subtract_f16_pairs(uint32_t a, uint32_t b) {
   uint32_t difference;
   asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
@@ -83,18 +89,19 @@ SHUNT_DEVICE uint32_t nibbles_in(uint32_t word, uint32_t bits) {
 }
 
 // Moves two E4M3 to the bottom of the exponent fields of 16-bit floats. That keeps their values but for a power of two,
-// also for the subnormal codes. Only NaN's code carries out of its 7 bits, and the carry fills the exponent.
-template <int kExponentBits>
+// also for the subnormal codes. NaN's code becomes 480, one step past the largest number.
+template <int kMantissaBits>
 SHUNT_DEVICE uint32_t tiny_e4m3_pair(uint16_t codes) {
-  constexpr int kSpare = kExponentBits - 4;
-  const uint32_t bytes = __byte_perm(codes, 0, 0x1404);
-  const uint32_t magnitudes = (bytes & 0x7F007F00) >> kSpare;
-  const uint32_t carries = (magnitudes + (0x01000100 >> kSpare)) & (0x80008000 >> kSpare);
-  return (magnitudes + carries * ((1 << kSpare) - 1)) | (bytes & 0x80008000);
+  constexpr int kShift = kMantissaBits - 3;
+  return permute_bytes(codes, 0, 0x9180) << kShift & (0x007F007F << kShift | 0x80008000);
 }
 
+// With no instruction for it, this and the next restore a NaN by a product that only 480 overflows, times 0.
 SHUNT_DEVICE uint32_t e4m3_pair_to_f16(uint16_t codes) {
-  if constexpr (!kTargetsSm90) return multiply_f16_pairs(tiny_e4m3_pair<5>(codes), 0x5C005C00);  // by 2^8
+  if constexpr (!kTargetsSm90) {
+    const uint32_t values = multiply_f16_pairs(tiny_e4m3_pair<10>(codes), 0x5C005C00);  // by 2^8
+    return multiply_add_f16_pairs(multiply_f16_pairs(values, 0x58605860), 0, values);   // by 140
+  }
   uint32_t pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
   return pair;
@@ -102,7 +109,10 @@ SHUNT_DEVICE uint32_t e4m3_pair_to_f16(uint16_t codes) {
 
 // On Hopper it is four instructions, where F16 takes one.
 SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint16_t codes) {
-  if constexpr (!kTargetsSm90) return multiply_pairs(tiny_e4m3_pair<8>(codes), 0x7B807B80);  // by 2^120
+  if constexpr (!kTargetsSm90) {
+    const uint32_t values = multiply_pairs(tiny_e4m3_pair<7>(codes), 0x7B807B80);  // by 2^120
+    return multiply_add_pairs(multiply_pairs(values, 0x7B0C7B0C), 0, values);      // by 140 * 2^112
+  }
   const float2 pair = unpack_pair<SHUNT_DTYPE_F16>(e4m3_pair_to_f16(codes));
   return pack_pair<SHUNT_DTYPE_BF16>(pair.x, pair.y);
 }
