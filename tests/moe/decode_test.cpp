@@ -149,6 +149,7 @@ BACKEND_TEST(Decode, ManyWorkspacesOverlap) {
 
 // Rank 0 of another layer waits on an SM for its peer, which comes only once the decoding launch has ended. So one of
 // that launch's blocks cannot be resident together with all the others.
+EXEMPT_TEST(Decode, EndsBesideAWaitingKernel, kComputeSanitizer);  // under it, the waiting rank times out first
 CUDA_TEST(Decode, EndsBesideAWaitingKernel) {
   const Problem problem({.tokens = {4}, .format = SHUNT_FORMAT_FP8, .desc = kGrouped, .source = Source::kMatrix});
   const Layer decoding(backend, 1, problem.model);
