@@ -1,10 +1,9 @@
 """Times shunt_layer_load on one layer of Kimi-K2.5's size, beside a plain read of the same file.
 
-It writes the layer first, with random weights: 9.6 GB with all 384 experts. It needs only Python's own library.
+It writes the layer first, with random weights: 9.6 GB with all 384 experts. It needs only Shunt's Python package.
 """
 
 import argparse
-import ctypes
 import json
 import math
 import os
@@ -17,8 +16,10 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import shunt
+
 HIDDEN, WIDTH = 7168, 2048
-BACKENDS = {"cuda": 1, "cpu": 2}
+BACKENDS = {"cuda": shunt.Backend.CUDA, "cpu": shunt.Backend.CPU}
 ELEMENT_BYTES = {"I32": 4, "F32": 4, "BF16": 2, "F16": 2}
 READERS, CHUNK = 16, 4 << 20  # as many threads as the loader has
 
@@ -27,7 +28,7 @@ Tensors = dict[str, tuple[str, list[int]]]
 
 class Storage(NamedTuple):
     method: str
-    packed_format: int  # the header's constant
+    packed_format: shunt.Format
     tensors: Callable[[int, int], Tensors]  # of an [n, k] matrix
 
 
@@ -38,11 +39,11 @@ def with_zero_points(codes: list[int], n: int, k: int) -> Tensors:
 STORAGES = {
     "published": Storage(
         "compressed-tensors",
-        11,
+        shunt.Format.INT4_G32_PACKED,
         lambda n, k: {"weight_packed": ("I32", [n, k // 8]), "weight_scale": ("BF16", [n, k // 32])},
     ),
-    "gptq": Storage("gptq", 13, lambda n, k: with_zero_points([k // 8, n], n, k)),
-    "awq": Storage("awq", 13, lambda n, k: with_zero_points([k, n // 8], n, k)),
+    "gptq": Storage("gptq", shunt.Format.INT4_G128_PACKED, lambda n, k: with_zero_points([k // 8, n], n, k)),
+    "awq": Storage("awq", shunt.Format.INT4_G128_PACKED, lambda n, k: with_zero_points([k, n // 8], n, k)),
 }
 
 
@@ -98,29 +99,19 @@ def time_reading(path: Path) -> float:
     return time.perf_counter() - started
 
 
-def time_loading(library: Path, folder: Path, backend: str, format: int | None) -> tuple[float, int]:
+def time_loading(folder: Path, backend: str, format: shunt.Format | None) -> tuple[float, int]:
     """Returns the seconds, and by how many bytes the peak resident set grew. Call it in a fresh process."""
-    shunt = ctypes.CDLL(str(library))
-    shunt.shunt_last_error.restype = ctypes.c_char_p
-
-    def create(name: str, *arguments: object) -> ctypes.c_void_p:
-        handle = ctypes.c_void_p()
-        if getattr(shunt, f"shunt_{name}")(*arguments, ctypes.byref(handle)) != 0:
-            raise RuntimeError(shunt.shunt_last_error().decode())
-        return handle
-
-    # Each struct is its size, then its first fields. What is left is zero, and so the default.
-    context = create("context_create", struct.pack("Qi52x", 64, BACKENDS[backend]))
+    context = shunt.Context(BACKENDS[backend])
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     started = time.perf_counter()
-    desc = struct.pack("Q40xii8x", 64, format is not None, format or 0)
-    create("layer_load", context, create("checkpoint_open", bytes(folder)), desc)
-    return time.perf_counter() - started, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+    layer = shunt.Checkpoint(folder).load(context, format=format)
+    seconds = time.perf_counter() - started
+    del layer  # freeing it is not on the clock
+    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", type=Path, help="the path of libshunt.so")
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
     parser.add_argument("--storage", choices=STORAGES, default="published")
     parser.add_argument("--experts", type=int, default=384)
@@ -138,7 +129,7 @@ def main() -> None:
         for backend in options.backends:
             prepare(path)
             with ProcessPoolExecutor(1) as process:
-                seconds, growth = process.submit(time_loading, options.library, path.parent, backend, format).result()
+                seconds, growth = process.submit(time_loading, path.parent, backend, format).result()
             print(f"{backend}: {seconds:.2f} s, {gigabytes / seconds:.1f} GB/s, peak memory +{growth / 1e9:.3f} GB")
 
 
