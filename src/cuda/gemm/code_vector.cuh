@@ -60,7 +60,7 @@ class CodeVector {
     if constexpr (kTraits.code == CodeType::kBf16) {
       return words_[2 * step + index];
     } else if constexpr (kTraits.code == CodeType::kE4m3) {
-      return widener.e4m3_pair(half_of(words_[step], index));
+      return widener.e4m3_pair(words_[step], index);
     } else {
       // A four-bit pair is nibbles i and i + 4 of a word. As stored, a word serves two steps; packed, each i does.
       const uint32_t word = words_[kPairsNeighbours ? step % 2 * 2 + index : step / 2];

@@ -74,8 +74,8 @@ class Widener {
     return other;
   }
 
-  SHUNT_DEVICE uint32_t e4m3_pair(uint16_t codes) const {
-    const uint32_t values = e4m3_pair_to_bf16(codes);
+  SHUNT_DEVICE uint32_t e4m3_pair(uint32_t word, int index = 0) const {
+    const uint32_t values = e4m3_pair_to_bf16(word, index);
     return Scales::kCount == 0 ? values : multiply_pairs(values, factor(0));
   }
 

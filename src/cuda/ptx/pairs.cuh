@@ -88,32 +88,33 @@ SHUNT_DEVICE uint32_t nibbles_in(uint32_t word, uint32_t bits) {
   return pair;
 }
 
-// Moves two E4M3 to the bottom of the exponent fields of 16-bit floats. That keeps their values but for a power of two,
-// also for the subnormal codes. NaN's code becomes 480, one step past the largest number.
+// Moves a word's pair `index` of E4M3 to the bottom of the exponent fields of 16-bit floats. That keeps their values
+// but for a power of two, also for the subnormal codes. NaN's code becomes 480, one step past the largest number.
 template <int kMantissaBits>
-SHUNT_DEVICE uint32_t tiny_e4m3_pair(uint16_t codes) {
+SHUNT_DEVICE uint32_t tiny_e4m3_pair(uint32_t word, int index) {
   constexpr int kShift = kMantissaBits - 3;
-  return permute_bytes(codes, 0, 0x9180) << kShift & (0x007F007F << kShift | 0x80008000);
+  return permute_bytes(word, 0, index == 0 ? 0x9180 : 0xB3A2) << kShift & (0x007F007F << kShift | 0x80008000);
 }
 
 // With no instruction for it, this and the next restore a NaN by a product that only 480 overflows, times 0.
-SHUNT_DEVICE uint32_t e4m3_pair_to_f16(uint16_t codes) {
+SHUNT_DEVICE uint32_t e4m3_pair_to_f16(uint32_t word, int index = 0) {
   if constexpr (!kTargetsSm90) {
-    const uint32_t values = multiply_f16_pairs(tiny_e4m3_pair<10>(codes), 0x5C005C00);  // by 2^8
-    return multiply_add_f16_pairs(multiply_f16_pairs(values, 0x58605860), 0, values);   // by 140
+    const uint32_t values = multiply_f16_pairs(tiny_e4m3_pair<10>(word, index), 0x5C005C00);  // by 2^8
+    return multiply_add_f16_pairs(multiply_f16_pairs(values, 0x58605860), 0, values);         // by 140
   }
+  const uint16_t codes = index == 0 ? static_cast<uint16_t>(word) : half_of(word, 1);
   uint32_t pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
   return pair;
 }
 
 // On Hopper it is four instructions, where F16 takes one.
-SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint16_t codes) {
+SHUNT_DEVICE uint32_t e4m3_pair_to_bf16(uint32_t word, int index = 0) {
   if constexpr (!kTargetsSm90) {
-    const uint32_t values = multiply_pairs(tiny_e4m3_pair<7>(codes), 0x7B807B80);  // by 2^120
-    return multiply_add_pairs(multiply_pairs(values, 0x7B0C7B0C), 0, values);      // by 140 * 2^112
+    const uint32_t values = multiply_pairs(tiny_e4m3_pair<7>(word, index), 0x7B807B80);  // by 2^120
+    return multiply_add_pairs(multiply_pairs(values, 0x7B0C7B0C), 0, values);            // by 140 * 2^112
   }
-  const float2 pair = unpack_pair<SHUNT_DTYPE_F16>(e4m3_pair_to_f16(codes));
+  const float2 pair = unpack_pair<SHUNT_DTYPE_F16>(e4m3_pair_to_f16(word, index));
   return pack_pair<SHUNT_DTYPE_BF16>(pair.x, pair.y);
 }
 

@@ -161,9 +161,10 @@ class Fp8Slice {
   static constexpr int kBlockVectors = kFp8Block / (4 * kVectorBytes);  // of a thread
 
   SHUNT_DEVICE static void add_words(float* partial, uint32_t upper, uint32_t lower, uint32_t token) {
-    const auto pair = [](uint32_t word, int index) { return e4m3_pair_to_f16(half_of(word, index)); };
-    multiply_f16_fragments(partial, {pair(upper, 0), pair(lower, 0), pair(upper, 1), pair(lower, 1)},
-                           {pair(token, 0), pair(token, 1)});
+    multiply_f16_fragments(partial,
+                           {e4m3_pair_to_f16(upper, 0), e4m3_pair_to_f16(lower, 0), e4m3_pair_to_f16(upper, 1),
+                            e4m3_pair_to_f16(lower, 1)},
+                           {e4m3_pair_to_f16(token, 0), e4m3_pair_to_f16(token, 1)});
   }
 
   uint4 tokens_[kBlocks * kBlockVectors];
