@@ -164,8 +164,8 @@ BACKEND_CASES(Gemm, Epilogue, epilogue_cases()) { run_and_check(backend, param);
 EXEMPT_TEST(Gemm, Override, kThreadSanitizer);  // slow, and more of the same
 BACKEND_CASES(Gemm, Override, override_cases()) {
   shunt_gemm_config used = run_and_check(backend, param);
-  // With scales, the portable path's tiles end at 96 rows for FP8, and at 64 for the others.
-  const int32_t tallest = param.format == SHUNT_FORMAT_FP8 || param.format == SHUNT_FORMAT_FP8_ROW ? 96 : 64;
+  // With scales, the portable path's tiles end at 80 rows for FP8, and at 64 for the others.
+  const int32_t tallest = param.format == SHUNT_FORMAT_FP8 || param.format == SHUNT_FORMAT_FP8_ROW ? 80 : 64;
   if (runs_portable() && param.format != SHUNT_FORMAT_BF16 && param.config.tile_m > tallest) {
     EXPECT_EQ(used.tile_m, tallest) << describe(used);
     used.tile_m = param.config.tile_m;

@@ -74,14 +74,25 @@ BACKEND_TEST(CodePath, TakesItsOwnConfigurationAsAnOverride) {
 
 // One block takes more tiles than it queues at once. A part of K starts in the middle of an FP8 scale's block.
 std::vector<GemmCase> tile_cases() {
-  return for_each_format<GemmCase>({{.name = "parts",
-                                     .sizes = {150, 0, 1, 47, 9, 300},
-                                     .n = 264,
-                                     .k = 416,
-                                     .c_dtype = SHUNT_DTYPE_F32,
-                                     .epilogue = SHUNT_EPILOGUE_REDUCE,
-                                     .has_bias = true,
-                                     .config = {.split_k = 3, .grid = 1}}});
+  std::vector<GemmCase> cases = for_each_format<GemmCase>({{.name = "parts",
+                                                            .sizes = {150, 0, 1, 47, 9, 300},
+                                                            .n = 264,
+                                                            .k = 416,
+                                                            .c_dtype = SHUNT_DTYPE_F32,
+                                                            .epilogue = SHUNT_EPILOGUE_REDUCE,
+                                                            .has_bias = true,
+                                                            .config = {.split_k = 3, .grid = 1}}});
+  // In BF16 two warps divide a tile's rows, and adding to C shows a row that both stored. K ends inside a run of
+  // stages.
+  for (const shunt_epilogue epilogue : {SHUNT_EPILOGUE_STORE, SHUNT_EPILOGUE_REDUCE}) {
+    cases.push_back({.name = epilogue == SHUNT_EPILOGUE_STORE ? "bf16_halves" : "bf16_halves_reduce",
+                     .sizes = {8, 9, 17, 25, 40, 41, 56, 65, 88, 97, 112, 113, 128},
+                     .n = 296,
+                     .k = 200,
+                     .epilogue = epilogue,
+                     .config = {.tile_m = 128}});
+  }
+  return cases;
 }
 
 EXEMPT_TEST(CodePath, PortableTilesCoverTheGemm, kThreadSanitizer);  // one rank, and more of the same

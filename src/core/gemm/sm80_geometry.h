@@ -22,8 +22,9 @@ constexpr int kStageWeightBytes = kTileN * kStageRowBytes;
 SHUNT_HD constexpr int tile_k(Format weights) { return 4 * weights.width_multiple(); }
 
 // Dequantising takes registers, and the more so with a scale for each few codes. 64 rows already hide its time.
+// In FP8, more than 80 would leave no registers to overlap one octet's mmas with the next one's.
 SHUNT_HD constexpr int tallest_tile(Format weights) {
-  return !weights.has_scales() ? kMaxTileM : weights.scale_type() == ScaleType::kF32 ? 96 : 64;
+  return !weights.has_scales() ? kMaxTileM : weights.scale_type() == ScaleType::kF32 ? 80 : 64;
 }
 
 // A block works out this many tiles at a time.
@@ -63,7 +64,7 @@ struct Ring {
   }
 };
 static_assert(Ring{{SHUNT_FORMAT_INT4_G32_W4A8}, 64}.max_stages(kLeastSharedBytes) == 2 &&
-              Ring{{SHUNT_FORMAT_FP8}, 96}.max_stages(kLeastSharedBytes) == 3 &&
+              Ring{{SHUNT_FORMAT_FP8}, 80}.max_stages(kLeastSharedBytes) == 3 &&
               Ring{{SHUNT_FORMAT_BF16}, kMaxTileM}.max_stages(kLeastSharedBytes) == 4);
 
 // What the general layout keeps in the workspace for each group: its checked operands.

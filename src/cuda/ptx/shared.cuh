@@ -66,6 +66,15 @@ SHUNT_DEVICE uint4 load_matrices(SharedAddress address) {
   return fragments;
 }
 
+// The same for the first two alone.
+SHUNT_DEVICE uint4 load_two_matrices(SharedAddress address) {
+  uint4 fragments{};
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(fragments.x), "=r"(fragments.y)
+               : "r"(address));
+  return fragments;
+}
+
 // Stores four 8 x 8 matrices of 16-bit elements. Lane l gives the address of stored row l % 8 of matrix l / 8.
 template <bool kTransposed>
 SHUNT_DEVICE void store_matrices(SharedAddress address, const uint4& fragments) {
@@ -199,6 +208,15 @@ SHUNT_DEVICE void copy_vector_or_zeros(SharedAddress destination, const void* so
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(destination),
       "l"(source), "r"(static_cast<uint32_t>(zeroes))
+      : "memory");
+}
+
+// The same, if it `is_wanted`. As a branch, that would cost several instructions.
+SHUNT_DEVICE void copy_vector_or_zeros(SharedAddress destination, const void* source, bool zeroes, bool is_wanted) {
+  asm volatile(
+      "{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;\n"
+      "@q cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(destination),
+      "l"(source), "r"(static_cast<uint32_t>(zeroes)), "r"(static_cast<uint32_t>(is_wanted))
       : "memory");
 }
 

@@ -16,11 +16,10 @@ constexpr int kMathThreads = kMathWarps * kWarpSize;
 constexpr int kLoaderThreads = 4 * kWarpSize;
 constexpr int kBlockThreads = kMathThreads + kLoaderThreads;
 
-// The weights are mma's M and the rows of A its N, so a group is padded to 8 rows. A math warp has all rows of A and 32
-// rows of B, of which each quad owns four. Own rows 2 i and 2 i + 1 are the upper and the lower one of mma i.
+// The weights are mma's M and the rows of A its N, so a group is padded to 8 rows. A tile has a strip of 32 rows of B
+// for each math warp, and each quad owns four of a strip. Own rows 2 i and 2 i + 1 are mma i's upper and lower.
 constexpr int kOwnRows = kTileN / kMathWarps / kBandRows;
 constexpr int kMmas = kOwnRows / 2;
-constexpr int kOctets = kMaxTileM / 8;  // of A's rows
 
 SHUNT_DEVICE int loader_thread() { return thread_index() % kLoaderThreads; }
 
@@ -48,22 +47,22 @@ struct Parameters {
   SHUNT_DEVICE PreparedGroup* prepared() const { return reinterpret_cast<PreparedGroup*>(gemm.group_records); }
 };
 
-// One of a math warp's rows of B. Each two quads own a run of neighbouring rows, which the epilogue transposes to one
+// One of a strip's rows. Each two quads own a run of neighbouring rows, which the epilogue transposes to one
 // lane. With two matrices a run has half as many rows, of each.
 struct OwnRow {
   int quad;
   int own;
 
-  // Among the warp's rows of its matrix.
+  // Among the strip's rows of its matrix.
   SHUNT_DEVICE int column(bool has_up) const {
     return (has_up ? quad / 2 * 4 + own / 2 * 2 : quad / 2 * 8 + own * 2) + quad % 2;
   }
-  // Among all the warp's rows, where those of a second matrix come last.
-  SHUNT_DEVICE int in_warp(bool has_up) const { return column(has_up) + (has_up ? own % 2 * 2 * kBandRows : 0); }
+  // Among all the strip's rows, where those of a second matrix come last.
+  SHUNT_DEVICE int in_strip(bool has_up) const { return column(has_up) + (has_up ? own % 2 * 2 * kBandRows : 0); }
 
-  SHUNT_DEVICE static OwnRow at(int in_warp, bool has_up) {
-    if (has_up) return {in_warp / 4 % 4 * 2 + in_warp % 2, in_warp / 2 % 2 * 2 + in_warp / 16};
-    return {in_warp / 8 * 2 + in_warp % 2, in_warp / 2 % 4};
+  SHUNT_DEVICE static OwnRow at(int in_strip, bool has_up) {
+    if (has_up) return {in_strip / 4 % 4 * 2 + in_strip % 2, in_strip / 2 % 2 * 2 + in_strip / 16};
+    return {in_strip / 8 * 2 + in_strip % 2, in_strip / 2 % 4};
   }
 };
 
@@ -95,9 +94,30 @@ struct alignas(kVectorBytes) Job {
     return own % 2 == 1 && parameters.gemm.has_up() ? operands(parameters).up : operands(parameters).b;
   }
 
-  SHUNT_DEVICE int column(const Parameters& parameters, int warp, OwnRow row) const {
+  SHUNT_DEVICE int column(const Parameters& parameters, int strip, OwnRow row) const {
     const bool has_up = parameters.gemm.has_up();
-    return first_column + warp * (has_up ? 2 : kOwnRows) * kBandRows + row.column(has_up);
+    return first_column + strip * (has_up ? 2 : kOwnRows) * kBandRows + row.column(has_up);
+  }
+};
+
+// What a math warp multiplies of a tile. Each weight is widened only once if a warp has one strip and all rows of A.
+// BF16 has nothing to widen, and reads a fifth less from shared memory with two strips and half the rows.
+template <shunt_format kFormat>
+struct Share {
+  static constexpr int kStrips = Format{kFormat}.has_scales() ? 1 : 2;
+  static constexpr int kOctets = tallest_tile({kFormat}) / kStrips / 8;  // of A's rows, at most
+
+  int first_strip;
+  int height;  // rows that it multiplies, the same in all warps
+  Span rows;   // those that the tile has; the count may be 0 or less
+
+  SHUNT_DEVICE explicit Share(const Job& job)
+      : first_strip(thread_index() / kWarpSize * kStrips % kMathWarps), height(uniform(job.rows)), rows{0, height} {
+    if constexpr (kStrips > 1) {
+      height = round_up(height, kRowQuantum) / kStrips;
+      rows.first = warp_index() / (kMathWarps / kStrips) * height;
+      rows.count = smaller(rows.count - rows.first, height);
+    }
   }
 };
 
@@ -129,12 +149,12 @@ class Stage {
 
   SHUNT_DEVICE SharedAddress at(int offset) const { return start() + offset; }
 
-  // A copy is slow unless a line of global memory stays one line. So a warp's four bands of packed rows lie as they do
+  // A copy is slow unless a line of global memory stays one line. So a strip's four bands of packed rows lie as they do
   // there. Otherwise a plane has one own row of each quad, and the xor spreads a vector of each over the banks.
-  SHUNT_DEVICE static int codes_offset(int warp, OwnRow row, int vector, bool has_up) {
-    const int first = warp * kOwnRows * kPlaneBytes;
+  SHUNT_DEVICE static int codes_offset(int strip, OwnRow row, int vector, bool has_up) {
+    const int first = strip * kOwnRows * kPlaneBytes;
     if constexpr (Format{kFormat}.is_packed()) {
-      return first + packed_offset(row.in_warp(has_up), vector, kStageRowBytes);
+      return first + packed_offset(row.in_strip(has_up), vector, kStageRowBytes);
     }
     return first + row.own * kPlaneBytes + row.quad * kStageRowBytes + (vector ^ row.quad / 2) * kVectorBytes;
   }
@@ -162,6 +182,9 @@ class Stage {
 
   SHUNT_DEVICE void advance() { cursor_.advance(parameters_.gemm.config.pipeline_stages); }
 
+  // On Ampere the epilogue spills the cursor. Between two of these it is another value, which stays in registers.
+  SHUNT_DEVICE void renew() { cursor_ = {uniform(cursor_.slot), uniform(cursor_.lap)}; }
+
  private:
   SHUNT_DEVICE SharedAddress start() const {
     return shared_address(&control()) + Ring::kOffset + cursor_.slot * parameters_.stage_bytes;
@@ -173,6 +196,6 @@ class Stage {
 
 // Of each mma, the sums of its upper row with an octet's rows 2 (lane % 4) and the next, and then those of its lower.
 using OctetSums = float[kMmas][4];
-using Accumulators = OctetSums[kOctets];
+using Accumulators = OctetSums[kMaxTileM / 8];  // a share's octets, strip by strip
 
 }  // namespace shunt::cuda::sm80

@@ -57,14 +57,20 @@ SHUNT_DEVICE float max_over_quads(float value) {
 template <shunt_format kFormat>
 class Epilogue {
  public:
-  SHUNT_DEVICE Epilogue(const Parameters& parameters, const Job& job)
-      : parameters_(parameters), job_(job), operands_(job.operands(parameters)) {
-    const bool is_inside = job.column(parameters, warp(), {lane_index() / 4, 0}) < job.n;
+  // `strip` is one of the share's.
+  SHUNT_DEVICE Epilogue(const Parameters& parameters, const Job& job, const Share<kFormat>& share, int strip)
+      : parameters_(parameters),
+        job_(job),
+        operands_(job.operands(parameters)),
+        rows_(share.rows),
+        strip_(share.first_strip + strip),
+        first_round_(strip * share.kOctets / kRoundOctets) {
+    const bool is_inside = job.column(parameters, strip_, {lane_index() / 4, 0}) < job.n;
 #pragma unroll
     for (int own = 0; own < kOwnRows; ++own) {
       const Weights& weights = job.weights(parameters, own);
       const int64_t index =
-          job.expert * weights.bias_expert_stride + job.column(parameters, warp(), {lane_index() / 4, own});
+          job.expert * weights.bias_expert_stride + job.column(parameters, strip_, {lane_index() / 4, own});
       const bool adds_bias = weights.bias != nullptr && job.part == 0 && is_inside;
       biases_[own] = adds_bias ? load_real(weights.bias, weights.bias_dtype, index) : 0.0F;
       const float scale = weights.tensor_scales != nullptr ? weights.tensor_scales[job.expert] : 1.0F;
@@ -74,12 +80,11 @@ class Epilogue {
 
   // `rounds` counts on through all jobs.
   SHUNT_DEVICE void run(Accumulators& sums, int& rounds) const {
-    const int rows = uniform(job_.rows);
     if (parameters_.gemm.is_activated()) {
-      for_each_round(rows, sums, [&](int first_row) { activate(sums, first_row, rounds++); });
+      for_each_round(sums, [&](int first_row) { activate(sums, first_row, rounds++); });
     } else {
       const Destination destination = find_destination();
-      for_each_round(rows, sums, [&](int first_row) { store_linear(sums, first_row, destination); });
+      for_each_round(sums, [&](int first_row) { store_linear(sums, first_row, destination); });
     }
   }
 
@@ -91,18 +96,19 @@ class Epilogue {
     std::byte* const* row_addresses;  // from the tile's first on; may be null
   };
 
-  SHUNT_DEVICE static int warp() { return thread_index() / kWarpSize; }
   // The first of the lane's run, after the transposition.
-  SHUNT_DEVICE int column() const { return job_.column(parameters_, warp(), {lane_index() % 4 * 2, 0}); }
+  SHUNT_DEVICE int column() const { return job_.column(parameters_, strip_, {lane_index() % 4 * 2, 0}); }
+  SHUNT_DEVICE bool is_stored(int row) const { return row < rows_.first + rows_.count && column() < job_.n; }
 
   // Each round's sums move to the first octets, since an index that is not a constant would take the accumulators out
   // of their registers.
   template <class Round>
-  SHUNT_DEVICE static void for_each_round(int rows, Accumulators& sums, const Round& round) {
+  SHUNT_DEVICE void for_each_round(Accumulators& sums, const Round& round) const {
 #pragma unroll 1
-    for (int first = 0; first < rows; first += kRowQuantum) {
-      bring_forward<0, tallest_tile({kFormat}) / kRowQuantum>(sums, first / kRowQuantum);
-      round(first);
+    for (int first = 0; first < rows_.count; first += kRowQuantum) {
+      bring_forward<0, Share<kFormat>::kStrips * Share<kFormat>::kOctets / kRoundOctets>(
+          sums, first_round_ + first / kRowQuantum);
+      round(rows_.first + first);
     }
   }
 
@@ -164,7 +170,7 @@ class Epilogue {
 #pragma unroll
       for (int octet = 0; octet < kRoundOctets; ++octet) {
         const int row = first_row + 8 * octet + lane_index() / 4;
-        if (row >= job_.rows || column() >= job_.n) continue;
+        if (!is_stored(row)) continue;
         std::byte* address = destination.row_addresses != nullptr ? destination.row_addresses[row]
                                                                   : destination.first_row + row * destination.stride;
         if (operands_.linear.reduce) {
@@ -231,7 +237,7 @@ class Epilogue {
 #pragma unroll
     for (int octet = 0; octet < kRoundOctets; ++octet) {
       const int row = first_row + 8 * octet + lane_index() / 4;
-      if (row >= job_.rows || column() >= job_.n) continue;
+      if (!is_stored(row)) continue;
       std::byte* codes =
           operands_.activated.rows.row(job_.first_row + row) + kRowFormat.code_bytes(not_negative(column()));
       *reinterpret_cast<Run*>(codes) = runs[octet];
@@ -255,10 +261,10 @@ class Epilogue {
         largest = fmaxf(largest, fabsf(values[i / 2][own / 2][own % 2 * 2 + i % 2]));
       }
       largest = max_over_quads(largest);
-      if (lane_index() < 4) of_warps[warp()][row_of(i)] = largest;
+      if (lane_index() < 4) of_warps[strip_][row_of(i)] = largest;
     }
     sync_threads(kMathBarrier, kMathThreads);
-    const int first_warp = warp() & -kBlockWarps;
+    const int first_warp = strip_ & -kBlockWarps;
     const int first_column = job_.column(parameters_, first_warp, {});
     const bool records = thread_index() / 4 == 8 * first_warp && first_column < job_.n;
 #pragma unroll
@@ -276,6 +282,9 @@ class Epilogue {
   const Parameters& parameters_;
   const Job& job_;
   const GemmOperands& operands_;
+  Span rows_;
+  int strip_;
+  int first_round_;  // among the accumulators
   float scales_[2];  // of the upper and the lower rows; 0 past N
   float biases_[kOwnRows];
 };

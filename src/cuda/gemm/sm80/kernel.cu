@@ -21,14 +21,16 @@ SHUNT_DEVICE void multiply_jobs(const Parameters& parameters) {
   for (int slot = 0; slot < parameters.gemm.config.pipeline_stages; ++slot)
     arrive_at(kFirstEmptyBarrier + slot, kBlockThreads);
 
-  Stage<kFormat> stage(parameters);
-  PanelReader<kFormat> panels(parameters);
+  Mainloop<kFormat> mainloop(parameters);
   int rounds = 0;  // of the epilogue
   const auto work = [&](const Job& job) __attribute__((always_inline)) {
     Accumulators sums;
-    panels.open(job);
-    multiply(parameters, job, uniform(job.rows), panels, stage, sums);
-    if (!store_plainly<kFormat>(parameters, job, sums)) Epilogue<kFormat>(parameters, job).run(sums, rounds);
+    mainloop.open(job);
+    multiply(mainloop, job, Share<kFormat>(job), sums);
+    const Share<kFormat> share(job);  // anew, which leaves its registers to the mainloop
+    if (store_plainly(parameters, job, share, sums)) return;
+#pragma unroll 1
+    for (int strip = 0; strip < share.kStrips; ++strip) Epilogue(parameters, job, share, strip).run(sums, rounds);
   };
 #pragma unroll 1
   for (uint32_t first = 0;; first += kQueuedJobs) {

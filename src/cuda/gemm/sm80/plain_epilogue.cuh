@@ -8,34 +8,38 @@ namespace shunt::cuda::sm80 {
 
 // `finish` gives the lane's run of each octet.
 template <shunt_format kFormat, class Finish>
-SHUNT_DEVICE void store_octets(const Parameters& parameters, const Job& job, const Matrix& rows,
-                               const Accumulators& sums, const Finish& finish) {
-  const int column = job.column(parameters, thread_index() / kWarpSize, {lane_index() % 4 * 2, 0});
-  const int own_rows = column < job.n ? job.rows - lane_index() / 4 : 0;
-  const int tile_rows = uniform(job.rows);
-  std::byte* run = rows.row(job.first_row + lane_index() / 4) + column * bytes_of(SHUNT_DTYPE_BF16);
+SHUNT_DEVICE void store_octets(const Parameters& parameters, const Job& job, const Share<kFormat>& share,
+                               const Matrix& rows, const Accumulators& sums, const Finish& finish) {
 #pragma unroll
-  for (int row = 0; row < tallest_tile({kFormat}); row += 8, run += 8 * rows.stride_bytes) {
-    if (row % kRowQuantum == 0 && row >= tile_rows) break;
-    const auto values = finish(sums[row / 8]);
-    if (row < own_rows) *reinterpret_cast<std::decay_t<decltype(values)>*>(run) = values;
+  for (int strip = 0; strip < share.kStrips; ++strip) {
+    const int column = job.column(parameters, share.first_strip + strip, {lane_index() % 4 * 2, 0});
+    const int own_rows = column < job.n ? share.rows.count - lane_index() / 4 : 0;
+    std::byte* run =
+        rows.row(job.first_row + share.rows.first + lane_index() / 4) + column * bytes_of(SHUNT_DTYPE_BF16);
+#pragma unroll
+    for (int octet = 0; octet < share.kOctets; ++octet, run += 8 * rows.stride_bytes) {
+      if (octet % kRoundOctets == 0 && 8 * octet >= share.rows.count) break;
+      const auto values = finish(sums[strip * share.kOctets + octet]);
+      if (8 * octet < own_rows) *reinterpret_cast<std::decay_t<decltype(values)>*>(run) = values;
+    }
   }
 }
 
 // Says whether the job is such a one.
 template <shunt_format kFormat>
-SHUNT_DEVICE bool store_plainly(const Parameters& parameters, const Job& job, const Accumulators& sums) {
+SHUNT_DEVICE bool store_plainly(const Parameters& parameters, const Job& job, const Share<kFormat>& share,
+                                const Accumulators& sums) {
   const bool is_extra = uniform(job.group < 0);
   if (Format{kFormat}.has_tensor_scale() || !parameters.is_plain[is_extra ? 1 : 0]) return false;
   const GemmOperands& operands = parameters.gemm.operands(is_extra);
   if (!parameters.gemm.is_activated()) {
-    store_octets<kFormat>(parameters, job, operands.linear.c, sums,
-                          [](const OctetSums& octet) { return transposed_item<SHUNT_DTYPE_BF16>(octet).vectors[0]; });
+    store_octets(parameters, job, share, operands.linear.c, sums,
+                 [](const OctetSums& octet) { return transposed_item<SHUNT_DTYPE_BF16>(octet).vectors[0]; });
     return true;
   }
   if constexpr (Stage<kFormat>::kHasFp8Rows) return false;
   const EncodedRows& rows = operands.activated.rows;
-  store_octets<kFormat>(parameters, job, {rows.data, rows.stride_bytes}, sums, [](const OctetSums& octet) {
+  store_octets(parameters, job, share, {rows.data, rows.stride_bytes}, sums, [](const OctetSums& octet) {
     const auto of_mma = [](const float (&products)[4]) {
       const float2 gates = unpack_pair<SHUNT_DTYPE_BF16>(pack_pair<SHUNT_DTYPE_BF16>(products[0], products[1]));
       const float2 ups = unpack_pair<SHUNT_DTYPE_BF16>(pack_pair<SHUNT_DTYPE_BF16>(products[2], products[3]));

@@ -39,7 +39,7 @@ class PanelWalk {
   Stage<kFormat> panel_;
 };
 
-// A panel's rows are in the order of the stage's: by warp, own row and quad. Each loader thread copies two.
+// A panel's rows are in the order of the stage's: by strip, own row and quad. Each loader thread copies two.
 template <shunt_format kFormat>
 class PanelWriter : public PanelWalk<kFormat> {
  public:
