@@ -64,8 +64,12 @@ bool is_configured(const shunt_gemm_config& config) {
 }
 
 // The launch streams weights a little more slowly than the GEMMs do, and dequantises four-bit ones much more slowly.
-// Over this many bytes of weights, that costs what it saves.
-int64_t most_weight_bytes(Format format) { return format.code_bits() == 4 ? int64_t{256} << 20 : int64_t{1} << 30; }
+// Over this many bytes of weights, that costs what it saves. The narrowest experts make the second GEMM slow too, since
+// its tiles end after two stages.
+int64_t most_weight_bytes(const Experts::Shape& shape) {
+  if (shape.format.code_bits() != 4) return int64_t{1} << 30;
+  return int64_t{shape.intermediate <= 256 ? 512 : 256} << 20;
+}
 
 int32_t choose_max_tokens(const MoeLayout& layout) {
   // The launch passes over an expert's weights once for every 8 rows. With more rows than this on average, the GEMMs
@@ -85,7 +89,7 @@ int32_t choose_max_tokens(const MoeLayout& layout) {
   int64_t tokens = std::min({int64_t{DecodeLimits::kMaxTokens}, choices / desc.top_k,
                              int64_t{DecodeLimits::kMaxLogitWords} / router_rows, thin});
   const int64_t all_bytes = shape.format.code_bytes(int64_t{3} * shape.hidden * shape.intermediate) * shape.count;
-  if (const int64_t most = most_weight_bytes(shape.format); all_bytes > most) {
+  if (const int64_t most = most_weight_bytes(shape); all_bytes > most) {
     tokens = std::min(tokens, most * dispatcher.slots().axis_size() / (all_bytes * desc.top_k));
   }
   while (tokens > 0 && std::cmp_greater(Scratch(layout, tokens).layout.bytes(), layout.rows_bytes)) --tokens;
