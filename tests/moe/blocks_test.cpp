@@ -155,6 +155,26 @@ std::vector<MoeCase> tile_cases() {
 EXEMPT_TEST(MoeBlocks, InTallTiles, kThreadSanitizer);  // more of the same
 BACKEND_CASES(MoeBlocks, InTallTiles, tile_cases()) { run_and_check(backend, param); }
 
+// With so long a K the portable path claims its tiles: in the first GEMM, and then in the second. Three blocks share
+// them.
+std::vector<MoeCase> claim_cases() {
+  const auto deep = [](int64_t hidden, int64_t intermediate, std::string name) {
+    return MoeCase{.name = std::move(name),
+                   .tokens = {50},
+                   .desc = {.hidden = hidden,
+                            .intermediate = intermediate,
+                            .shared_intermediate = 32,
+                            .num_experts = 4,
+                            .top_k = 2},
+                   .config = {.tile_m = 16, .split_k = 1, .grid = 3},
+                   .mesh = {.is_portable = true}};
+  };
+  return in_bf16_and_fp8({deep(2048, 32, "gate_up"), deep(32, 2048, "down")});
+}
+
+EXEMPT_TEST(MoeBlocks, InClaimedTiles, kThreadSanitizer);  // more of the same
+BACKEND_CASES(MoeBlocks, InClaimedTiles, claim_cases()) { run_and_check(backend, param); }
+
 // The GPU splits the K of both projections.
 BACKEND_TEST(MoeBlocks, DeepLatentProjections) {
   run_and_check(backend, {.tokens = {5},

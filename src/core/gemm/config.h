@@ -24,7 +24,7 @@ struct GemmConfig {
   int32_t split_k = 1;
   int32_t band = 0;
   int32_t grid = 0;
-  int32_t tiles_per_claim = 1;        // from a tile counter, if the launch has one
+  int32_t tiles_per_claim = 1;        // from a tile counter, if the launch has one; 0 leaves it unused
   bool evicts_weights_first = false;  // from L2, where they are read only once; Hopper's kernel decides for each tile
   bool is_batch_invariant = false;    // a row is summed in the same order in a tile of any height
 };

@@ -27,8 +27,8 @@ SHUNT_HD constexpr int tallest_tile(Format weights) {
   return !weights.has_scales() ? kMaxTileM : weights.scale_type() == ScaleType::kF32 ? 80 : 64;
 }
 
-// A block works out this many tiles at a time.
-constexpr int kQueuedJobs = 40;
+// A block works out this many tiles at a time, unless it claims them.
+constexpr int kTurnJobs = 20;
 
 // The ring of operand buffers in shared memory, after the jobs and barriers. A stage is B, a panel, A in BF16, and A's
 // scales.

@@ -22,6 +22,13 @@ int32_t choose_tile_m(const GemmShape& shape) {
   return static_cast<int32_t>(std::clamp<int64_t>(round_up(rows, kRowQuantum), kRowQuantum, kMaxTileM));
 }
 
+// Claims even out tiles of unequal height. But the loaders stop for each, which a short tile does not make up for, nor
+// one with so few rows that it only streams weights.
+bool should_claim(const GemmShape& shape, const Workload& work, const GemmConfig& config) {
+  constexpr int kLeastK = 2048;
+  return work.rows_per_group > kRowQuantum && shape.k / config.split_k >= kLeastK && config.cta_group == 1;
+}
+
 int32_t max_pipeline_stages(Format weights, int32_t tile_m, int32_t shared_bytes) {
   return Ring{weights, std::min(tile_m, tallest_tile(weights))}.max_stages(shared_bytes);
 }
@@ -32,7 +39,7 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
                     .tile_n = tile_n(shape),
                     .tile_k = tile_k(shape.format),
                     .cta_group = or_else(override.cta_group, 1),
-                    .scheduler_stages = kQueuedJobs,
+                    .scheduler_stages = 2 * kTurnJobs,
                     .band = or_else(override.band, choose_band(shape))};
   const auto most_stages = [&] { return max_pipeline_stages(shape.format, config.tile_m, device.shared_bytes); };
   while (config.tile_m > tallest_tile(shape.format) || most_stages() < std::max(override.pipeline_stages, 2)) {
@@ -44,6 +51,7 @@ GemmConfig choose_config(const GemmShape& shape, const shunt_context_info& devic
   const Workload work(shape, config.tile_m, config.tile_n);
   config.split_k = override.split_k != 0 ? override.split_k : choose_split_k(shape, work, stage, device);
   config.evicts_weights_first = work.m_tiles == 1;
+  config.tiles_per_claim = should_claim(shape, work, config) ? 1 : 0;
   config.grid = std::max(or_else(override.grid, device.sm_budget) / config.cta_group, 1) * config.cta_group;
   return config;
 }

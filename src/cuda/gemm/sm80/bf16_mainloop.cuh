@@ -20,7 +20,6 @@ class Bf16Mainloop {
     const int codes =
         opaque(stage_.codes_offset(share.first_strip, {lane % 8, lane / 8 % 2}, lane / 16, parameters_.gemm.has_up()));
     const int items = opaque(stage_.item_offset(share.rows.first + lane / 16 * 8 + lane % 8, lane / 8 % 2));
-    stage_.renew();
 #pragma unroll 1
     for (int left = uniform(job.k_tiles.count); left > 0; --left, stage_.advance()) {
       stage_.wait_until_full();
@@ -31,7 +30,6 @@ class Bf16Mainloop {
       }
       stage_.release();
     }
-    stage_.renew();
   }
 
  private:

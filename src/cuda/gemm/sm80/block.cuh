@@ -13,7 +13,8 @@ using namespace shunt::sm80;
 // The math warps come first, and then the loaders. A scheduler's three warps have 168 registers for each thread.
 constexpr int kMathWarps = 8;
 constexpr int kMathThreads = kMathWarps * kWarpSize;
-constexpr int kLoaderThreads = 4 * kWarpSize;
+constexpr int kLoaderWarps = 4;
+constexpr int kLoaderThreads = kLoaderWarps * kWarpSize;
 constexpr int kBlockThreads = kMathThreads + kLoaderThreads;
 
 // The weights are mma's M and the rows of A its N, so a group is padded to 8 rows. A tile has a strip of 32 rows of B
@@ -30,7 +31,8 @@ SHUNT_DEVICE int opaque(int offset) { return __shfl_sync(kAllLanes, offset, lane
 constexpr int kQueueFullBarrier = 1;
 constexpr int kQueueEmptyBarrier = 2;
 constexpr int kMathBarrier = 3;
-constexpr int kFirstEmptyBarrier = 4;  // of a stage
+constexpr int kLoaderBarrier = 4;
+constexpr int kFirstEmptyBarrier = 5;  // of a stage
 
 struct alignas(kGeneralGroupBytes) PreparedGroup : GeneralGroup {};
 static_assert(sizeof(PreparedGroup) == kGeneralGroupBytes);
@@ -43,7 +45,9 @@ struct Parameters {
   int32_t scales_offset;
   int32_t group_shift;  // log2 of the elements of B that share a scale
   bool is_plain[2];     // whether the plain epilogue serves the groups, and the extra one
+  bool claims;          // whether tiles come from the counter
 
+  SHUNT_DEVICE int turn_jobs() const { return claims ? 1 : kTurnJobs; }
   SHUNT_DEVICE PreparedGroup* prepared() const { return reinterpret_cast<PreparedGroup*>(gemm.group_records); }
 };
 
@@ -122,7 +126,7 @@ struct Share {
 };
 
 struct Control {
-  Job jobs[kQueuedJobs];
+  Job jobs[2][kTurnJobs];  // of even and odd turns
   Barrier full[Ring::kMaxStages];
   float largest[2][kMathWarps][kRowQuantum];  // of each row's activations; the epilogue's rounds take turns at the two
 };
@@ -181,9 +185,6 @@ class Stage {
   SHUNT_DEVICE void wait_until_empty() const { sync_threads(kFirstEmptyBarrier + cursor_.slot, kBlockThreads); }
 
   SHUNT_DEVICE void advance() { cursor_.advance(parameters_.gemm.config.pipeline_stages); }
-
-  // On Ampere the epilogue spills the cursor. Between two of these it is another value, which stays in registers.
-  SHUNT_DEVICE void renew() { cursor_ = {uniform(cursor_.slot), uniform(cursor_.lap)}; }
 
  private:
   SHUNT_DEVICE SharedAddress start() const {

@@ -21,6 +21,8 @@ SHUNT_DEVICE void multiply_jobs(const Parameters& parameters) {
   for (int slot = 0; slot < parameters.gemm.config.pipeline_stages; ++slot)
     arrive_at(kFirstEmptyBarrier + slot, kBlockThreads);
 
+  if (warp_index() == 0) report_bad_groups(parameters.gemm.groups);
+
   Mainloop<kFormat> mainloop(parameters);
   int rounds = 0;  // of the epilogue
   const auto work = [&](const Job& job) __attribute__((always_inline)) {
@@ -33,23 +35,26 @@ SHUNT_DEVICE void multiply_jobs(const Parameters& parameters) {
     for (int strip = 0; strip < share.kStrips; ++strip) Epilogue(parameters, job, share, strip).run(sums, rounds);
   };
 #pragma unroll 1
-  for (uint32_t first = 0;; first += kQueuedJobs) {
-    queue_jobs(parameters, first);
-    if (!for_each_queued_job(work)) return;
-    sync_threads(kQueueEmptyBarrier, kBlockThreads);
+  for (uint32_t turn = 0;; ++turn) {
+    sync_threads(kQueueFullBarrier, kBlockThreads);
+    arrive_at(kQueueEmptyBarrier, kBlockThreads);  // of the turn before
+    if (!for_each_queued_job(parameters, turn, work)) return;
   }
 }
 
 template <shunt_format kFormat>
 SHUNT_DEVICE void load_jobs(const Parameters& parameters) {
-  if (warp_index() == kMathWarps) report_bad_groups(parameters.gemm.groups);
   Loader<kFormat> loader(parameters);
+  const auto work = [&](const Job& job) __attribute__((always_inline)) { loader.load(job); };
+  bool has_more = true;
 #pragma unroll 1
-  for (bool has_more = true; has_more;) {
-    sync_threads(kQueueFullBarrier, kBlockThreads);
-    has_more = for_each_queued_job([&](const Job& job) __attribute__((always_inline)) { loader.load(job); });
+  for (uint32_t turn = 0; has_more; ++turn) {
+    queue_jobs(parameters, turn);
+    arrive_at(kQueueFullBarrier, kBlockThreads);
+    sync_threads(kLoaderBarrier, kLoaderThreads);
+    has_more = for_each_queued_job(parameters, turn, work);
     loader.hand_on_all();
-    if (has_more) arrive_at(kQueueEmptyBarrier, kBlockThreads);
+    sync_threads(kQueueEmptyBarrier, kBlockThreads);
   }
   loader.finish();
 }
@@ -88,7 +93,8 @@ void launch(Device& device, Stream stream, const GemmParams& params) {
       .stage_bytes = ring.stage_bytes(),
       .scales_offset = ring.scales_offset(),
       .group_shift = std::countr_zero(static_cast<uint32_t>(params.b.format.block())),
-      .is_plain = {is_plain(params.groups, params), is_plain(params.groups, params.extra.operands)}};
+      .is_plain = {is_plain(params.groups, params), is_plain(params.groups, params.extra.operands)},
+      .claims = params.tile_counter != nullptr && config.tiles_per_claim > 0};
   if (params.groups.layout == GroupLayout::kGeneral) {
     constexpr int kThreads = 64;
     launch_on(device, stream, kPrepareGeneralGroups,

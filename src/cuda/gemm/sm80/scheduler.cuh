@@ -1,4 +1,7 @@
-// Fills the queue of jobs. The math warps work out a tile each at a time, so that their look-ups overlap.
+// The loader warps work out the block's jobs, some in each turn, while the math warps finish those of the turn before.
+//
+// Short tiles go at a fixed stride, many in a turn. Long ones are claimed from a counter, one in a turn. Tiles that
+// read the same weights then start together, however unequal the tiles before them were, and find the weights in L2.
 #pragma once
 
 #include "cuda/gemm/counted_groups.cuh"
@@ -26,33 +29,48 @@ SHUNT_DEVICE Job describe(const Parameters& parameters, const Problem& problem, 
           .part = tile.part};
 }
 
-// The block's tiles from its `first` on.
-SHUNT_DEVICE void queue_jobs(const Parameters& parameters, uint32_t first) {
-  with_problems(parameters.gemm, [&](const auto& problems) __attribute__((always_inline)) {
-    const int warp = warp_index();
-    TileScheduler scheduler(parameters.tiling, problems, block_index(), kMathWarps * grid_blocks());
-    scheduler.step_by((kMathWarps + first + warp) * parameters.tiling.over_cta_group(grid_blocks()));
-#pragma unroll 1
-    for (int index = warp; index < kQueuedJobs; index += kMathWarps) {
-      const WorkItem item = scheduler.next();
-      if (lane_index() == 0) {
-        control().jobs[index] = item.valid ? describe(parameters, problems[item.group], item) : Job{.rows = Job::kEnd};
-      }
-      __syncwarp();
-    }
-  });
-  arrive_at(kQueueFullBarrier, kBlockThreads);
-  sync_threads(kMathBarrier, kMathThreads);
+// Of the warp's first tile in this turn, from the block's very first.
+SHUNT_DEVICE uint32_t tiles_ahead(const Parameters& parameters, uint32_t turn, int warp) {
+  if (!parameters.claims) return (turn * kTurnJobs + warp) * parameters.tiling.over_cta_group(grid_blocks());
+  if (turn == 0) return 0;
+  const uint32_t claim = lane_index() == 0 ? atomicAdd(parameters.gemm.tile_counter, 1) : 0;
+  return grid_blocks() - block_index() + uniform(claim);
 }
 
-// Calls `work` with each queued job that has rows, on a whole warp. Says whether more may follow.
-template <class Work>
-SHUNT_DEVICE bool for_each_queued_job(const Work& work) {
+// A whole warp finds its tiles one after another, and then each lane describes one.
+SHUNT_DEVICE void queue_jobs(const Parameters& parameters, uint32_t turn) {
+  const int warp = warp_index() - kMathWarps;
+  if (warp >= parameters.turn_jobs()) return;
+  const uint32_t ahead = tiles_ahead(parameters, turn, warp);
+  with_problems(parameters.gemm, [&](const auto& problems) __attribute__((always_inline)) {
+    const int stride = kLoaderWarps * grid_blocks();
+    TileScheduler scheduler(parameters.tiling, problems, block_index(), stride);
+    scheduler.step_by(parameters.tiling.over_cta_group(stride) + ahead);
+    const int own_place = warp + kLoaderWarps * lane_index();
+    WorkItem own;
 #pragma unroll 1
-  for (const Job& job : control().jobs) {
-    const int rows = uniform(job.rows);
+    for (int place = warp; place < parameters.turn_jobs(); place += kLoaderWarps) {
+      const WorkItem item = scheduler.next();
+      if (!item.valid) break;
+      if (place == own_place) own = item;
+    }
+    if (own_place < parameters.turn_jobs()) {
+      control().jobs[turn % 2][own_place] =
+          own.valid ? describe(parameters, problems[own.group], own) : Job{.rows = Job::kEnd};
+    }
+    __syncwarp();
+  });
+}
+
+// Calls `work` with each of a turn's jobs that has rows, on a whole warp. Says whether more may follow.
+template <class Work>
+SHUNT_DEVICE bool for_each_queued_job(const Parameters& parameters, uint32_t turn, const Work& work) {
+  const Job* job = control().jobs[turn % 2];
+#pragma unroll 1
+  for (int left = parameters.turn_jobs(); left > 0; --left, ++job) {
+    const int rows = uniform(job->rows);
     if (rows == Job::kEnd) return false;
-    if (rows > 0) work(job);
+    if (rows > 0) work(*job);
   }
   return true;
 }
