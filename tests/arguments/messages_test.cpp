@@ -62,7 +62,7 @@ TEST(Messages, ALimitThatAnotherArgumentSetsNamesIt) {
                  "max_rows is 4; it must be 0, because SHUNT_GEMM_LAYOUT_GENERAL takes");
   const auto deep = sized<shunt_gemm_config>({.tile_m = 128, .pipeline_stages = 8});
   const auto deepen = [&](auto& desc) {
-    desc.format = SHUNT_FORMAT_FP8;
+    desc.format = SHUNT_FORMAT_MXFP8;
     desc.k = 16;
     desc.config = &deep;
   };
