@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <malloc.h>
 
+#include <latch>
 #include <numeric>
 
 #include "moe/fixture.h"
@@ -44,6 +45,17 @@ class Player {
     }
     got_ = DeviceArray(moe.rank(), expected_.size(), SHUNT_MEMORY_PINNED_HOST);
     std::iota(order_.begin(), order_.end(), 0);
+  }
+
+  // A CPU stream allocates for its longest backlog. This makes one longer than any round's, whatever the timing.
+  void fill_backlog() const {
+    const Rank& rank = call_->moe.rank();
+    std::latch queued(1);
+    const auto wait = [](void* latch) { static_cast<std::latch*>(latch)->wait(); };
+    REQUIRE_OK(shunt_stream_call_host(rank.context(), wait, &queued, rank.stream()));
+    for (int task = 0; task < 2 * kGraphs + 2; ++task) rank.delay(0);
+    queued.count_down();
+    rank.synchronize();
   }
 
   // Replays each graph once, and checks them all.
@@ -110,6 +122,9 @@ BACKEND_CASES(Soak, EveryReplayIsRight,
       }
     });
   };
+  if (!on_cuda) {
+    for (const Player& player : players) player.fill_backlog();
+  }
   play(0, rounds / 4);
   ASSERT_FALSE(testing::Test::HasFailure());
   const int64_t heap_before = heap_bytes();
