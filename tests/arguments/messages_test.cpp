@@ -71,6 +71,18 @@ TEST(Messages, ALimitThatAnotherArgumentSetsNamesIt) {
   EXPECT_INVALID(query_gemm([&](auto& desc) { desc.config = &odd; }), "because blocks are launched in clusters");
 }
 
+// These stages fit the portable path on the largest card, so a query, which knows no card, takes them.
+TEST(Messages, PlanningRefusesStagesThatItsOwnPathCannotHold) {
+  const Rank rank(SHUNT_BACKEND_CPU);
+  const auto deep = sized<shunt_gemm_config>({.tile_m = 128, .pipeline_stages = 8});
+  shunt_gemm_desc desc = kGemm;
+  desc.format = SHUNT_FORMAT_FP8;
+  desc.k = 16;
+  desc.config = &deep;
+  shunt_plan* plan = nullptr;
+  EXPECT_INVALID(shunt_gemm_plan(rank.context(), &desc, &plan), "fit in shared memory");
+}
+
 BACKEND_TEST(Messages, ExecutingNamesFormatsAndLayouts) {
   const Rank rank(backend);
   const Plan plan(rank, shunt_gemm_plan, kGemm);
