@@ -1,4 +1,5 @@
 // Graphs, streams, threads and late ranks, on the hand-checkable fixture.
+#include <algorithm>
 #include <array>
 #include <barrier>
 
@@ -6,6 +7,7 @@
 #include "support/backend.h"
 #include "support/compare.h"
 #include "support/environment.h"
+#include "support/exemptions.h"
 
 namespace shunt::test {
 namespace {
@@ -18,6 +20,7 @@ std::vector<Graph> capture(const std::vector<MoeCall>& calls) {
 }
 
 // A rank's epochs start 128 short of wrapping, so the replays cross the wrap. All are queued with no wait on the host.
+EXEMPT_TEST(MoeRanks, GraphReplay, kRacecheck);  // so many queued launches fill the host's memory
 BACKEND_CASES(MoeRanks, GraphReplay, fixture_modes()) {
   constexpr int kReplays = 300;
   const Model model = fixture_model({}, param);
@@ -111,6 +114,7 @@ BACKEND_CASES(MoeRanks, ChainedLayers, fixture_modes()) {
 
 // Each thread makes its own context and plan, and its own kind of mistake.
 BACKEND_TEST(MoeRanks, Threads) {
+  const int rounds_per_check = std::max(50 / slowdown(), 1);  // racecheck takes host memory for each queued launch
   std::barrier both(2);
   on_threads(2, [&](int thread) {
     both.arrive_and_wait();
@@ -120,10 +124,10 @@ BACKEND_TEST(MoeRanks, Threads) {
     const MoeCall call(layer[0], fixture_batch(model, tokens, {0, 1}));
     shunt_moe_args bad = call.args;
     (thread == 0 ? bad.num_tokens : bad.output_stride) = -1;
-    for (int round = 0; round < 1000 / slowdown(); ++round) {
+    for (int round = 0; round < 20 * rounds_per_check; ++round) {
       const shunt_status refusal = layer[0].try_execute(bad);
       call.execute();
-      if (round % 50 == 0) {
+      if (round % rounds_per_check == 0) {
         EXPECT_TRUE(has_rows(call.output.read(), {1.5}));
       }
       EXPECT_INVALID(refusal, thread == 0 ? "num_tokens" : "output_stride");
