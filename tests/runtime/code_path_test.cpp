@@ -29,8 +29,9 @@ BACKEND_TEST(CodePath, RefusesSharedMemoryThatItCannotUse) {
     EXPECT_INVALID(create(SHUNT_CODE_PATH_PORTABLE, bytes), "desc.shared_bytes");
   }
   if (runs_portable()) return;  // the rest needs Hopper's kernels, which a run from PTX has not
-  if (backend == SHUNT_BACKEND_CUDA && !has_hopper()) {
-    EXPECT_STATUS(create(SHUNT_CODE_PATH_HOPPER, 0), SHUNT_ERROR_UNSUPPORTED, "needs 9.0");
+  if (backend == SHUNT_BACKEND_CUDA && !runs_hopper_path()) {
+    const char* const reason = has_hopper_card() ? "built without sm_90a" : "needs 9.0";
+    EXPECT_STATUS(create(SHUNT_CODE_PATH_HOPPER, 0), SHUNT_ERROR_UNSUPPORTED, reason);
   } else {
     EXPECT_INVALID(create(SHUNT_CODE_PATH_HOPPER, kLeastSharedBytes), "needs SHUNT_CODE_PATH_PORTABLE");
   }

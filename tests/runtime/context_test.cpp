@@ -57,13 +57,13 @@ TEST(Library, KeepsErrorsWithTheirThread) {
 }
 
 TEST(Context, DefaultsToHopperOrElseTheCpu) {
-  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA, .code_path = SHUNT_CODE_PATH_HOPPER});
   if (runs_portable()) GTEST_SKIP() << "the default is for Hopper's path";
-  const bool is_on_hopper = create_and_destroy(&desc) == SHUNT_OK;
+  const bool is_on_hopper = has_hopper_card();
+  const bool lacks_its_kernels = is_on_hopper && !runs_hopper_path();
   const Context context = make_context(nullptr);
   const shunt_context_info info = info_of(context.get());
   EXPECT_EQ(info.backend, is_on_hopper ? SHUNT_BACKEND_CUDA : SHUNT_BACKEND_CPU);
-  EXPECT_EQ(info.code_path, SHUNT_CODE_PATH_HOPPER);
+  EXPECT_EQ(info.code_path, lacks_its_kernels ? SHUNT_CODE_PATH_PORTABLE : SHUNT_CODE_PATH_HOPPER);
   EXPECT_EQ(std::strlen(info.fallback_reason) == 0, is_on_hopper);
 }
 

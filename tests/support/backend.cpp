@@ -1,5 +1,6 @@
 #include "support/backend.h"
 
+#include <string_view>
 #include <utility>
 
 #include "support/status.h"
@@ -7,8 +8,7 @@
 namespace shunt::test {
 namespace {
 
-shunt_status create_cuda_context(Context& context) {
-  const shunt_context_desc desc = context_desc(SHUNT_BACKEND_CUDA);
+shunt_status create_context(const shunt_context_desc& desc, Context& context) {
   shunt_context* created = nullptr;
   const shunt_status status = shunt_context_create(&desc, &created);
   context.reset(created);
@@ -36,7 +36,7 @@ const shunt_context_info& gpu_info() {
     // Kept, with a byte of each kind of memory, so that the driver does not set up and map its pools for every test.
     static Context context;
     auto info = sized<shunt_context_info>();
-    const shunt_status context_status = create_cuda_context(context);
+    const shunt_status context_status = create_context(context_desc(SHUNT_BACKEND_CUDA), context);
     if (context_status == SHUNT_ERROR_UNSUPPORTED) return info;
     REQUIRE_OK(context_status);
     for (const shunt_memory kind : {SHUNT_MEMORY_DEVICE, SHUNT_MEMORY_PINNED_HOST}) {
@@ -53,7 +53,14 @@ const shunt_context_info& gpu_info() {
 
 int gpu_sm_count() { return gpu_info().sm_count; }
 
-bool has_hopper() { return gpu_info().code_path == SHUNT_CODE_PATH_HOPPER; }
+bool has_hopper_card() {
+  Context context;
+  const auto desc = sized<shunt_context_desc>({.backend = SHUNT_BACKEND_CUDA, .code_path = SHUNT_CODE_PATH_HOPPER});
+  return create_context(desc, context) == SHUNT_OK ||
+         std::string_view(shunt_last_error()).find("of compute capability 9.0") != std::string_view::npos;
+}
+
+bool runs_hopper_path() { return gpu_info().code_path == SHUNT_CODE_PATH_HOPPER; }
 
 shunt_context_desc context_desc(shunt_backend backend, bool is_portable) {
   constexpr int32_t kLeastSharedBytes = 99 * 1024;
@@ -64,7 +71,8 @@ shunt_context_desc context_desc(shunt_backend backend, bool is_portable) {
 
 bool cuda_is_usable() {
   Context context;
-  return create_cuda_context(context) == SHUNT_OK && shunt_stream_synchronize(context.get(), nullptr) == SHUNT_OK;
+  return create_context(context_desc(SHUNT_BACKEND_CUDA), context) == SHUNT_OK &&
+         shunt_stream_synchronize(context.get(), nullptr) == SHUNT_OK;
 }
 
 bool register_test(const TestSite& site, const std::string& case_name, const std::function<void(shunt_backend)>& body) {

@@ -21,7 +21,10 @@ namespace shunt::test {
 
 // The SMs of GPU 0, or 0 if it is missing or too old. Throws if it is there but cannot be used.
 int gpu_sm_count();
-bool has_hopper();
+
+// Whether GPU 0 is a Hopper, and whether its contexts take Hopper's path, which a build may lack.
+bool has_hopper_card();
+bool runs_hopper_path();
 
 // The portable path gets the least shared memory that it runs in.
 shunt_context_desc context_desc(shunt_backend backend, bool is_portable = runs_portable());
